@@ -1,0 +1,3 @@
+# Updates sized in tokens, to suit the corpus.
+tokens: auto
+sentences: null

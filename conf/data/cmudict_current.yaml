@@ -1,0 +1,3 @@
+# The current CMU dictionary, from the demo extra.
+dataset: cmudict_current
+language: null

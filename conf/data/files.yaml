@@ -1,0 +1,3 @@
+# Your own files.
+dataset: null
+language: null

@@ -1,0 +1,3 @@
+# Pronunciations in 15 languages.
+dataset: sigmorphon2020
+language: fre

@@ -1,0 +1,3 @@
+# Beam search.
+beam_size: 5
+sample: false

@@ -1,0 +1,2 @@
+# Seeded random draws.
+sample: true

@@ -1,0 +1,2 @@
+# A pre-norm Transformer, sized for the corpus unless you set its keys.
+kind: transformer

@@ -1,0 +1,2 @@
+# Muon for the layers' matrices, AdamW for the rest.
+kind: muon

@@ -1,0 +1,2 @@
+# A copy of the model on each device.
+kind: ddp

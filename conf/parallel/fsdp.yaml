@@ -1,0 +1,2 @@
+# A shard of the weights, gradients and optimizer state on each device.
+kind: fsdp

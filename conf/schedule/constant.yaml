@@ -1,0 +1,2 @@
+# Warm up, and hold.
+kind: constant

@@ -1,0 +1,2 @@
+# Warm up, and fall along half a cosine to zero.
+kind: cosine

@@ -1,0 +1,2 @@
+# Warm up, and fall with the square root of the update. It needs no end.
+kind: inverse_sqrt

@@ -1,0 +1,2 @@
+# Write a target text for a source text.
+kind: seq2seq

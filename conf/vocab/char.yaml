@@ -1,0 +1,3 @@
+# One id for each character.
+kind: char
+target_kind: null

@@ -1,0 +1,3 @@
+# Subword pieces with byte fallback, so that any text survives.
+kind: sentencepiece
+target_kind: null

@@ -1,0 +1,3 @@
+# One id for each word between spaces.
+kind: word
+target_kind: null

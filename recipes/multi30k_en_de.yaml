@@ -1,0 +1,19 @@
+# English to German on tokenised Multi30k, scored on test 2016 as in the papers.
+defaults:
+  - override /data: multi30k_tokenized
+vocab:
+  size: 5000
+model:
+  dim: 128
+  heads: 4
+  ffn_dim: 384
+  encoder_layers: 4
+  decoder_layers: 2
+task:
+  bleu_tokenizer: none
+batch:
+  tokens: 2048
+optim:
+  lr: 6e-3
+train:
+  best_by: bleu

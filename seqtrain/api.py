@@ -1,0 +1,59 @@
+"""Train and load models from Python."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from seqtrain.config.compose import compose, with_values
+from seqtrain.errors import UserError
+from seqtrain.progress import console
+from seqtrain.training.start import start
+
+if TYPE_CHECKING:
+    from seqtrain.inference.model import Model
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder. `seqtrain.load` takes it as it is."""
+
+    dir: Path
+
+    def __fspath__(self) -> str:
+        return str(self.dir)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The rows of metrics.jsonl."""
+        with (self.dir / "metrics.jsonl").open(encoding="utf-8") as rows:
+            return [json.loads(row) for row in rows]
+
+
+def train(recipe: Folder, overrides: Sequence[str] = (), *, verbose: bool = False) -> Run:
+    """Do what `seqtrain +recipe=RECIPE key=value ...` does, including resuming."""
+    arguments = [overrides] if isinstance(overrides, str) else overrides
+    with console(verbose):
+        return Run(start(compose([f"+recipe={os.fspath(recipe)}", *arguments])).path)
+
+
+def load(
+    run: Folder | Sequence[Folder], *, device: str = "auto", devices: int = 1, trust: bool = False
+) -> "Model":
+    """Load a run or model folder, or several as an ensemble.
+
+    A folder that names the user's own classes loads only with `trust`, since that runs their code.
+    """
+    from seqtrain.inference.loading import load_folders
+    from seqtrain.inference.model import Model
+
+    folders = [run] if isinstance(run, str | os.PathLike) else run
+    if not folders:
+        raise UserError("load needs at least one run or model folder.")
+    loaded = load_folders(folders, trust)
+    hardware = {"parallel.device": device, "parallel.devices": devices}
+    return Model(replace(loaded, config=with_values(loaded.config, hardware)))

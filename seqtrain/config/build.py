@@ -1,0 +1,119 @@
+"""Turn a config into a model, a task and an optimizer."""
+
+import fnmatch
+import inspect
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from hydra.utils import get_object
+from torch import nn
+
+from seqtrain.config.schema import AdamWConfig, Config, MuonConfig, OptimConfig, Plugin, SGDConfig
+from seqtrain.config.stored import find_model
+from seqtrain.engine.optimizers import SGD, AdamW, Muon, Optimizer, layer_matrices
+from seqtrain.errors import UserError, suggestion
+from seqtrain.models.encoder_decoder import EncoderDecoder
+from seqtrain.models.transformer import Transformer
+from seqtrain.nn.weights import check_shapes, load_tensors, named_weights
+from seqtrain.run_folder import WEIGHTS
+from seqtrain.search.decoding import Decoding
+from seqtrain.tasks.seq2seq import Seq2Seq
+from seqtrain.tasks.task import Task
+from seqtrain.vocab.vocabulary import Vocabulary
+
+T = TypeVar("T")
+_MODELS: dict[str, Any] = {"transformer": Transformer}
+
+
+def _arguments(section: Any) -> dict[str, Any]:
+    return {name: value for name, value in asdict(section).items() if name != "kind"}
+
+
+def _plug_in(plugin: Plugin, key: str, base: type[T], **offered: Any) -> T:
+    """Call the user's class with its keys, and with those offered objects that it asks for."""
+    try:
+        factory = get_object(plugin.target)
+    except (ImportError, ValueError) as error:
+        raise UserError(
+            f"{key}._target_: cannot import {plugin.target} ({error.__cause__ or error}). Install "
+            "its package, or add its folder to PYTHONPATH."
+        ) from None
+    signature = inspect.signature(factory)
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+    wanted = {
+        name: value for name, value in offered.items() if takes_all or name in signature.parameters
+    }
+    try:
+        signature.bind(**wanted, **plugin.arguments)
+    except TypeError as error:
+        raise UserError(f"{key}: the keys do not fit {plugin.target}: {error}.") from None
+    made = factory(**wanted, **plugin.arguments)
+    if not isinstance(made, base):
+        raise UserError(f"{key}._target_: {plugin.target} has to be a {base.__name__}.")
+    return made
+
+
+def build_model(config: Config, vocabulary: Vocabulary) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        if isinstance(config.model, Plugin):
+            return _plug_in(config.model, "model", nn.Module, vocabulary=vocabulary)
+        model: nn.Module = _MODELS[config.model.kind](vocabulary, **_arguments(config.model))
+        return model
+
+
+def build_task(config: Config, model: nn.Module, vocabulary: Vocabulary) -> Task:
+    decoding = Decoding(
+        **{field.name: getattr(config.decode, field.name) for field in fields(Decoding)}
+    )
+    if isinstance(config.task, Plugin):
+        return _plug_in(
+            config.task, "task", Task, model=model, vocabulary=vocabulary, decoding=decoding
+        )
+    if not isinstance(model, EncoderDecoder):
+        raise UserError(
+            "model._target_ has to be a seqtrain.EncoderDecoder, or bring its own task."
+        )
+    return Seq2Seq(model, vocabulary, decoding, **_arguments(config.task))
+
+
+@torch.no_grad()
+def initialize_from(model: nn.Module, origin: Path) -> None:
+    """Copy another model's weights. The rows that an extended vocabulary has added stay new."""
+    path = find_model(origin, "train.init_from") / WEIGHTS
+    stored, weights = load_tensors(path), named_weights(model)
+    learnt = {n: w[: len(stored[n])] if w.ndim and n in stored else w for n, w in weights.items()}
+    check_shapes(learnt, stored, path)
+    for name, tensor in learnt.items():
+        tensor.copy_(stored[name])
+
+
+def freeze(model: nn.Module, patterns: list[str]) -> None:
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    for pattern in patterns:
+        names = [n for n in parameters if fnmatch.fnmatch(f"{n}.", f"{pattern}.*")]
+        if not names:
+            parts = dict.fromkeys(name.split(".")[0] for name in parameters)
+            raise UserError(
+                f"train.freeze: the model has no part {pattern}. {suggestion(pattern, parts)}"
+            )
+        for name in names:
+            parameters[name].requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in parameters.values()):
+        raise UserError("train.freeze leaves nothing to train. Remove a part from it.")
+
+
+def build_optimizer(optim: OptimConfig, model: nn.Module) -> Optimizer:
+    parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    if isinstance(optim, SGDConfig):
+        return SGD(parameters, optim.momentum, optim.weight_decay)
+    assert isinstance(optim, AdamWConfig)
+    if not isinstance(optim, MuonConfig):
+        return AdamW(parameters, optim.beta1, optim.beta2, optim.weight_decay)
+    suited = layer_matrices(model)
+    matrices = {name: p for name, p in parameters.items() if id(p) in suited}
+    others = {name: p for name, p in parameters.items() if name not in matrices}
+    rest = AdamW(others, optim.beta1, optim.beta2, optim.weight_decay)
+    return Muon(matrices, rest, optim.momentum, optim.weight_decay)

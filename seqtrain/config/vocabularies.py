@@ -1,0 +1,112 @@
+"""Turn the `vocab.*` keys into a vocabulary: a new one, a ready one, or an extended one."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from seqtrain.config.schema import Config, VocabConfig
+from seqtrain.config.stored import find_model
+from seqtrain.data.cache import cached
+from seqtrain.data.selection import Selection, sample_rows
+from seqtrain.errors import UserError
+from seqtrain.progress import Progress, log
+from seqtrain.vocab.subwords import SizeTooLow, Subwords
+from seqtrain.vocab.symbols import Symbols
+from seqtrain.vocab.tokenizer import Tokenizer
+from seqtrain.vocab.vocabulary import Vocabulary
+
+_SAMPLE_BYTES = 60_000_000  # of both sides together
+_NOT_LEARNT = ("sampling", "max_unknown_rate", "path")
+
+
+def text_bytes(selections: Sequence[Selection]) -> int:
+    return sum(int(s.texts.column(f).offsets[-1]) for s in selections for f in _fields(selections))
+
+
+def _fields(selections: Sequence[Selection]) -> list[str]:
+    return [field for field in ("source", "target") if field in selections[0].texts.fields]
+
+
+def build_vocabulary(
+    config: Config, train: Sequence[Selection], tags: Sequence[str], may_grow: bool
+) -> Vocabulary:
+    """`may_grow` lets a size that seqtrain chose itself rise to what the text needs."""
+    vocab, ready = config.vocab, _ready(config)
+    if ready and vocab.extend is None:
+        for tag in set(tags) - set(ready["source"].tags):
+            raise UserError(f"the vocabulary has no tag {tag!r}. Add it with vocab.extend=0.")
+        return ready
+
+    def learn(folder: Path) -> None:
+        groups = [_fields(train)] if (ready or vocab).shared else [[f] for f in _fields(train)]
+        tokenizers = {}
+        with Progress("building the vocabulary"):
+            for fields in groups:
+                texts = _sample(train, fields, config.seed)
+                own_tags = tags if "source" in fields else []
+                if ready:
+                    tokenizer = ready[fields[0]].extended(texts, vocab.extend or 0, own_tags)
+                else:
+                    tokenizer = _learn(vocab, fields[0], texts, own_tags, may_grow)
+                tokenizers |= dict.fromkeys(fields, tokenizer)
+        Vocabulary(tokenizers).save(folder)
+
+    rows = [[s.texts.folder.name, hashlib.sha256(s.chosen.data).hexdigest()] for s in train]
+    settings = {name: value for name, value in asdict(vocab).items() if name not in _NOT_LEARNT}
+    seed = config.seed if text_bytes(train) > _SAMPLE_BYTES else None
+    key = [rows, settings, list(tags), seed, may_grow, ready and ready.digests]
+    vocabulary = Vocabulary.load(cached("vocab", key, learn))
+    for field, tokenizer in vocabulary.items() if not (ready or may_grow) else ():
+        size = (field == "target" and vocab.target_size) or vocab.size
+        if len(tokenizer) < int(size) and not (vocabulary.shared and field == "target"):
+            log.info(
+                "the text gives only %d of the %s entries that vocab.size allows",
+                len(tokenizer),
+                size,
+            )
+    return vocabulary
+
+
+def _ready(config: Config) -> Vocabulary | None:
+    supplied = Vocabulary.supplied(Path(config.vocab.path)) if config.vocab.path else None
+    if not config.train.init_from:
+        return supplied
+    own = Vocabulary.load(find_model(Path(config.train.init_from), "train.init_from"))
+    if supplied and supplied.digests != own.digests:
+        raise UserError(
+            "vocab.path is not the vocabulary that train.init_from was trained with, so its ids "
+            "would mean other things. Remove vocab.path; vocab.extend adds entries."
+        )
+    return own
+
+
+def _sample(train: Sequence[Selection], fields: Sequence[str], seed: int) -> list[str]:
+    """Every corpus has the same room, so that a small language gets its pieces too."""
+    texts: list[str] = []
+    for selection in train:
+        share = min(1, _SAMPLE_BYTES / len(train) / max(1, text_bytes([selection])))
+        rows = sample_rows(selection, max(1, round(share * len(selection.texts))), seed).tolist()
+        for field in fields:
+            texts += selection.texts.read(field, rows)
+    if not texts:
+        raise UserError(
+            f"{train[0].texts.files.paths[0]}: every example has a blank side. Check the files."
+        )
+    return texts
+
+
+def _learn(
+    vocab: VocabConfig, field: str, texts: list[str], tags: Sequence[str], may_grow: bool
+) -> Tokenizer:
+    kind = (field == "target" and vocab.target_kind) or vocab.kind
+    size = int((field == "target" and vocab.target_size) or vocab.size)
+    if kind != "sentencepiece":
+        return Symbols.train(texts, kind, size, tags, getattr(vocab, "decompose", False))
+    algorithm = getattr(vocab, "algorithm", "bpe")
+    try:
+        return Subwords.train(texts, algorithm, size, tags)
+    except SizeTooLow as error:
+        if not may_grow:
+            raise
+        return Subwords.train(texts, algorithm, error.minimum + size, tags)

@@ -1,0 +1,66 @@
+"""Notice from lengths alone that two line-aligned files have slipped out of line."""
+
+import numpy as np
+
+from seqtrain.data.ragged import Array
+
+_WINDOW = 24
+_WINDOWS_IN_A_STRETCH = 10
+_BLOCK = _WINDOW * _WINDOWS_IN_A_STRETCH * 1000
+_SHIFTS = (1, -1, 2, -2, 3, -3)
+
+
+def find_slip(source_lengths: Array, target_lengths: Array) -> int | None:
+    """Return the row near which the lengths of the two sides stop going together, if they do."""
+    for start in range(0, len(source_lengths), _BLOCK):
+        rows = slice(max(0, start - _WINDOW * _WINDOWS_IN_A_STRETCH), start + _BLOCK)
+        source, target = np.log1p(source_lengths[rows]), np.log1p(target_lengths[rows])
+        if len(source) < _WINDOW:
+            break
+        row = _small_slip(source, target)
+        row = _collapse(source, target) if row is None else row
+        if row is not None:
+            return int(rows.start + row)
+    return None
+
+
+def _correlations(source: Array, target: Array, window: int) -> Array:
+    whole = len(source) // window * window
+    x, y = (side[:whole].reshape(-1, window) for side in (source, target))
+    x, y = x - x.mean(1, keepdims=True), y - y.mean(1, keepdims=True)
+    return np.asarray((x * y).sum(1) / (np.sqrt((x * x).sum(1) * (y * y).sum(1)) + 1e-9))
+
+
+def _small_slip(source: Array, target: Array) -> int | None:
+    """Look for windows in which each source fits a neighbour's target far better than its own."""
+    aligned = _correlations(source, target, _WINDOW)
+    found = []
+    for shift in _SHIFTS:
+        shifted = np.roll(target, shift)
+        slipped = (_correlations(source, shifted, _WINDOW) > 0.75) & (aligned < 0.45)
+        if len(slipped) > 20:  # among many windows, a single one can be chance
+            slipped = slipped[:-1] & slipped[1:]
+        if slipped.any():
+            end = (int(slipped.argmax()) + 1) * _WINDOW
+            rows = slice(max(0, end - 10 * _WINDOW), end)
+            gain = _misfit(source[rows], shifted[rows]) - _misfit(source[rows], target[rows])
+            found.append(rows.start + int(np.argmax(np.cumsum(gain))))
+    return min(found, default=None)
+
+
+def _collapse(source: Array, target: Array) -> int | None:
+    """A slip by many lines shows only as a long stretch without the usual correlation."""
+    size = _WINDOW * _WINDOWS_IN_A_STRETCH
+    stretches = _correlations(source, target, size)
+    broken = (stretches < 0.2) & (np.maximum.accumulate(stretches) > 0.7)
+    if not broken.any():
+        return None
+    end = (int(broken.argmax()) + 1) * size
+    rows = slice(max(0, end - 3 * size), end)
+    misfit = _misfit(source[rows], target[rows])
+    return int(rows.start + np.argmin(np.cumsum(misfit - misfit.mean())))
+
+
+def _misfit(source: Array, target: Array) -> Array:
+    ratio = source - target
+    return np.asarray(np.abs(ratio - np.median(ratio)))

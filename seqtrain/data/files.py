@@ -1,0 +1,94 @@
+"""Describe where a set of examples lies and how its files are to be read."""
+
+import glob
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from seqtrain.errors import UserError
+from seqtrain.progress import Progress
+
+
+@dataclass(frozen=True)
+class Files:
+    """Either line-aligned files for each field, or tables that hold all fields."""
+
+    fields: tuple[str, ...]
+    aligned: tuple[tuple[Path, ...], ...] = ()  # [field][file]
+    tables: tuple[Path, ...] = ()
+    limit: int | None = None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*(path for side in self.aligned for path in side), *self.tables]
+
+
+@dataclass(frozen=True)
+class Format:
+    """The `data.*` keys that settle how files are read. None means: find out from the file."""
+
+    columns: dict[str, str] = field(default_factory=dict)
+    encoding: str = "utf-8"
+    normalize: bool = True
+    delimiter: str | None = None
+    header: bool | None = None
+    quoting: bool | None = None
+
+
+class Row(NamedTuple):
+    path: Path
+    line: int
+    texts: Sequence[str]
+
+
+def refuse_row(row: Row, problem: str) -> None:
+    raise UserError(
+        f"{row.path}, line {row.line}: {problem}. Mend the line, or set such lines aside with "
+        "`seqtrain tool clean_corpus`."
+    )
+
+
+@dataclass
+class Reading:
+    """What a reader tells its caller beside the rows."""
+
+    progress: Progress | None = None
+    on_bad_row: Callable[[Row, str], None] = refuse_row
+    notes: list[str] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+def regular_file(path: Path, key: str) -> Path:
+    if not path.exists():
+        raise UserError(f"{key}: {path} does not exist. Check the path.")
+    if not path.is_file():
+        raise UserError(f"{key}: {path} is a folder or a pipe. Give a regular file.")
+    return path
+
+
+def expand(patterns: str | Sequence[str], key: str) -> tuple[Path, ...]:
+    """Return the files that paths and globs name. A file of exactly that name wins over a glob."""
+    paths: list[Path] = []
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        path = Path(pattern).expanduser()
+        found = [] if path.exists() else sorted(map(Path, _matches(path)), key=_natural)
+        paths += [regular_file(match, key) for match in found or [path]]
+    if not paths:
+        raise UserError(f"{key} is an empty list. Give at least one file.")
+    for path, times in Counter(paths).items():
+        if times > 1:
+            raise UserError(f"{key} names {path} {times} times. Name each file once.")
+    return tuple(paths)
+
+
+def _matches(path: Path) -> list[str]:
+    # Folders that exist are taken literally, even with brackets in their names.
+    base = next((parent for parent in path.parents if parent.is_dir()), Path())
+    return glob.glob(str(Path(glob.escape(str(base))) / path.relative_to(base)), recursive=True)
+
+
+def _natural(path: Path) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]

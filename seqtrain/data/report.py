@@ -1,0 +1,133 @@
+"""Account for every line of the data, in figures and in words."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from seqtrain.data.alignment import find_slip
+from seqtrain.data.corpus import Part
+from seqtrain.data.ragged import Array
+from seqtrain.progress import count
+
+Report = dict[str, Any]
+HIGH_UNKNOWN_RATE = 0.05
+_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+
+
+def build_report(train: Sequence[Part], evaluation: Sequence[Part]) -> Report:
+    """Return the figures of each part by its name."""
+    report = {part.name: _account(part) for part in [*train, *evaluation]}
+    for kind, fields in (("examples", slice(None)), ("sources", slice(1))):
+        seen = np.concatenate([_hashes(part, fields) for part in train])
+        seen.sort()
+        for part in evaluation:
+            hashes = _hashes(part, fields)
+            found = seen[seen.searchsorted(hashes).clip(max=len(seen) - 1)] == hashes
+            report[part.name][f"{kind}_also_in_training"] = _lines(part, part.rows[found])
+    return report
+
+
+def _hashes(part: Part, fields: slice = slice(None)) -> Array:
+    combined = np.zeros(len(part.rows), np.uint64)
+    for field in list(part.encoded)[fields]:
+        combined *= np.uint64(0x9E3779B97F4A7C15)
+        combined += part.texts.hashes(field)[part.rows]
+    return combined
+
+
+def _lines(part: Part, rows: Array) -> Report:
+    return {
+        "count": len(rows),
+        "lines": [part.texts.line(row) for row in rows[:5]],
+        "first": part.texts.origin(rows[0]) if len(rows) else None,
+    }
+
+
+def _account(part: Part) -> Report:
+    texts = part.texts
+    hashes = _hashes(part)
+    hashes.sort()
+    slip = None
+    if texts.files.aligned and len(texts.fields) > 1 and part.selection.chosen.mean() > 0.5:
+        slip = find_slip(*(texts.column(field).lengths() for field in texts.fields[:2]))
+    return {
+        "files": [str(path) for path in texts.files.paths],
+        "read": len(texts),
+        "used": len(part.rows),
+        "in_other_split": int(len(texts) - part.selection.chosen.sum()),
+        "dropped": {why: _lines(part, rows) for why, rows in part.dropped.items() if len(rows)},
+        "truncated": {why: _lines(part, rows) for why, rows in part.truncated.items() if len(rows)},
+        "duplicates": int((hashes[1:] == hashes[:-1]).sum()),
+        "reading": texts.counts,
+        "notes": texts.notes,
+        "slips_near": None if slip is None else texts.origin(slip),
+        "fields": {field: _field(part, field) for field in part.encoded},
+    }
+
+
+def _field(part: Part, field: str) -> Report:
+    encoded = part.encoded[field]
+    lengths = encoded.ids.lengths()[part.rows]
+    tokens, unknown = int(lengths.sum()), int(encoded.unknown[part.rows].sum())
+    percentiles = np.percentile(lengths, list(_PERCENTILES.values()), method="nearest")
+    return {
+        "tokens": tokens,
+        "lengths": dict(zip(_PERCENTILES, map(int, percentiles), strict=True)),
+        "max_length": part.policy.max_length[field],
+        "unknown_tokens": unknown,
+        "unknown_rate": unknown / max(1, tokens),
+        "commonest_unknown": encoded.commonest_unknown if unknown else [],
+    }
+
+
+def describe_unknown(field: Mapping[str, Any]) -> str:
+    commonest = " ".join(repr(unit[:20]) for unit, _ in field["commonest_unknown"][:5])
+    return f"{field['unknown_rate']:.2%} unknown" + (f" (commonest: {commonest})" * bool(commonest))
+
+
+def describe_report(report: Report) -> Iterator[str]:
+    for name, part in report.items():
+        other = f", {part['in_other_split']:,} in the other split" * bool(part["in_other_split"])
+        duplicates = count(part["duplicates"], "duplicate")
+        yield f"{name}: {count(part['read'], 'line')} read, {part['used']:,} used{other}, {duplicates}"
+        yield from (f"  {note}" for note in part["notes"][:3])
+        yield from (f"  {what}: {number:,}" for what, number in part["reading"].items())
+        for fate in ("dropped", "truncated"):
+            for why, rows in part[fate].items():
+                yield f"  {fate}, {why}: {_some_lines(rows)}"
+        for side, field in part["fields"].items():
+            lengths = field["lengths"]
+            yield (
+                f"  {side}: {count(field['tokens'], 'token')}; length median {lengths['p50']}, "
+                f"99% {lengths['p99']}, longest {lengths['max']:,} (limit "
+                f"{field['max_length']:,}); {describe_unknown(field)}"
+            )
+        for kind in ("examples", "sources"):
+            if (rows := part.get(f"{kind}_also_in_training")) and rows["count"]:
+                yield f"  {kind} also in training: {_some_lines(rows)}"
+
+
+def _some_lines(rows: Mapping[str, Any]) -> str:
+    more = ", ..." if rows["count"] > len(rows["lines"]) else ""
+    return f"{rows['count']:,} (line {', '.join(map(str, rows['lines']))}{more})"
+
+
+def warnings(report: Report) -> Iterator[str]:
+    for name, part in report.items():
+        if part["slips_near"]:
+            yield f"{name}: the two sides seem to slip out of line near {part['slips_near']}."
+        for side, field in part["fields"].items():
+            if field["unknown_rate"] > HIGH_UNKNOWN_RATE:
+                yield f"{name}: the {side} tokens are {describe_unknown(field)}."
+        long = sum(rows["count"] for why, rows in part["dropped"].items() if why != "blank")
+        if long > 0.05 * part["read"]:
+            yield (
+                f"{name}: {long / part['read']:.0%} of the examples are dropped as too long. "
+                "Raise data.max_length.*, or set data.too_long=truncate."
+            )
+        if (overlap := part.get("examples_also_in_training")) and overlap["count"]:
+            yield (
+                f"{name}: {overlap['count']:,} of {count(part['used'], 'example')} also occur in "
+                f"training (first: {overlap['first']}), which flatters its scores."
+            )

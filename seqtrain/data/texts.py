@@ -1,0 +1,111 @@
+"""Copy examples out of their files once, so that any of them can be looked up."""
+
+import hashlib
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from seqtrain.data.cache import cached, digest, fingerprint
+from seqtrain.data.files import Files, Format, Reading, Row
+from seqtrain.data.ragged import Array, Ragged, RaggedWriter, map_array
+from seqtrain.data.reader import read_rows
+from seqtrain.errors import UserError
+from seqtrain.progress import Progress
+from seqtrain.storage import read_json, write_json
+
+BLANK = 0  # the hash of a text with nothing but white space
+
+
+def text_hash(text: str) -> bytes:
+    if not text or text.isspace():
+        return bytes(8)
+    return hashlib.blake2b(text.encode(), digest_size=8).digest()
+
+
+class Texts:
+    """The examples of some files as they were read, with a hash of every text."""
+
+    def __init__(self, files: Files, format: Format) -> None:
+        self.files, self.fields = files, files.fields
+        contents = [fingerprint(path) for path in files.paths]
+        self.fingerprint = digest(contents)
+        # Names are part of the key only because the notes mention them.
+        names = [path.name for path in files.tables]
+        key = [contents, names, self.fields, files.limit, asdict(format)]
+        self.folder = cached("texts", key, lambda folder: _copy(files, format, folder))
+        summary = read_json(self.folder / "summary.json")
+        self.notes: list[str] = summary["notes"]
+        self.counts: dict[str, int] = summary["counts"]
+        self._length: int = summary["examples"]
+        self._file_starts: list[tuple[int, int]] = summary["file_starts"]
+        if not self._length:
+            raise UserError(f"{files.paths[0]} holds no examples. Check the file.")
+
+    def __len__(self) -> int:
+        return self._length
+
+    def column(self, field: str) -> Ragged:
+        return Ragged(self.folder / field, np.uint8, len(self))
+
+    def hashes(self, field: str) -> Array:
+        return map_array(self.folder / f"{field}.hashes", np.uint64, len(self))
+
+    def read(self, field: str, rows: Iterable[int]) -> Iterator[str]:
+        """Read without mapping, so that a pass over a corpus does not become resident."""
+        column = self.column(field)
+        with column.path.open("rb") as stream:
+            for row in rows:
+                start, end = column.offsets[row : row + 2].tolist()
+                stream.seek(start)
+                yield stream.read(end - start).decode()
+
+    def line(self, row: int) -> int:
+        return int(map_array(self.folder / "lines", np.int64, len(self))[row])
+
+    def origin(self, row: int) -> str:
+        _, file = self._file_starts[bisect_right(self._file_starts, row, key=lambda s: s[0]) - 1]
+        return f"{self.files.paths[file]}, line {self.line(row)}"
+
+
+def _blocks(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    """Group rows by file, in bounded memory."""
+    block: list[Row] = []
+    size = 0
+    for row in rows:
+        if block and (size > 1 << 21 or row.path is not block[0].path):
+            yield block
+            block, size = [], 0
+        block.append(row)
+        size += 100 + sum(map(len, row.texts))
+    if block:
+        yield block
+
+
+def _copy(files: Files, format: Format, folder: Path) -> None:
+    examples = 0
+    file_starts: dict[Path, int] = {}
+    total = sum(path.stat().st_size for path in files.paths)
+    with ExitStack() as stack:
+        reading = Reading(stack.enter_context(Progress(f"reading {files.paths[0].name}", total)))
+        lines = stack.enter_context((folder / "lines").open("wb"))
+        columns = [stack.enter_context(RaggedWriter(folder / field)) for field in files.fields]
+        hashes = [stack.enter_context((folder / f"{f}.hashes").open("wb")) for f in files.fields]
+        for block in _blocks(read_rows(files, format, reading)):
+            file_starts.setdefault(block[0].path, examples)
+            examples += len(block)
+            lines.write(np.array([row.line for row in block], np.int64).tobytes())
+            for side, texts in enumerate(zip(*(row.texts for row in block), strict=True)):
+                encoded = [text.encode() for text in texts]
+                columns[side].extend(b"".join(encoded), [len(text) for text in encoded])
+                hashes[side].write(b"".join(map(text_hash, texts)))
+    summary = {
+        "examples": examples,
+        "file_starts": [(start, files.paths.index(path)) for path, start in file_starts.items()],
+        "notes": reading.notes,
+        "counts": dict(+reading.counts),
+    }
+    write_json(folder / "summary.json", summary)

@@ -1,0 +1,111 @@
+"""Score a split, shared out over the ranks, so that every rank gets the same metrics."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from seqtrain.data.corpus import Corpus, Example
+from seqtrain.data.plan import deal, micro_batches
+from seqtrain.data.ragged import Array
+from seqtrain.engine.gradients import autocast, too_large
+from seqtrain.engine.memory import is_out_of_memory
+from seqtrain.engine.parallel import Parallel
+from seqtrain.engine.state import Budgets
+from seqtrain.nn.transfer import to_device
+from seqtrain.progress import Progress, log
+from seqtrain.tasks.task import Metrics, Task
+
+T = TypeVar("T")
+
+
+def in_batches(
+    work: Callable[[Sequence[Example]], T],
+    examples: Sequence[Example],
+    hypotheses: int,
+    budgets: Budgets,
+    refuse: Callable[[Example], Exception],
+) -> Iterator[tuple[Sequence[Example], T]]:
+    """Work through examples, longest first, in batches that shrink when memory runs out."""
+    done = 0
+    while done < len(examples):
+        limit, start = budgets.valid_tokens, done
+        sizes = [example.size * hypotheses for example in examples[start:]]
+        for cut in micro_batches(sizes, limit):
+            batch = examples[start + cut.start : start + cut.stop]
+            try:
+                result = work(batch)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(batch) == 1:
+                    raise refuse(batch[0]) from None
+                budgets.valid_tokens = sum(sizes[cut]) // 2
+                log.info("out of memory: going on with batch.valid_tokens=%d", budgets.valid_tokens)
+                break
+            done += len(batch)
+            yield batch, result
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: Metrics
+    outputs: list[Any]
+    texts: list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    parallel: Parallel
+    budgets: Budgets
+    precision: torch.dtype = torch.float32
+    check_signals: Callable[[], None] = lambda: None
+
+    def __call__(
+        self, task: Task, corpus: Corpus, label: str, indices: Array | None = None
+    ) -> Evaluation:
+        """Score the corpus, or only these of its examples."""
+        parallel = self.parallel
+        indices = np.arange(len(corpus)) if indices is None else np.sort(indices)
+        mine = corpus.examples(deal(indices, corpus.sizes, parallel.size)[parallel.rank])
+        with Progress(label, sum(example.size for example in mine)) as progress:
+            with parallel.together():
+                share = self._score(task, corpus, mine, progress)
+            sums: Counter[str] = Counter()
+            counts: Counter[str] = Counter()
+            outputs: dict[int, Any] = {}
+            for rank_share in parallel.gather(share):
+                for total, part in zip((sums, counts, outputs), rank_share, strict=True):
+                    total.update(part)
+            self.budgets.valid_tokens = min(parallel.gather(self.budgets.valid_tokens))
+
+            ordered = [outputs[index] for index in indices.tolist()]
+            texts = [fields for index, fields in enumerate(corpus.texts()) if index in outputs]
+            loss = sum(sums[name] / max(1, count) for name, count in counts.items() if name in sums)
+            metrics = {"loss": loss, "examples": len(indices), **task.metrics(sums, ordered, texts)}
+        return Evaluation(metrics, ordered, texts)
+
+    def _score(
+        self, task: Task, corpus: Corpus, examples: list[Example], progress: Progress
+    ) -> tuple[Counter[str], dict[str, float], dict[int, Any]]:
+        def score(batch: Sequence[Example]) -> tuple[dict[str, float], list[Any]]:
+            self.check_signals()
+            terms = task.sums(to_device(task.collate(batch), self.parallel.device))
+            return {name: float(value) for name, value in terms.items()}, task.predict(batch)
+
+        def refuse(example: Example) -> Exception:
+            return too_large(corpus, example, "decode.max_input_length or decode.beam_size")
+
+        sums: Counter[str] = Counter()
+        outputs: dict[int, Any] = {}
+        task.eval()
+        with torch.no_grad(), autocast(self.parallel.device, self.precision):
+            batches = in_batches(score, examples, task.hypotheses, self.budgets, refuse)
+            for batch, (terms, predictions) in batches:
+                sums.update(terms)
+                outputs.update(zip((example.index for example in batch), predictions, strict=True))
+                progress.advance(sum(example.size for example in batch))
+        return sums, task.counts(examples), outputs

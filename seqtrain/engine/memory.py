@@ -1,0 +1,84 @@
+"""Measure memory, reuse it, and get an error in place of death when it runs out."""
+
+import ctypes
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+
+_ALLOCATION_FAILED = re.compile(
+    "DefaultCPUAllocator|bad_alloc|out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+    "|could not create a primitive|could not execute a primitive"
+)
+
+
+class OutOfMemory(MemoryError):
+    """Some rank has run out of memory."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and bool(_ALLOCATION_FAILED.search(str(error)))
+
+
+def _process_bytes(field: str) -> int:
+    with suppress(OSError):
+        if match := re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            return int(match[1]) * 1024
+    return 0
+
+
+def peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return _process_bytes("VmHWM")
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning freed tensors to Linux, which has to zero them for each reuse."""
+    trim_threshold, mmap_threshold = -1, -3
+    with suppress(AttributeError, OSError, TypeError):  # other C libraries
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 1 << 30)
+        mallopt(mmap_threshold, 1 << 25)
+
+
+def container_limit(
+    groups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
+) -> int | None:
+    """The lowest memory limit of this process's control groups, as Docker and Slurm set them."""
+    limits = []
+    with suppress(OSError):
+        for line in groups.read_text().splitlines():
+            _, controller, name = line.split(":", 2)
+            file = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
+            group = Path(name.lstrip("/"))
+            for folder in [group, *group.parents] if file else []:
+                with suppress(OSError, ValueError):
+                    limits.append(int((root / controller / folder / str(file)).read_text()))
+    return min(limits, default=None)
+
+
+@contextmanager
+def failing_allocations(device: torch.device) -> Iterator[None]:
+    """Make CPU allocations fail short of a container's limit, where Linux would kill instead."""
+    limit = container_limit() if sys.platform == "linux" and device.type == "cpu" else None
+    if limit is None or limit >= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        yield
+        return
+    import resource
+
+    share = int(0.9 * limit / int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    allowed = _process_bytes("VmData") + max(share - _process_bytes("VmRSS"), 1 << 27)
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    if before[0] == resource.RLIM_INFINITY or allowed < before[0]:
+        resource.setrlimit(resource.RLIMIT_DATA, (allowed, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)

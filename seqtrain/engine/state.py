@@ -1,0 +1,34 @@
+"""Everything about a run's position that a checkpoint stores beside its tensors."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Budgets:
+    """The most tokens in one pass on one device. They shrink when memory runs out."""
+
+    micro_tokens: int
+    valid_tokens: int
+    hardware: str = ""  # the set-up that they were found for
+
+
+@dataclass
+class State:
+    update: int = 0
+    epoch: int = 1
+    step: int = 0  # updates done in this epoch
+    examples: int = 0
+    target_tokens: int = 0
+    seconds: float = 0.0  # spent on updates
+    elapsed: float = 0.0  # the same, with validations and saves
+    loss_scale: float = 1.0
+    skipped: int = 0
+    skip_streak: int = 0
+    best: float | None = None
+    best_update: int | None = None
+    validations_without_gain: int = 0
+    validated_update: int = 0
+    validation_due: bool = False
+    finished: bool = False
+    window: dict[str, float] = field(default_factory=dict)  # sums since the last train row
+    metrics_bytes: int = 0  # how much of metrics.jsonl belongs to this state

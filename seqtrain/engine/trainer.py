@@ -1,0 +1,245 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from seqtrain.data.corpus import Corpus
+from seqtrain.data.plan import Plan
+from seqtrain.engine.checkpoints import Checkpoints, writing
+from seqtrain.engine.evaluation import Evaluator
+from seqtrain.engine.gradients import Gradients, Outcome, Work
+from seqtrain.engine.memory import peak_bytes
+from seqtrain.engine.optimizers import Optimizer
+from seqtrain.engine.reporting import Reporter
+from seqtrain.engine.schedule import Limits, Schedule
+from seqtrain.engine.signals import StopRequest
+from seqtrain.engine.state import State
+from seqtrain.errors import Interrupted, RunError
+from seqtrain.progress import Progress, log
+from seqtrain.tasks.task import Metrics
+
+MAX_SKIP_STREAK = 10
+_LOSS_SCALE_PERIOD = 2000
+
+
+@dataclass(frozen=True)
+class Settings:
+    limits: Limits
+    schedule: Schedule
+    clip_norm: float | None
+    log_every: int
+    valid_every: int | None
+    save_every: int | None
+    save_every_minutes: float | None
+    best_by: str
+    patience: int | None
+    scales_loss: bool
+
+
+@dataclass
+class Trainer:
+    """Every rank runs the same loop and takes the same decisions. Only rank 0 has a reporter."""
+
+    settings: Settings
+    plan: Plan
+    gradients: Gradients
+    optimizer: Optimizer
+    evaluator: Evaluator
+    checkpoints: Checkpoints
+    valid: Mapping[str | None, Corpus]  # None names the main set
+    test: Corpus | None
+    state: State
+    stop: StopRequest
+    reporter: Reporter | None = None
+
+    def __post_init__(self) -> None:
+        self.parallel, self.replica = self.gradients.parallel, self.gradients.replica
+        self._saved_update, self._saved_at = self.state.update, self.state.elapsed
+
+    def run(self) -> None:
+        state, settings = self.state, self.settings
+        self._clock = time.monotonic()
+        with Progress(
+            "training", 1.0 if settings.limits != Limits() else None, done=self._progress()
+        ) as bar:
+            while True:
+                if state.validation_due:
+                    self._validate()
+                if self.done:
+                    break
+                outcome, lr = self._update()
+                signal = self._agree()
+                bar.done, bar.note = (
+                    self._progress(),
+                    f"update {state.update:,}, epoch {state.epoch}",
+                )
+
+                state.validation_due = self.done or _every(settings.valid_every, state.update)
+                if self.done or _every(settings.log_every, state.update):
+                    self._log(outcome, lr)
+                if signal or state.validation_due or self._save_is_due():
+                    self._save()
+                if signal:
+                    raise Interrupted(signal)
+        self._finish()
+
+    @property
+    def done(self) -> bool:
+        patience = self.settings.patience or math.inf
+        return self._progress() >= 1 or self.state.validations_without_gain >= patience
+
+    def _progress(self, ahead: int = 0) -> float:
+        """How far the run is towards its nearest limit, now or `ahead` updates from now."""
+        state = self.state
+        epochs = state.epoch - 1 + (state.step + ahead) / len(self.plan.epoch(state.epoch))
+        seconds = state.elapsed + ahead * max(0.01, state.seconds / max(1, state.update))
+        return self.settings.limits.progress(state.update + ahead, epochs, seconds)
+
+    def _update(self) -> tuple[Outcome, float]:
+        state, settings, started = self.state, self.settings, time.monotonic()
+        if state.step == len(self.plan.epoch(state.epoch)):
+            state.epoch, state.step = state.epoch + 1, 0
+        work, upcoming = self._work(0), self._work(1)
+        assert work is not None
+        outcome = self.gradients.compute(work, state.loss_scale, upcoming)
+        while not outcome.finite and state.loss_scale > 1:  # float16 overflowed: skip no data
+            state.loss_scale /= 2
+            outcome = self.gradients.compute(work, state.loss_scale)
+
+        lr = settings.schedule.lr(state.update + 1, self._progress(), self._progress(ahead=1))
+        if outcome.finite:
+            if settings.clip_norm and outcome.grad_norm > settings.clip_norm:
+                self.gradients.scale(settings.clip_norm / outcome.grad_norm)
+            self.optimizer.step(lr)
+            state.skip_streak = 0
+        else:
+            self._skip()
+        if settings.scales_loss and _every(_LOSS_SCALE_PERIOD, state.update + 1):
+            state.loss_scale *= 2
+        self._count(work, outcome, time.monotonic() - started)
+        return outcome, lr
+
+    def _work(self, ahead: int) -> Work | None:
+        epoch, step = self.plan.epoch(self.state.epoch), self.state.step + ahead
+        seed = self.plan.seed, self.state.epoch, step
+        return Work(epoch[step], seed) if step < len(epoch) else None
+
+    def _skip(self) -> None:
+        state = self.state
+        state.skipped, state.skip_streak = state.skipped + 1, state.skip_streak + 1
+        log.warning("update %d is skipped: its loss or gradient is not finite", state.update + 1)
+        if state.skip_streak >= MAX_SKIP_STREAK:
+            kept = self.checkpoints.folder.checkpoint(self._saved_update)
+            raise RunError(
+                f"the loss or gradient was not finite in {MAX_SKIP_STREAK} updates in a row. "
+                + (f"The last good checkpoint is {kept}. " if self._saved_update else "")
+                + "Start again with a lower optim.lr or a longer schedule.warmup_updates."
+            )
+
+    def _count(self, work: Work, outcome: Outcome, seconds: float) -> None:
+        state = self.state
+        state.update, state.step, state.finished = state.update + 1, state.step + 1, False
+        state.examples += len(work.indices)
+        state.target_tokens += outcome.target_tokens
+        state.seconds += seconds
+        added = {"seconds": seconds, "tokens": outcome.target_tokens}
+        for name, count in outcome.counts.items() if outcome.finite else ():
+            added |= {f"sum/{name}": outcome.sums[name], f"count/{name}": count}
+        for key, value in added.items():
+            state.window[key] = state.window.get(key, 0) + value
+
+    def _agree(self) -> int:
+        """Take rank 0's clock, and return a signal that any rank has received."""
+        now = time.monotonic()
+        passed = now - self._clock if self.parallel.leads else 0
+        agreed = self.parallel.sum({"passed": passed, "signals": self.stop.number})
+        self.state.elapsed, self._clock = self.state.elapsed + agreed["passed"], now
+        return max(self.parallel.gather(self.stop.number)) if agreed["signals"] else 0
+
+    def _save_is_due(self) -> bool:
+        minutes = self.settings.save_every_minutes or math.inf
+        overdue = self.state.elapsed - self._saved_at >= 60 * minutes
+        return overdue or _every(self.settings.save_every, self.state.update)
+
+    def _report(self, write: Callable[[Reporter], object]) -> None:
+        with writing(self.checkpoints.folder, self.parallel):
+            if self.reporter:
+                write(self.reporter)
+
+    def _log(self, outcome: Outcome, lr: float) -> None:
+        state, window = self.state, self.state.window
+        terms = {
+            name: window.get(f"sum/{name}", math.nan) / max(1, window.get(f"count/{name}", 0))
+            for name in outcome.counts
+        }
+        values = {
+            "loss": sum(terms.values()),
+            **(terms if len(terms) > 1 else {}),
+            "lr": lr,
+            "grad_norm": outcome.grad_norm,
+            "examples": state.examples,
+            "target_tokens": state.target_tokens,
+            "seconds": state.seconds,
+            "tokens_per_second": window["tokens"] / window["seconds"],
+            "memory_mib": peak_bytes(self.parallel.device) // 2**20,
+            "skipped": state.skipped,
+        }
+        state.window = {}
+        self._report(lambda reporter: reporter.row("train", state, values))
+
+    def _save(self) -> None:
+        state = self.state
+        self._report(lambda reporter: setattr(state, "metrics_bytes", reporter.sync()))
+        if state.update == self._saved_update:
+            self.checkpoints.amend(state, self.gradients.budgets)
+        else:
+            with Progress("saving a checkpoint"):
+                self.checkpoints.save(state, self.gradients.budgets)
+        self._saved_update, self._saved_at = state.update, state.elapsed
+
+    def _evaluate(self, split: str, sets: Mapping[str | None, Corpus]) -> Metrics:
+        """Return the first set's metrics by their names, and any named set's as `set/name`."""
+        metrics: Metrics = {}
+        with self.replica.unsharded() as task:
+            results = {name: self.evaluator(task, corpus, split) for name, corpus in sets.items()}
+        self._report(lambda r: [r.evaluation(split, self.state, v, n) for n, v in results.items()])
+        for name, result in results.items():
+            metrics = result.metrics | metrics
+            metrics |= {f"{name}/{key}": value for key, value in result.metrics.items() if name}
+        return metrics
+
+    def _validate(self) -> None:
+        state, best_by = self.state, self.settings.best_by
+        score = float(self._evaluate("valid", self.valid)[best_by])
+        sign = 1 if best_by.rpartition("/")[2] in self.replica.task.higher_is_better else -1
+        if math.isfinite(score) and (state.best is None or sign * score > sign * state.best):
+            state.best, state.best_update, state.validations_without_gain = score, state.update, 0
+        else:
+            state.validations_without_gain += 1
+        if state.best is None or sign * score >= sign * state.best:  # of equals, the later one
+            state.best_update = state.update
+            self.checkpoints.publish(state.update)
+        state.validation_due, state.validated_update = False, state.update
+        self._save()
+
+    def _finish(self) -> None:
+        state = self.state
+        if state.validated_update != state.update:  # resumed with a limit that it had passed
+            self._validate()
+        if self._progress() < 1:
+            log.info(
+                "stopping early: no better %s in %s validations",
+                self.settings.best_by,
+                self.settings.patience,
+            )
+        if self.test:
+            self.checkpoints.load_published()
+            self._evaluate("test", {None: self.test})
+        state.finished = True
+        self._save()
+
+
+def _every(period: int | None, update: int) -> bool:
+    return period is not None and update % period == 0

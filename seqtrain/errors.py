@@ -1,0 +1,46 @@
+"""The ways in which a command ends early without a traceback."""
+
+import difflib
+import importlib
+import signal
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class UserError(Exception):
+    """The input or the config is wrong. The message names the place and the remedy."""
+
+
+class RunError(Exception):
+    """A run cannot go on for a known reason that is not the user's input."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal asked the program to stop."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+    def __str__(self) -> str:
+        return f"stopped by {signal.Signals(self.number).name}"
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known name, or else all of them."""
+    names = list(known)
+    nearest = difflib.get_close_matches(wrong, names, n=1, cutoff=0.6)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def install_hint(purpose: str, extra: str) -> UserError:
+    return UserError(
+        f"{purpose} needs the {extra} extra. In seqtrain's folder, run: pip install '.[{extra}]'"
+    )
+
+
+def import_extra(module: str, purpose: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise install_hint(purpose, extra) from None

@@ -1,0 +1,81 @@
+"""Score a model on files or on its run's own data, and compare two models."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from seqtrain.config.corpora import evaluation_corpus
+from seqtrain.config.hardware import precision_of
+from seqtrain.config.sources import format_of, read_sources, source_tag
+from seqtrain.data.files import Files
+from seqtrain.data.selection import Selection
+from seqtrain.data.texts import Texts
+from seqtrain.engine.evaluation import Evaluation, Evaluator
+from seqtrain.engine.parallel import Parallel
+from seqtrain.errors import UserError
+from seqtrain.inference.runner import Runner
+from seqtrain.progress import log
+from seqtrain.tasks.metrics import bleu_scorer, reference_streams
+from seqtrain.tasks.seq2seq import Seq2Seq
+
+_RESAMPLES = 1000
+
+
+def given_files(runner: Runner, source: Path, references: Sequence[Path]) -> list[Selection]:
+    fields = ("source", "target", *(f"target {n}" for n in range(2, len(references) + 1)))
+    files = Files(fields, aligned=tuple((path,) for path in (source, *references)))
+    texts = Texts(files, format_of(runner.config.data))
+    return [Selection.whole("test", texts, source_tag(runner.config, None, "decode.tag"))]
+
+
+def own_data(runner: Runner, split: str | None) -> list[Selection]:
+    """The run's test data if it has any, else its validation data."""
+    try:
+        sources = read_sources(runner.config)
+    except UserError as error:
+        raise UserError(f"{error} Or name other files with --source and --target.") from None
+    if split == "test" and not sources.test:
+        raise UserError("this run has no test data. Name files with --source and --target.")
+    selections = (
+        sources.test if sources.test and split != "valid" else next(iter(sources.valid.values()))
+    )
+    log.info("scoring the run's %s data", selections[0].name)
+    tag = runner.config.decode.tag
+    return [replace(selection, tag=tag or selection.tag) for selection in selections]
+
+
+def evaluate(runner: Runner, selections: Sequence[Selection]) -> Evaluation:
+    corpus = evaluation_corpus(runner.config, selections, runner.vocabulary)
+    for part in corpus.parts:
+        for why, rows in part.truncated.items():
+            if len(rows):
+                log.warning(
+                    "%d examples are cut to decode.max_input_length: %s (first: %s)",
+                    len(rows), why, part.texts.origin(rows[0]),
+                )  # fmt: skip
+    precision = precision_of(runner.config.parallel, runner.device)
+    evaluator = Evaluator(Parallel(runner.device), runner.budgets, precision)
+    return evaluator(runner.tasks[0], corpus, "evaluating")
+
+
+def paired_bootstrap(runner: Runner, ours: Evaluation, theirs: Evaluation) -> dict[str, Any]:
+    """How likely differences in BLEU and chrF this large are by the choice of examples alone."""
+    from sacrebleu.metrics import CHRF
+    from sacrebleu.significance import PairedTest
+
+    task = runner.tasks[0]
+    if not isinstance(task, Seq2Seq) or None in (ours.outputs[0], theirs.outputs[0]):
+        raise UserError("--compare needs outputs to compare. Set task.metrics=[bleu,chrf].")
+    references = task.references(ours.texts)
+    alternatives = list(references.values())
+    systems: Any = [
+        (n, [str(e.outputs[i]) for i in references]) for n, e in (("a", ours), ("b", theirs))
+    ]
+    metrics = {"bleu": bleu_scorer(task.bleu_tokenizer, alternatives), "chrf": CHRF()}
+    test = PairedTest(systems, metrics, reference_streams(alternatives), "bs", _RESAMPLES)
+    results: Any = [scores for name, scores in test()[1].items() if name != "System"]
+    same = systems[0][1] == systems[1][1]  # sacreBLEU would call no difference at all significant
+    return {
+        name: 1.0 if same else pair[1].p_value for name, pair in zip(metrics, results, strict=True)
+    }

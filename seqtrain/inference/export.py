@@ -1,0 +1,103 @@
+"""Write a Transformer in CTranslate2's format."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from seqtrain.errors import UserError, import_extra
+from seqtrain.inference.loading import Loaded
+from seqtrain.models.transformer import Transformer
+from seqtrain.nn.positions import sinusoids
+from seqtrain.storage import require_empty, staged
+from seqtrain.vocab.subwords import Subwords
+
+_SNIPPET = """\
+import ctranslate2, sentencepiece
+
+folder = {folder!r}
+source = sentencepiece.SentencePieceProcessor(folder + "/source.spm")
+target = sentencepiece.SentencePieceProcessor(folder + "/target.spm")
+translator = ctranslate2.Translator(folder)
+pieces = {tag}source.encode("Your text.", out_type=str)
+result = translator.translate_batch([pieces], beam_size={beam_size})
+print(target.decode(result[0].hypotheses[0]))"""
+
+
+def export_ctranslate2(loaded: Loaded, folder: Path, int8: bool) -> str:
+    """Return a program that uses the exported model."""
+    model, vocabulary = loaded.network, loaded.vocabulary
+    if type(model) is not Transformer:
+        raise UserError(
+            f"CTranslate2 has no layers for a {type(model).__name__}. Only model=transformer can "
+            "be exported to it."
+        )
+    for field, tokenizer in vocabulary.items():
+        if not isinstance(tokenizer, Subwords):
+            raise UserError(
+                f"the export has to carry {field}.spm, but this model's {field} vocabulary is not "
+                "SentencePiece. Train with vocab=sentencepiece."
+            )
+    require_empty(folder)
+    specs = import_extra("ctranslate2.specs", "exporting to CTranslate2", "export")
+    decode = loaded.config.decode
+    longest = int(decode.max_input_length)
+    spec = _spec(specs, model, positions=max(2048, 2 * longest, decode.max_length or 0))
+    source, target = vocabulary["source"], vocabulary["target"]
+    spec.register_source_vocabulary(source.pieces)
+    spec.register_target_vocabulary(target.pieces)
+    spec.config.add_source_eos = True
+    spec.config.layer_norm_epsilon = model.decoder.norm.eps
+    spec.config.unk_token, spec.config.eos_token = (
+        target.pieces[id] for id in (target.unk_id, target.eos_id)
+    )
+    spec.config.bos_token = spec.config.decoder_start_token = target.pieces[target.bos_id]
+    spec.validate()
+    spec.optimize(quantization="int8" if int8 else None)
+    with staged(folder) as partial:
+        partial.mkdir()
+        spec.save(str(partial))
+        for field, tokenizer in vocabulary.items():
+            (partial / f"{field}.spm").write_bytes(tokenizer.to_bytes())
+    tag = next((f"[{source.pieces[id]!r}] + " for id in source.tags.values()), "")
+    return _SNIPPET.format(folder=str(folder), tag=tag, beam_size=decode.beam_size)
+
+
+def _spec(specs: Any, model: Transformer, positions: int) -> Any:
+    rotary = {"pre_norm": True, "rotary_dim": 0, "rotary_interleave": True}
+    encoder = specs.TransformerEncoderSpec(len(model.encoder.layers), model.heads, **rotary)
+    decoder = specs.TransformerDecoderSpec(len(model.decoder.layers), model.heads, **rotary)
+    encoder.embeddings[0].weight = _array(model.source_embedding.weight)
+    decoder.embeddings.weight = _array(model.target_embedding.weight)
+    decoder.projection.weight = _array(model.output_weight())
+    for spec, stack in ((encoder, model.encoder), (decoder, model.decoder)):
+        spec.position_encodings = specs.transformer_spec.PositionEncoderSpec()
+        spec.position_encodings.encodings = _array(sinusoids(torch.arange(positions), model.dim))
+        _norm(spec.layer_norm, stack.norm)
+        for layer_spec, layer in zip(spec.layer, stack.layers, strict=True):
+            _layer(layer_spec, layer)
+    return specs.TransformerSpec(encoder, decoder)
+
+
+def _layer(spec: Any, layer: Any) -> None:
+    _norm(spec.self_attention.layer_norm, layer.attention_norm)
+    _linears(spec.self_attention.linear, layer.attention.qkv, layer.attention.out)
+    if hasattr(layer, "cross"):
+        _norm(spec.attention.layer_norm, layer.cross_norm)
+        _linears(spec.attention.linear, layer.cross.q, layer.cross.kv, layer.cross.out)
+    _norm(spec.ffn.layer_norm, layer.ffn_norm)
+    _linears([spec.ffn.linear_0, spec.ffn.linear_1], layer.ffn.up, layer.ffn.down)
+
+
+def _norm(spec: Any, norm: nn.LayerNorm) -> None:
+    spec.gamma, spec.beta = _array(norm.weight), _array(norm.bias)
+
+
+def _linears(specs: list[Any], *linears: nn.Linear) -> None:
+    for spec, linear in zip(specs, linears, strict=True):
+        spec.weight = _array(linear.weight)
+
+
+def _array(tensor: torch.Tensor) -> Any:
+    return tensor.detach().cpu().numpy()

@@ -1,0 +1,65 @@
+"""Read model folders."""
+
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torch import nn
+
+from seqtrain.config import build
+from seqtrain.config.hardware import find_hardware
+from seqtrain.config.schema import Config, ParallelConfig
+from seqtrain.config.stored import find_model, read_config
+from seqtrain.errors import UserError
+from seqtrain.models.encoder_decoder import EncoderDecoder
+from seqtrain.models.ensemble import Ensemble
+from seqtrain.nn.weights import load_weights
+from seqtrain.run_folder import WEIGHTS
+from seqtrain.vocab.vocabulary import Vocabulary
+
+Folder = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    config: Config
+    vocabulary: Vocabulary
+    network: nn.Module
+
+    def on_devices(self) -> list[nn.Module]:
+        """One network for each of `parallel.devices`. Threads on a CPU share the same one."""
+        hardware = find_hardware(self.config.parallel)
+        if hardware.device_type == "cpu":
+            return [self.network] * hardware.ranks
+        copies = [self.network, *(copy.deepcopy(self.network) for _ in range(1, hardware.ranks))]
+        return [network.to(f"cuda:{number}") for number, network in enumerate(copies)]
+
+
+def load_folders(folders: Sequence[Folder], trust: bool) -> Loaded:
+    """Several folders make an ensemble, with the settings of the first."""
+    members = [_load_folder(find_model(Path(folder).expanduser()), trust) for folder in folders]
+    if len(members) == 1:
+        return members[0]
+    networks = []
+    for folder, member in zip(folders, members, strict=True):
+        if member.vocabulary.digests != members[0].vocabulary.digests:
+            raise UserError(
+                f"{folder} has another vocabulary than {folders[0]}. Train the members of an "
+                f"ensemble with vocab.path={folders[0]}."
+            )
+        if not isinstance(member.network, EncoderDecoder):
+            raise UserError(f"{folder} is not an encoder-decoder, so it cannot join an ensemble.")
+        networks.append(member.network)
+    return replace(members[0], network=Ensemble(networks))
+
+
+def _load_folder(folder: Path, trust: bool) -> Loaded:
+    config = read_config(folder, trust).config
+    # The hardware of training says nothing about this machine.
+    config.parallel, config.batch.valid_tokens = ParallelConfig(devices=1), "auto"
+    vocabulary = Vocabulary.load(folder)
+    network = build.build_model(config, vocabulary)
+    load_weights(network, folder / WEIGHTS)
+    return Loaded(config, vocabulary, network.eval())

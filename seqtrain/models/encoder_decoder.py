@@ -1,0 +1,60 @@
+"""What the sequence-to-sequence task needs of a model."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks
+from seqtrain.nn.packed import Packed
+from seqtrain.nn.transfer import to_device
+from seqtrain.search.stepper import Stepper
+
+
+class EncoderDecoder(nn.Module):
+    """A subclass gives `forward` and `output_weight`, and gets the fused loss and all searches.
+
+    Sources end with the end mark. Targets start with the start mark.
+    """
+
+    def forward(self, source: Packed, target: Packed) -> Tensor:
+        """Return `[target tokens, dim]`: for each token, the state that predicts the next."""
+        raise NotImplementedError
+
+    def output_weight(self) -> Tensor:
+        """Return `[vocabulary, dim]`, which turns states into logits."""
+        raise NotImplementedError
+
+    def start(self, source: Packed) -> Stepper:
+        """Begin a search. This default runs `forward` anew at every step; a cache is faster."""
+        return _Recomputing(self, source)
+
+    def loss(self, source: Packed, target: Packed, labels: Tensor, smoothing: float) -> Tensor:
+        """Return the cross-entropy, summed over tokens."""
+        return linear_cross_entropy(self(source, target), self.output_weight(), labels, smoothing)
+
+    def log_probs(self, source: Packed, target: Packed) -> Iterator[Tensor]:
+        """Yield `[target tokens, vocabulary]`, some rows at a time."""
+        return log_prob_chunks(self(source, target), self.output_weight())
+
+    def next_log_probs(self, states: Tensor) -> Tensor:
+        return torch.log_softmax(states @ self.output_weight().T, -1, dtype=torch.float32)
+
+
+class _Recomputing:
+    def __init__(self, model: EncoderDecoder, source: Packed) -> None:
+        self.model, self.device = model, source.ids.device
+        sources = source.ids.cpu().split(source.layout.lengths.tolist())
+        self.rows: list[tuple[Tensor, list[int]]] = [(ids, []) for ids in sources]
+
+    def step(self, tokens: Tensor) -> Tensor:
+        pairs = zip(self.rows, tokens.flatten().tolist(), strict=True)
+        self.rows = [(source, [*target, token]) for (source, target), token in pairs]
+        source, target = (
+            to_device(Packed.of(s), self.device) for s in zip(*self.rows, strict=True)
+        )
+        states = self.model(source, target)[target.layout.offsets[1:] - 1]
+        return self.model.next_log_probs(states).unflatten(0, tokens.shape)
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        self.rows = [self.rows[row] for row in rows.tolist()]

@@ -1,0 +1,1 @@
+"""Building blocks of models, on activations that hold no padding."""

@@ -1,0 +1,55 @@
+"""Name, store and restore a model's tensors."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from seqtrain.storage import FORMAT, damaged
+
+
+def named_weights(model: nn.Module) -> dict[str, Tensor]:
+    """The parameters and stored buffers, with a tied tensor under its first name only."""
+    first_names = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        first_names.setdefault(id(tensor), (name, tensor))
+    return dict(first_names.values())
+
+
+def blocks(model: nn.Module) -> Iterator[nn.Module]:
+    """The model's layers: the members of its outermost module lists."""
+    for child in model.children():
+        yield from child if isinstance(child, nn.ModuleList) else blocks(child)
+
+
+def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    plain = {name: tensor.detach().contiguous() for name, tensor in tensors.items()}
+    try:
+        safetensors.torch.save_file(plain, path, metadata={"seqtrain_format": str(FORMAT)})
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from None
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes it private
+
+
+def load_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise damaged(path, error) from None
+
+
+def check_shapes(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], path: Path) -> None:
+    for name in sorted(wanted.keys() | found.keys()):
+        if name not in wanted or name not in found or wanted[name].shape != found[name].shape:
+            raise damaged(path, f"its tensor {name} does not fit the model")
+
+
+@torch.no_grad()
+def load_weights(model: nn.Module, path: Path) -> None:
+    weights, stored = named_weights(model), load_tensors(path)
+    check_shapes(weights, stored, path)
+    for name, tensor in weights.items():
+        tensor.copy_(stored[name])

@@ -1,0 +1,130 @@
+"""Show signs of life: the log, and a bar or plain lines for whatever takes time."""
+
+import logging
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar, Self
+
+from tqdm import tqdm
+
+log = logging.getLogger("seqtrain")
+log.setLevel(logging.INFO)
+log.addHandler(logging.NullHandler())
+log.propagate = False
+
+HEARTBEAT_SECONDS = 15.0
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that users' text cannot steer a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+class Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        record.message = prefix + printable(record.message)
+        return super().formatMessage(record)
+
+
+class Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # a closed terminal must not end a run
+            tqdm.write(self.format(record), file=sys.stderr)
+
+
+@contextmanager
+def handling(handler: logging.Handler) -> Iterator[None]:
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+@contextmanager
+def console(shown: bool = True) -> Iterator[None]:
+    """Show the log and progress on stderr."""
+    handler = Console() if shown else logging.NullHandler()
+    handler.setFormatter(Formatter())
+    with handling(handler):
+        yield
+
+
+def has_console() -> bool:
+    return any(isinstance(handler, Console) for handler in log.handlers)
+
+
+class Progress:
+    """One phase of work. A thread reports on it, so a long library call is not silence."""
+
+    _open: ClassVar[list["Progress"]] = []
+
+    def __init__(self, label: str, total: float | None = None, unit: str = "", done: float = 0):
+        self.label, self.total, self.unit, self.done = label, total, unit, done
+        self.note = ""
+        self._first, self._started = done, time.monotonic()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._report, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._open.append(self)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._thread.join()
+        self._open.remove(self)
+
+    def advance(self, amount: float = 1) -> None:
+        self.done += amount
+
+    def describe(self) -> str:
+        elapsed = time.monotonic() - self._started
+        parts = [self.note] if self.note else []
+        if self.unit:
+            parts.append(f"{self.done:,.0f} {self.unit}")
+        parts.append(f"{tqdm.format_interval(elapsed)} so far")
+        if self.total and self.done > self._first:
+            left = elapsed * max(0, self.total - self.done) / (self.done - self._first)
+            parts.append(f"{tqdm.format_interval(left)} left")
+        return ", ".join(parts)
+
+    def _report(self) -> None:
+        on_terminal = has_console() and sys.stderr.isatty()
+        bar: Any = None
+        while not self._closed.wait(0.5 if on_terminal else HEARTBEAT_SECONDS):
+            if on_terminal:
+                bar = self._draw(bar)
+            elif self._is_reported():
+                share = f"{min(1, self.done / self.total):.0%}, " if self.total else ""
+                log.info("%s: %s%s", self.label, share, self.describe())
+        if bar is not None:
+            bar.close()
+
+    def _is_reported(self) -> bool:
+        """An inner phase speaks for the outer one once it is old enough to speak at all."""
+        now = time.monotonic()
+        due = [phase for phase in self._open if now - phase._started >= HEARTBEAT_SECONDS]
+        return due[-1:] == [self]
+
+    def _draw(self, bar: Any) -> Any:
+        if bar is None:
+            layout = " {percentage:3.0f}% |{bar}| {desc}" if self.total else ": {desc}"
+            label = printable(self.label).replace("{", "{{").replace("}", "}}")
+            bar = tqdm(total=self.total, leave=False, dynamic_ncols=True, bar_format=label + layout)
+        bar.n = min(self.done, self.total or self.done)
+        bar.set_description_str(self.describe())
+        return bar

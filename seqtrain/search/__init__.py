@@ -1,0 +1,1 @@
+"""Find outputs with any decoder that can be stepped."""

@@ -1,0 +1,1 @@
+"""What a job means: its batches, loss terms, predictions and metrics."""

@@ -1,0 +1,180 @@
+"""The task of writing a target text for a source text."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqtrain.data.corpus import Example
+from seqtrain.models.encoder_decoder import EncoderDecoder
+from seqtrain.nn.loss import label_scores
+from seqtrain.nn.packed import Packed
+from seqtrain.nn.transfer import to_device
+from seqtrain.search.beam import beam_search
+from seqtrain.search.decoding import Decoding
+from seqtrain.search.rules import Found, Rules
+from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
+from seqtrain.tasks.metrics import by_consensus, text_metrics
+from seqtrain.tasks.task import Metrics, Task, Texts
+from seqtrain.vocab.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Batch:
+    source: Packed
+    target: Packed  # the decoder's inputs
+    labels: Tensor  # [target tokens]
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    capped: bool = False
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Seq2Seq(Task):
+    """Cross-entropy on each target token, and search for predictions."""
+
+    model: EncoderDecoder
+
+    def __init__(
+        self,
+        model: EncoderDecoder,
+        vocabulary: Vocabulary,
+        decoding: Decoding,
+        label_smoothing: float = 0.1,
+        metrics: Sequence[str] = ("bleu", "chrf"),
+        bleu_tokenizer: str = "auto",
+        merge_references: bool = False,
+    ) -> None:
+        super().__init__(model)
+        self.vocabulary, self.decoding = vocabulary, decoding
+        self.label_smoothing, self.metric_names = label_smoothing, metrics
+        self.bleu_tokenizer, self.merge_references = bleu_tokenizer, merge_references
+        self.hypotheses = decoding.width
+        self.padding = 4.0  # only attention sees padding
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def _sources(self, examples: Sequence[Example]) -> Packed:
+        end = self.vocabulary["source"].eos_id
+        return Packed.of([np.append(example.ids["source"], end) for example in examples])
+
+    def collate(self, examples: Sequence[Example]) -> Batch:
+        tokenizer = self.vocabulary["target"]
+        labels = Packed.of([np.append(e.ids["target"], tokenizer.eos_id) for e in examples])
+        inputs = labels.ids.roll(1).masked_fill_(labels.layout.positions == 0, tokenizer.bos_id)
+        return Batch(self._sources(examples), Packed(inputs, labels.layout), labels.ids)
+
+    def counts(self, examples: Sequence[Example]) -> dict[str, float]:
+        return {"cross_entropy": self.target_tokens(examples)}
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        loss = self.model.loss(batch.source, batch.target, batch.labels, self.label_smoothing)
+        return {"cross_entropy": loss}
+
+    def token_scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return each label's log-probability, and whether it was the model's first choice."""
+        scores, start = [], 0
+        for log_probs in self.model.log_probs(batch.source, batch.target):
+            scores.append(label_scores(log_probs, batch.labels[start : start + len(log_probs)]))
+            start += len(log_probs)
+        gold, correct = zip(*scores, strict=True)
+        return torch.cat(gold), torch.cat(correct)
+
+    def sums(self, batch: Batch) -> dict[str, Tensor]:
+        gold, correct = self.token_scores(batch)
+        return {
+            "cross_entropy": -gold.double().sum(),
+            "correct": correct.sum(),
+            "tokens": torch.tensor(len(gold)),
+        }
+
+    def predict(self, examples: Sequence[Example]) -> list[Output | None]:
+        if not self.metric_names:
+            return [None] * len(examples)
+        return [outputs[0] for outputs in self.candidates(examples)]
+
+    def candidates(self, examples: Sequence[Example]) -> list[list[Output]]:
+        """Return up to `n_best` outputs for each example. A blank source gives a blank output."""
+        invisible = self.vocabulary["source"].invisible_ids
+        filled = [
+            not np.isin(example.ids["source"], invisible, kind="table").all()
+            for example in examples
+        ]
+        asked = [example for example, is_filled in zip(examples, filled, strict=True) if is_filled]
+        found = iter(map(self._select, asked, self._search(asked)) if asked else ())
+        return [next(found) if is_filled else [Output("")] for is_filled in filled]
+
+    def _search(self, examples: Sequence[Example]) -> list[list[Found]]:
+        decoding, tokenizer = self.decoding, self.vocabulary["target"]
+        prefix = tokenizer.encode(decoding.prefix) if decoding.prefix else []
+        rules = Rules(
+            tokenizer.bos_id,
+            tokenizer.eos_id,
+            [decoding.cap(len(example.ids["source"])) for example in examples],
+            self.device,
+            banned_ids=tokenizer.control_ids,
+            invisible_ids=None if decoding.allow_blank else tokenizer.invisible_ids,
+            prefixes=[list(example.ids.get("prefix", prefix)) for example in examples],
+            no_repeat_ngram=decoding.no_repeat_ngram or 0,
+        )
+        stepper = self.model.start(to_device(self._sources(examples), self.device))
+        if decoding.sample:
+            generators = [np.random.default_rng([decoding.seed, e.index]) for e in examples]
+            sampler = Sampler(generators, decoding.temperature, decoding.top_k, decoding.top_p)
+            return choose_tokens(stepper, rules, sampler, decoding.width)
+        if decoding.width == 1:
+            return choose_tokens(stepper, rules, likeliest)
+        wanted = decoding.mbr or decoding.n_best
+        return beam_search(stepper, rules, decoding.width, decoding.length_penalty, wanted)
+
+    def _select(self, example: Example, found: list[Found]) -> list[Output]:
+        decoding = self.decoding
+        outputs: dict[object, Output] = {}
+        for number, hypothesis in enumerate(found):
+            text = self._text(example, hypothesis.ids)
+            # Two beams can spell one text in different pieces. Equal samples both count.
+            outputs.setdefault(number if decoding.sample else text, Output(text, hypothesis.capped))
+            if len(outputs) == (decoding.mbr or decoding.n_best):
+                break
+        chosen = list(outputs.values())
+        if decoding.mbr:
+            chosen = [chosen[number] for number in by_consensus([o.text for o in chosen])]
+        return chosen[: decoding.n_best]
+
+    def _text(self, example: Example, ids: list[int]) -> str:
+        return self.vocabulary["target"].decode(ids)
+
+    def references(self, texts: Texts) -> dict[int, list[str]]:
+        """Map the examples that are scored to their references."""
+        groups: dict[object, tuple[int, list[str]]] = {}
+        for index, fields in enumerate(texts):
+            key = fields["source"] if self.merge_references else index
+            targets = (text for field, text in fields.items() if field.startswith("target"))
+            groups.setdefault(key, (index, []))[1].extend(targets)
+        return dict(groups.values())
+
+    def metrics(
+        self, sums: Mapping[str, float], outputs: Sequence[Output], texts: Texts
+    ) -> Metrics:
+        scores: Metrics = {
+            "ppl": math.exp(min(sums["cross_entropy"] / sums["tokens"], 700)),
+            "accuracy": 100 * sums["correct"] / sums["tokens"],
+        }
+        if not self.metric_names:
+            return scores
+        references = self.references(texts)
+        written = [outputs[index].text for index in references]
+        scored = text_metrics(
+            self.metric_names, written, list(references.values()), self.bleu_tokenizer
+        )
+        return {**scores, **scored, "capped": sum(output.capped for output in outputs)}

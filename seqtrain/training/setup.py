@@ -1,0 +1,109 @@
+"""Prepare a run once, for all ranks: read the data, settle the config and fill the folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqtrain.config import auto
+from seqtrain.config.checks import check_config
+from seqtrain.config.corpora import Data, open_data, training_corpus
+from seqtrain.config.hardware import Hardware
+from seqtrain.config.schema import Config
+from seqtrain.config.sources import Sources, read_sources
+from seqtrain.config.stored import Stored, continued, read_config, write_config
+from seqtrain.config.vocabularies import build_vocabulary, text_bytes
+from seqtrain.data.report import Report, build_report, describe_unknown
+from seqtrain.errors import UserError
+from seqtrain.progress import Progress, log
+from seqtrain.run_folder import CONFIG, ENTRIES, RunFolder
+from seqtrain.storage import DamagedError, remove, write_json
+from seqtrain.vocab.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Prepared:
+    stored: Stored
+    data: Data
+    report: Report
+    resumed: bool
+
+
+def earlier_run(config: Config, folder: RunFolder) -> Stored | None:
+    """The run in this folder, as it would go on. Someone else's files are refused."""
+    if folder.has_results:
+        targets = [getattr(section, "target", None) for section in (config.model, config.task)]
+        return continued(read_config(folder.path, trust=targets), config, folder.path)
+    present = [name for name in ENTRIES if (folder / name).exists()]
+    try:
+        if present:
+            read_config(folder.path, trust=True)  # a start that got nowhere can be written over
+    except DamagedError:
+        raise UserError(
+            f"run.dir: {folder.path} already has a {present[0]} that is not a run's. Choose "
+            "another folder."
+        ) from None
+    return None
+
+
+def check_unchanged(stored: Stored, sources: Sources, folder: RunFolder) -> None:
+    for key in {**stored.fingerprints, **sources.fingerprints}:
+        if key != "data.test" and stored.fingerprints.get(key) != sources.fingerprints.get(key):
+            raise UserError(
+                f"{key} is not the data that {folder.path} began with: its content has changed. "
+                "Restore it, or choose another run.dir, with train.init_from to start from this model."
+            )
+
+
+def prepare(
+    config: Config, earlier: Stored | None, folder: RunFolder, hardware: Hardware
+) -> Prepared:
+    stored = earlier or Stored(config)
+    sources = read_sources(stored.config)
+    if earlier:
+        check_unchanged(earlier, sources, folder)
+        vocabulary = Vocabulary.load(folder / "vocab")
+    else:
+        stored = auto.settle(stored, auto.for_text(config, text_bytes(sources.train)))
+        may_grow = "vocab.size" in stored.chosen
+        vocabulary = build_vocabulary(stored.config, sources.train, sources.tags, may_grow)
+    stored.fingerprints = sources.fingerprints
+
+    with Progress("planning"):
+        train = training_corpus(stored.config, sources.train, vocabulary)
+        minutes = config.train.max_minutes
+        flops = minutes * 60 * hardware.flops if minutes else None
+        stored = auto.settle(stored, auto.for_corpus(stored.config, train, flops))
+        check_config(stored.config)
+        data = open_data(stored.config, sources, vocabulary, train)
+        stored = auto.settle(stored, auto.for_plan(stored.config, data.plan))
+        report = build_report(train.parts, data.evaluation_parts)
+    if sources.held_out:
+        log.info(
+            "no validation data is given, so %d training examples are held out",
+            len(data.valid[None]),
+        )
+    if config.vocab.path or config.train.init_from:
+        _check_coverage(report, config.vocab.max_unknown_rate)
+    return Prepared(stored, data, report, earlier is not None)
+
+
+def _check_coverage(report: Report, most: float) -> None:
+    for name, part in report.items():
+        for side, field in part["fields"].items() if name.startswith("train") else ():
+            if field["unknown_rate"] > most:
+                raise UserError(
+                    f"the vocabulary does not fit {part['files'][0]}: the {side} tokens are "
+                    f"{describe_unknown(field)}. Add entries with vocab.extend=N, or raise "
+                    "vocab.max_unknown_rate."
+                )
+
+
+def fill_folder(prepared: Prepared, folder: Path) -> None:
+    write_config(folder, prepared.stored)
+    if not prepared.resumed or not (folder / "vocab").exists():
+        for name in set(ENTRIES) - {CONFIG}:
+            remove(folder / name)
+        prepared.data.vocabulary.save(folder / "vocab")
+    if not (folder / "model" / CONFIG).exists():
+        prepared.data.vocabulary.save(folder / "model")
+    write_config(folder / "model", prepared.stored)
+    write_json(folder / "data_report.json", {"splits": prepared.report})

@@ -1,0 +1,64 @@
+"""The plan that a run prints before its first update."""
+
+from collections.abc import Iterator
+
+from seqtrain.config.auto import planned_updates
+from seqtrain.config.corpora import Data
+from seqtrain.config.stored import Stored
+from seqtrain.config.tree import flatten, to_tree
+from seqtrain.engine.trainer import Trainer
+from seqtrain.progress import count
+
+
+def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]:
+    config, plan, vocabulary = stored.config, data.plan, data.vocabulary
+    values = flatten(to_tree(config))
+    chosen = [
+        f"{key}={_short(values[key])}" for key in stored.chosen if values.get(key) is not None
+    ]
+    if chosen:
+        yield f"chosen for this corpus: {' '.join(chosen)}"
+    sizes = ", ".join(f"{field} {len(tokenizer):,}" for field, tokenizer in vocabulary.items())
+    yield f"vocabulary: {sizes}{' (shared)' if vocabulary.shared else ''}"
+
+    parameters = list(trainer.replica.task.parameters())
+    frozen = sum(parameter.numel() for parameter in parameters if not parameter.requires_grad)
+    total = count(sum(parameter.numel() for parameter in parameters), "parameter")
+    yield f"model: {total}" + (f", {frozen:,} of them frozen" if frozen else "")
+
+    epoch = plan.epoch(trainer.state.epoch)
+    sentences = len(epoch.order) / len(epoch)
+    budget = (
+        f"batch.sentences={plan.sentences}" if plan.sentences else f"batch.tokens={plan.tokens}"
+    )
+    yield f"updates: {sentences:,.1f} sentences per update ({budget}), {count(len(epoch), 'update')} per epoch"
+    for part, share in (
+        zip(data.train.parts, plan.shares, strict=True) if len(plan.shares) > 1 else ()
+    ):
+        yield f"  {part.name}: {share.drawn:,} examples per epoch, {share.drawn / share.examples:.2f} passes"
+    if sentences < 3 and not plan.sentences and len(epoch) > 1:
+        yield (
+            f"warning: batch.tokens={plan.tokens} holds only {sentences:.1f} sentences. It counts "
+            "tokens; batch.sentences counts sentences."
+        )
+
+    updates, minutes = planned_updates(config, plan), config.train.max_minutes
+    ends = (
+        [f"{updates / len(epoch):,.1f} epochs in all, about {count(updates, 'update')}"]
+        if updates
+        else []
+    )
+    ends += [f"{minutes:g} minutes"] if minutes else []
+    yield f"length: {', or '.join(ends) or 'no limit'}; best model by {config.train.best_by}"
+
+    parallel, budgets = trainer.parallel, trainer.gradients.budgets
+    precision = str(trainer.gradients.precision).removeprefix("torch.")
+    yield (
+        f"hardware: {count(parallel.size, 'rank')} on {parallel.device.type}, "
+        f"{config.parallel.kind}, {precision}; batch.micro_tokens={budgets.micro_tokens} "
+        f"batch.valid_tokens={budgets.valid_tokens}"
+    )
+
+
+def _short(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value).lower()

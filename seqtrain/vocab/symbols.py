@@ -1,0 +1,70 @@
+"""Tokenizers with one id for each character or each word."""
+
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import Self
+
+from seqtrain.errors import UserError
+from seqtrain.vocab.tokenizer import Tokenizer, tag_piece
+
+_MARKS = ["<unk>", "<s>", "</s>"]
+
+
+class Symbols(Tokenizer):
+    suffix = ".json"
+    unk_id, bos_id, eos_id = range(3)
+
+    def __init__(self, kind: str, pieces: list[str], control_ids: list[int], decompose: bool):
+        self.kind, self.pieces, self.decompose = kind, pieces, decompose
+        self.control_ids, self.fallback_ids = control_ids, [self.unk_id]
+        reserved = {self.unk_id, *control_ids}
+        self._ids = {piece: id for id, piece in enumerate(pieces) if id not in reserved}
+        self._printed = ["\ufffd" if kind == "char" else "<unk>", *pieces[1:]]
+        for id in control_ids:
+            self._printed[id] = ""
+
+    @classmethod
+    def train(
+        cls, texts: Sequence[str], kind: str, size: int, tags: Sequence[str], decompose: bool
+    ) -> Self:
+        reserved = len(_MARKS) + len(tags)
+        if size <= reserved:
+            raise UserError(f"vocab.size={size} is too low. The minimum is {reserved + 1}.")
+        empty = cls(kind, _MARKS, [cls.bos_id, cls.eos_id], decompose)
+        return empty.extended(texts, size - reserved, tags)
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        return cls(**json.loads(content))
+
+    def to_bytes(self) -> bytes:
+        names = ("kind", "pieces", "control_ids", "decompose")
+        return json.dumps({name: getattr(self, name) for name in names}).encode()
+
+    def extended(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> Self:
+        counts = Counter(symbol for text in texts for symbol in self.unknown(text))
+        commonest = sorted(counts, key=lambda symbol: (-counts[symbol], symbol))[:limit]
+        new_tags = [tag_piece(tag) for tag in tags if tag not in self.tags]
+        control_ids = [*self.control_ids, *range(len(self), len(self) + len(new_tags))]
+        pieces = [*self.pieces, *new_tags, *commonest]
+        return type(self)(self.kind, pieces, control_ids, self.decompose)
+
+    def _split(self, text: str) -> Sequence[str]:
+        if self.kind == "word":
+            return text.split()
+        return unicodedata.normalize("NFD", text) if self.decompose else text
+
+    def encode(self, text: str) -> list[int]:
+        return [self._ids.get(symbol, self.unk_id) for symbol in self._split(text)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        symbols = [self._printed[id] for id in ids if self._printed[id]]
+        if self.kind == "word":
+            return " ".join(symbols)
+        text = "".join(symbols)
+        return unicodedata.normalize("NFC", text) if self.decompose else text
+
+    def unknown(self, text: str) -> list[str]:
+        return [symbol for symbol in self._split(text) if symbol not in self._ids]

@@ -1,0 +1,68 @@
+"""What every tokenizer offers."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+
+def tag_piece(tag: str) -> str:
+    return f"<tag:{tag}>"
+
+
+class Tokenizer(ABC):
+    """Any text can be encoded, and no text ever becomes a control id."""
+
+    suffix: str  # of its file
+    unk_id: int
+    bos_id: int
+    eos_id: int
+    pieces: list[str]  # by id
+    control_ids: list[int]  # ids that no text is encoded to
+    fallback_ids: list[int]  # ids that stand in for what the vocabulary lacks
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    @abstractmethod
+    def encode(self, text: str) -> list[int]: ...
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    @abstractmethod
+    def unknown(self, text: str) -> list[str]:
+        """Return the characters or words of a text that have no id of their own."""
+
+    @abstractmethod
+    def to_bytes(self) -> bytes: ...
+
+    @abstractmethod
+    def extended(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> Self:
+        """Return a tokenizer with the same ids, these tags, and up to `limit` new pieces."""
+
+    def sample(self, text: str, alpha: float, random: np.random.Generator) -> list[int]:
+        """Return one of a text's segmentations, for tokenizers that know several."""
+        return self.encode(text)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.to_bytes()).hexdigest()
+
+    @cached_property
+    def tags(self) -> dict[str, int]:
+        controls = {self.pieces[id]: id for id in self.control_ids}
+        return {piece[5:-1]: id for piece, id in controls.items() if piece.startswith("<tag:")}
+
+    @cached_property
+    def invisible_ids(self) -> list[int]:
+        """Ids that print as nothing, or as white space."""
+        texts = (self.decode([id]) for id in range(len(self)))
+        return [
+            id
+            for id, text in enumerate(texts)
+            if all(char.isspace() or not char.isprintable() for char in text)
+        ]

@@ -1,0 +1,97 @@
+"""The tokenizer of each field, and the folder that stores them."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from seqtrain.errors import UserError, suggestion
+from seqtrain.storage import damaged, read_json, write_json
+from seqtrain.vocab.subwords import Subwords
+from seqtrain.vocab.symbols import Symbols
+from seqtrain.vocab.tokenizer import Tokenizer
+
+INDEX = "vocab.json"
+
+
+class Vocabulary(Mapping[str, Tokenizer]):
+    """Maps `source` and `target` to their tokenizers, which may be one and the same."""
+
+    def __init__(self, tokenizers: Mapping[str, Tokenizer]) -> None:
+        self._tokenizers = dict(tokenizers)
+
+    def __getitem__(self, field: str) -> Tokenizer:
+        return self._tokenizers[field]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tokenizers)
+
+    def __len__(self) -> int:
+        return len(self._tokenizers)
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {field: tokenizer.digest for field, tokenizer in self.items()}
+
+    @property
+    def shared(self) -> bool:
+        return len({id(tokenizer) for tokenizer in self.values()}) == 1
+
+    def tag_ids(self, tag: str | None) -> list[int]:
+        """The ids that go before a source with this tag."""
+        if tag is None:
+            return []
+        tags = self["source"].tags
+        if tag not in tags:
+            hint = suggestion(tag, tags) if tags else "It was built without tags."
+            raise UserError(f"the vocabulary has no tag {tag!r}. {hint}")
+        return [tags[tag]]
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        index = {}
+        for field, tokenizer in self.items():
+            name = ("shared" if self.shared else field) + tokenizer.suffix
+            (folder / name).write_bytes(tokenizer.to_bytes())
+            index[field] = {"file": name, "sha256": tokenizer.digest}
+        write_json(folder / INDEX, {"fields": index})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Vocabulary":
+        loaded: dict[str, Tokenizer] = {}
+        fields = {}
+        try:
+            for field, entry in read_json(folder / INDEX)["fields"].items():
+                name = Path(entry["file"]).name
+                if name not in loaded:
+                    loaded[name] = _read_tokenizer(folder / name, entry["sha256"])
+                fields[field] = loaded[name]
+        except (KeyError, TypeError, AttributeError) as error:
+            raise damaged(folder / INDEX, f"it lacks {error}") from None
+        return cls(fields)
+
+    @classmethod
+    def supplied(cls, path: Path) -> "Vocabulary":
+        """Open what `vocab.path` names: a vocabulary, model or run folder, or a model file."""
+        for folder in (path, path / "vocab"):
+            if (folder / INDEX).is_file():
+                return cls.load(folder)
+        try:
+            tokenizer = Subwords(path.read_bytes())
+        except (OSError, RuntimeError, ValueError):
+            raise UserError(
+                f"vocab.path: {path} is neither a folder with {INDEX} nor a SentencePiece model. "
+                "Make one with `seqtrain tool build_vocab`."
+            ) from None
+        if tokenizer.eos_id < 0:
+            raise UserError(f"vocab.path: {path} has no end mark. Train it with an eos_id.")
+        return cls({"source": tokenizer, "target": tokenizer})
+
+
+def _read_tokenizer(path: Path, sha256: str) -> Tokenizer:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise damaged(path, error) from None
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise damaged(path, "it is not the tokenizer that was stored here")
+    return Subwords(content) if path.suffix == Subwords.suffix else Symbols.from_bytes(content)
