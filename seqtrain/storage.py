@@ -33,6 +33,7 @@ def remove(path: Path) -> None:
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """Yield a temporary name for a file or folder, then sync it and rename it to `path`."""
+    path = path.absolute()
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

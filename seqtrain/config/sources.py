@@ -72,7 +72,8 @@ def _with_dataset(data: DataConfig) -> DataConfig:
     return data
 
 
-def read_sources(config: Config) -> Sources:
+def read_sources(config: Config, hold: bool = True) -> Sources:
+    """With `hold`, training data gives up a share if there is no validation data."""
     data = _with_dataset(config.data)
     wanted = {
         k: s for k, s in splits(data).items() if s.given or (k == "data.train" and not data.corpora)
@@ -95,7 +96,7 @@ def read_sources(config: Config) -> Sources:
     valid |= {
         name: [select(f"data.valid_sets.{name}", f"valid/{name}")] for name in data.valid_sets
     }
-    held_out = not valid
+    held_out = hold and not valid
     if held_out:
         train, valid[None] = _hold_out(train, data.valid.limit, config.seed)
     test = [select("data.test", "test")] if data.test.given else []

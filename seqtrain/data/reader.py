@@ -11,7 +11,7 @@ from seqtrain.data.lines import read_lines
 from seqtrain.data.records import read_json_lines, read_parquet
 from seqtrain.data.tables import read_table
 from seqtrain.errors import UserError
-from seqtrain.progress import count
+from seqtrain.progress import Progress, count
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*"(?:[^"\\]|\\.)*"\s*:')
 _JSON_DOCUMENT = re.compile(r'\s*(\[|\{|\[\s*\{\s*(".*)?)\s*$')
@@ -19,6 +19,10 @@ _JSON_DOCUMENT = re.compile(r'\s*(\[|\{|\[\s*\{\s*(".*)?)\s*$')
 
 def normalize(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
+
+
+def reading_progress(label: str, files: Files) -> Progress:
+    return Progress(label, sum(path.stat().st_size for path in files.paths))
 
 
 def read_rows(files: Files, format: Format, reading: Reading | None = None) -> Iterator[Row]:

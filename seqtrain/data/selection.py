@@ -33,25 +33,29 @@ def shuffle_hashes(hashes: Array, seed: int) -> Array:
     mixed = (hashes ^ first) * (second | np.uint64(1))
     mixed ^= mixed >> np.uint64(32)
     mixed *= first | np.uint64(1)
-    return mixed  # type: ignore[no-any-return]
+    return mixed
+
+
+def draw_groups(hashes: Array, usable: Array, wanted: int, seed: int) -> Array:
+    """Mark about `wanted` of the usable rows, taking equal hashes together, but never all."""
+    keys = shuffle_hashes(hashes, seed)
+    groups, sizes = np.unique(keys[usable], return_counts=True)
+    if len(groups) < 2:
+        return np.zeros_like(usable)
+    small = sizes <= max(wanted, sizes.min())  # one very common source must not take it all
+    taken = np.searchsorted(np.cumsum(sizes[small]), wanted, side="right")
+    return np.asarray(usable & np.isin(keys, groups[small][: np.clip(taken, 1, len(groups) - 1)]))
 
 
 def hold_out(selection: Selection, wanted: int, seed: int) -> tuple[Selection, Selection]:
     """Split off about `wanted` rows for validation. Rows with the same source stay together."""
     texts = selection.texts
-    usable = selection.chosen & ~selection.blank()
-    keys = shuffle_hashes(texts.hashes(texts.fields[0]), seed)
-    groups, sizes = np.unique(keys[usable], return_counts=True)
-    if len(groups) < 2:
+    held = draw_groups(texts.hashes("source"), selection.chosen & ~selection.blank(), wanted, seed)
+    if not held.any():
         raise UserError(
             f"{texts.files.paths[0]} has too few different examples to hold any out. Give "
             "validation data with data.valid.*."
         )
-    small = sizes <= max(
-        wanted, sizes.min()
-    )  # one very common source must not take the whole share
-    taken = np.searchsorted(np.cumsum(sizes[small]), wanted, side="right")
-    held = usable & np.isin(keys, groups[small][: np.clip(taken, 1, len(groups) - 1)])
     return (
         Selection(selection.name, texts, selection.chosen & ~held, selection.tag),
         Selection("valid", texts, held, selection.tag),

@@ -12,9 +12,8 @@ import numpy as np
 from seqtrain.data.cache import cached, digest, fingerprint
 from seqtrain.data.files import Files, Format, Reading, Row
 from seqtrain.data.ragged import Array, Ragged, RaggedWriter, map_array
-from seqtrain.data.reader import read_rows
+from seqtrain.data.reader import read_rows, reading_progress
 from seqtrain.errors import UserError
-from seqtrain.progress import Progress
 from seqtrain.storage import read_json, write_json
 
 BLANK = 0  # the hash of a text with nothing but white space
@@ -88,9 +87,9 @@ def _blocks(rows: Iterator[Row]) -> Iterator[list[Row]]:
 def _copy(files: Files, format: Format, folder: Path) -> None:
     examples = 0
     file_starts: dict[Path, int] = {}
-    total = sum(path.stat().st_size for path in files.paths)
+    progress = reading_progress(f"reading {files.paths[0].name}", files)
     with ExitStack() as stack:
-        reading = Reading(stack.enter_context(Progress(f"reading {files.paths[0].name}", total)))
+        reading = Reading(stack.enter_context(progress))
         lines = stack.enter_context((folder / "lines").open("wb"))
         columns = [stack.enter_context(RaggedWriter(folder / field)) for field in files.fields]
         hashes = [stack.enter_context((folder / f"{f}.hashes").open("wb")) for f in files.fields]

@@ -24,6 +24,7 @@ from seqtrain.engine.gradients import autocast
 from seqtrain.engine.state import Budgets
 from seqtrain.errors import UserError
 from seqtrain.nn.transfer import to_device
+from seqtrain.progress import count
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.tasks.task import Task
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -160,11 +161,16 @@ class Runner:
 
     def notes(self) -> list[str]:
         counts, decode = self.counts, self.config.decode
+        cut = count(counts["truncated"], "input") + (
+            " was" if counts["truncated"] == 1 else " were"
+        )
         notes = {
-            "truncated": f"{counts['truncated']:,} inputs were cut to decode.max_input_length="
-            f"{decode.max_input_length} tokens (first: {self.origin}{counts['first truncated']})",
-            "capped": f"{counts['capped']:,} outputs reached the length cap; decode.max_length sets it",
-            "joined": f"{counts['joined']:,} outputs had line breaks, written as spaces; --jsonl keeps them",
+            "truncated": f"{cut} cut to decode.max_input_length={decode.max_input_length} tokens "
+            f"(first: {self.origin}{counts['first truncated']})",
+            "capped": f"{count(counts['capped'], 'output')} reached the length cap, which "
+            "decode.max_length sets",
+            "joined": f"{count(counts['joined'], 'output')} had line breaks, which became spaces; "
+            "--jsonl keeps them",
         }
         return [note for what, note in notes.items() if counts[what]]
 

@@ -1,5 +1,6 @@
 """Prepare a run once, for all ranks: read the data, settle the config and fill the folder."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +12,9 @@ from seqtrain.config.schema import Config
 from seqtrain.config.sources import Sources, read_sources
 from seqtrain.config.stored import Stored, continued, read_config, write_config
 from seqtrain.config.vocabularies import build_vocabulary, text_bytes
-from seqtrain.data.report import Report, build_report, describe_unknown
+from seqtrain.data.report import Report, build_report, describe_report, describe_unknown
 from seqtrain.errors import UserError
-from seqtrain.progress import Progress, log
+from seqtrain.progress import Progress, log, printable
 from seqtrain.run_folder import CONFIG, ENTRIES, RunFolder
 from seqtrain.storage import DamagedError, remove, write_json
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -81,9 +82,21 @@ def prepare(
             "no validation data is given, so %d training examples are held out",
             len(data.valid[None]),
         )
+    sentences = len(train) / len(data.plan.epoch(1))
+    if sentences < 3 < len(train) and not config.batch.sentences:
+        log.warning(
+            "batch.tokens=%d holds only %.1f sentences. To count sentences, use batch.sentences.",
+            data.plan.tokens, sentences,
+        )  # fmt: skip
     if config.vocab.path or config.train.init_from:
         _check_coverage(report, config.vocab.max_unknown_rate)
     return Prepared(stored, data, report, earlier is not None)
+
+
+def fill_cache(config: Config) -> Iterator[str]:
+    """Read and encode all that a new run with this config would. Yield the report."""
+    prepared = prepare(config, None, RunFolder(Path()), Hardware("cpu", 1))
+    yield from map(printable, describe_report(prepared.report))
 
 
 def _check_coverage(report: Report, most: float) -> None:

@@ -36,11 +36,6 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
         zip(data.train.parts, plan.shares, strict=True) if len(plan.shares) > 1 else ()
     ):
         yield f"  {part.name}: {share.drawn:,} examples per epoch, {share.drawn / share.examples:.2f} passes"
-    if sentences < 3 and not plan.sentences and len(epoch) > 1:
-        yield (
-            f"warning: batch.tokens={plan.tokens} holds only {sentences:.1f} sentences. It counts "
-            "tokens; batch.sentences counts sentences."
-        )
 
     updates, minutes = planned_updates(config, plan), config.train.max_minutes
     ends = (

@@ -1,0 +1,149 @@
+"""Training throughput on generated lengths, beside a stock nn.Transformer loop. No downloads."""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+
+from benchmarks.watch import print_table, spread
+from seqtrain.config.compose import compose
+from seqtrain.config.hardware import Hardware
+from seqtrain.engine.parallel import Parallel
+from seqtrain.run_folder import RunFolder
+from seqtrain.training.rank import assemble
+from seqtrain.training.setup import prepare
+
+
+def clock(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.monotonic()
+
+
+def matmul_rate(device: torch.device) -> float:
+    """FLOP/s of a large product: in bfloat16 on a GPU, in float32 on a CPU."""
+    size, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (1024, torch.float32)
+    matrix = torch.randn(size, size, device=device, dtype=dtype)
+    best = float("inf")
+    for _ in range(5):
+        started = clock(device)
+        for _ in range(10):
+            matrix @ matrix
+        best = min(best, clock(device) - started)
+    return 10 * 2 * size**3 / best
+
+
+def flops_per_token(
+    dim: int, ffn_dim: int, layers: int, vocabulary: int, source_share: float
+) -> float:
+    """Matrix products in training for each target token, given the source tokens for each."""
+    per_source = layers * (4 * dim + 2 * ffn_dim + 2 * dim)
+    per_target = layers * (6 * dim + 2 * ffn_dim) + vocabulary
+    return 6 * dim * (source_share * per_source + per_target)
+
+
+def write_corpus(folder: Path, pairs: int, words: int) -> list[str]:
+    """Lengths spread like those of news text: a median of 24 tokens and a long tail."""
+    chance = np.random.default_rng(0)
+    source = chance.lognormal(np.log(24), 0.55, pairs).clip(2, 200)
+    for field, lengths in (("source", source), ("target", source * chance.normal(1, 0.1, pairs))):
+        lines = (" ".join(map(str, chance.integers(words, size=int(n) + 1))) for n in lengths)
+        (folder / field).write_text("\n".join(lines))
+    return [f"data.train.{field}={folder / field}" for field in ("source", "target")]
+
+
+def stock_loop(ready, device: torch.device) -> Callable[[], int]:
+    """Length-sorted padded batches, bfloat16 and fused AdamW: a careful user's own loop."""
+    shape, corpus = ready.stored.config.model, ready.data.train
+    layers = shape.encoder_layers, shape.decoder_layers
+    body = nn.Transformer(
+        shape.dim, shape.heads, *layers, shape.ffn_dim, batch_first=True, norm_first=True
+    )
+    for layer in [*body.encoder.layers, *body.decoder.layers]:  # the same dropout sites as ours
+        layer.dropout = nn.Identity()
+    for module in body.modules():
+        if isinstance(module, nn.MultiheadAttention):
+            module.dropout = 0.0
+    table = nn.Embedding(len(ready.data.vocabulary["target"]), shape.dim)
+    model = nn.ModuleList([body, table]).to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    order = np.argsort(corpus.sizes, kind="stable")
+    batches = np.array_split(order, corpus.sizes.sum() // ready.data.plan.tokens)
+    chance = np.random.default_rng(0)
+
+    def update() -> int:
+        examples = corpus.examples(batches[chance.integers(len(batches))])
+        source, target = (
+            pad_sequence([torch.tensor(np.r_[1, e.ids[field], 2]) for e in examples], True).to(
+                device
+            )
+            for field in ("source", "target")
+        )
+        causal = nn.Transformer.generate_square_subsequent_mask(target.shape[1] - 1, device)
+        padding = source[:, 1:] == 0
+        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+            states = body(
+                table(source[:, 1:]), table(target[:, :-1]), tgt_mask=causal, tgt_is_causal=True,
+                src_key_padding_mask=padding, memory_key_padding_mask=padding,
+            )  # fmt: skip
+            logits = states.flatten(0, 1) @ table.weight.T
+            loss = F.cross_entropy(
+                logits, target[:, 1:].flatten(), ignore_index=0, label_smoothing=0.1
+            )
+        optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        return sum(len(example.ids["target"]) + 1 for example in examples)
+
+    return update
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", type=int, default=100_000)
+    parser.add_argument("--words", type=int, default=32_765)
+    parser.add_argument("--updates", type=int, default=30)
+    parser.add_argument("keys", nargs="*", help="such as parallel.compile=true")
+    options = parser.parse_args()
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    with tempfile.TemporaryDirectory() as name:
+        folder = RunFolder(Path(name))
+        config = compose([
+            "+recipe=translation", "vocab=word", "model=transformer_big", "model.dropout=0.1",
+            "optim=adamw", "optim.lr=1e-4", "batch.tokens=25000", "train.max_updates=10000",
+            *write_corpus(folder.path, options.pairs, options.words), *options.keys,
+        ])  # fmt: skip
+        ready = prepare(config, None, folder, Hardware(device.type, 1))
+        trainer = assemble(ready.stored.config, ready.data, folder, Parallel(device))
+    loops = {
+        "seqtrain": lambda: trainer._update()[0].target_tokens,
+        "nn.Transformer": stock_loop(ready, device),
+    }
+    rates: dict[str, list[float]] = {name: [] for name in loops}
+    for _ in range(4):  # the first round warms up
+        for name, update in loops.items():
+            started = clock(device)
+            tokens = sum(update() for _ in range(options.updates))
+            rates[name].append(tokens / (clock(device) - started))
+
+    shape, peak = ready.stored.config.model, matmul_rate(device)
+    cost = flops_per_token(
+        shape.dim, shape.ffn_dim, shape.decoder_layers, len(ready.data.vocabulary["target"]), 1
+    )
+    print(
+        f"{torch.cuda.get_device_name() if device.type == 'cuda' else 'CPU'}: {peak / 1e12:.2f} TFLOP/s"
+    )
+    rows = [[n, spread(r[1:]), f"{np.median(r[1:]) * cost / peak:.0%}"] for n, r in rates.items()]
+    print_table(["Loop", "Target tokens/s", "Share of the matrix-product rate"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""seqtrain beside Eole, the Hugging Face Trainer and Marian, on the same work."""

@@ -1,0 +1,80 @@
+"""The arguments that the tools share."""
+
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from seqtrain.cli.shell import Parser
+from seqtrain.errors import UserError
+
+if TYPE_CHECKING:
+    from seqtrain.config.schema import Config
+    from seqtrain.data.files import Files, Format
+
+N = TypeVar("N", int, float)
+_READING_KEYS = (
+    "data.columns",
+    "data.encoding",
+    "data.normalize",
+    "data.delimiter",
+    "data.header",
+    "data.quoting",
+)
+
+
+def at_least(least: N) -> Callable[[str], N]:
+    def number(text: str) -> N:
+        value = type(least)(text)
+        if not least <= value < float("inf"):
+            raise ArgumentTypeError(f"it must be at least {least}")
+        return value
+
+    return number
+
+
+def tool_parser(file: str, doc: str | None) -> Parser:
+    return Parser(prog=f"seqtrain tool {Path(file).stem}", description=doc)
+
+
+def add_corpus_arguments(parser: Parser, more_keys: str = "") -> None:
+    """A corpus, read just as training reads it, and a folder to write to."""
+    parser.add_argument(
+        "--source", action="append", help="line-aligned file or glob; may be repeated"
+    )
+    parser.add_argument("--target", action="append", help="the files that go with --source")
+    parser.add_argument(
+        "--path", action="append", help="or a TSV, CSV, JSON Lines or Parquet table"
+    )
+    parser.add_argument("--output", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "keys", nargs="*", metavar="key=value", help=more_keys + ", ".join(_READING_KEYS)
+    )
+
+
+def corpus_config(options: Namespace, more_keys: tuple[str, ...] = ()) -> "Config":
+    from seqtrain.config.compose import override, with_values
+    from seqtrain.config.overrides import split_override
+    from seqtrain.config.schema import Config
+
+    given = {
+        name: value for name in ("source", "target", "path") if (value := getattr(options, name))
+    }
+    if set(given) not in ({"source", "target"}, {"path"}):
+        raise UserError("give line-aligned files as --source and --target, or a table as --path.")
+    config = with_values(Config(), {f"data.train.{name}": value for name, value in given.items()})
+    config = override(config, options.keys)
+    for key, _ in map(split_override, options.keys):
+        if not key.startswith(_READING_KEYS + more_keys):
+            raise UserError(f"{key} has no effect on this tool. Remove it.")
+    return config
+
+
+def corpus_files(options: Namespace) -> tuple["Files", "Format"]:
+    from seqtrain.config.sources import files_of, format_of
+
+    data = corpus_config(options).data
+    try:
+        return files_of(data.train, "data.train"), format_of(data)
+    except UserError as error:
+        raise UserError(str(error).replace("data.train.", "--", 1)) from None

@@ -1,0 +1,41 @@
+"""Build a vocabulary outside a run, and measure how well it covers other files."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from seqtrain.config import auto
+from seqtrain.config.schema import Config
+from seqtrain.config.sources import format_of, read_sources
+from seqtrain.config.stored import Stored
+from seqtrain.config.vocabularies import build_vocabulary, text_bytes
+from seqtrain.data.encode import encode
+from seqtrain.data.files import Files
+from seqtrain.data.report import describe_unknown
+from seqtrain.data.texts import Texts
+from seqtrain.progress import count
+from seqtrain.storage import require_empty, staged
+
+
+def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]:
+    """Write the vocabulary, and yield lines that describe it."""
+    require_empty(folder)
+    checked = [Texts(Files(("source",), ((path,),)), format_of(config.data)) for path in others]
+    sources = read_sources(config, hold=False)
+    stored = auto.settle(Stored(config), auto.for_text(config, text_bytes(sources.train)))
+    may_grow = "vocab.size" in stored.chosen
+    vocabulary = build_vocabulary(stored.config, sources.train, sources.tags, may_grow)
+    with staged(folder) as partial:
+        vocabulary.save(partial)
+
+    tokenizers = {"shared": vocabulary["source"]} if vocabulary.shared else vocabulary
+    for name, tokenizer in tokenizers.items():
+        yield f"{name} vocabulary: {len(tokenizer):,} entries"
+        for texts in checked:
+            encoded = encode(texts, "source", tokenizer)
+            tokens = len(encoded.ids.values)
+            rate = int(encoded.unknown.sum()) / max(1, tokens)
+            unknown = describe_unknown(
+                {"unknown_rate": rate, "commonest_unknown": encoded.commonest_unknown}
+            )
+            yield f"  {texts.files.paths[0]}: {count(tokens, 'token')}, {tokens / len(texts):.1f} a line, {unknown}"
+    yield f"to use it: vocab.path={folder}"

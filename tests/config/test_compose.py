@@ -1,0 +1,131 @@
+import pytest
+import yaml
+
+from seqtrain.config.compose import compose
+from seqtrain.config.groups import GROUPS, options
+from seqtrain.config.overrides import sweep
+from seqtrain.config.reference import reference
+from seqtrain.resources import RECIPES
+from tests.support import ROOT
+
+
+def recipe(folder, name, text):
+    (folder / "recipes").mkdir(exist_ok=True)
+    (folder / "recipes" / f"{name}.yaml").write_text(text)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.glob("*.yaml")))
+def test_every_recipe_takes_every_option_and_none_is_timed(name):
+    assert compose([f"+recipe={name}"]).train.max_minutes is None
+    for group in set(GROUPS) - {"data", "task"}:
+        for option in options(group):
+            section = getattr(compose([f"+recipe={name}", f"{group}={option}"]), group)
+            assert option.startswith(getattr(section, "kind", ""))
+
+
+def test_another_option_discards_only_the_keys_that_it_lacks(tmp_path):
+    recipe(tmp_path, "mine", "optim: {lr: 1e-3, beta2: 0.9}\nmodel: {dim: 64, dropout: 0.3}")
+    config = compose(["optim.momentum=0.5", "+recipe=mine", "optim=sgd", "model=transformer_big"])
+    assert (config.optim.kind, config.optim.lr, config.optim.momentum) == ("sgd", 1e-3, 0.5)
+    assert (config.model.dim, config.model.encoder_layers, config.model.dropout) == (1024, 6, 0.3)
+
+
+def test_the_users_recipe_wins_and_can_extend_the_shipped_one(tmp_path):
+    recipe(
+        tmp_path, "quickstart", "defaults: [quickstart, {override /optim: adamw}, _self_]\nseed: 7"
+    )
+    recipe(
+        tmp_path,
+        "child",
+        "# @package _global_\ndefaults: [quickstart]\nrun: {dir: 'x/${seed}-${decode.n_best}'}",
+    )
+    for name in ("child", "recipes/child.yaml"):
+        config = compose([f"+recipe={name}"])
+        assert (config.seed, config.optim.kind, config.vocab.kind) == (7, "adamw", "char")
+        assert config.run.dir == str(tmp_path / "x/7-1")
+
+
+@pytest.mark.parametrize("name", ["my file, v2 (é)=#1&~'.txt", "1.10", "no", "[a].txt", "007"])
+def test_paths_work_as_typed(tmp_path, name):
+    config = compose(["+recipe=translation", f"data.train.path={name}", f"run.dir={name}"])
+    assert config.data.train.path == config.run.dir == str(tmp_path / name)
+
+
+def test_typed_tokens_win_over_a_recipes_sentences(tmp_path):
+    recipe(tmp_path, "mine", "batch: {sentences: 32}")
+    assert compose(["+recipe=mine", "batch.tokens=500"]).batch.sentences is None
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("batch.token=5", "unknown key batch.token. Did you mean batch.tokens?"),
+        ("+batch.token=5", "unknown key batch.token. Did you mean batch.tokens?"),
+        ("++train.label_smoothing=0", "Did you mean task.label_smoothing?"),
+        ("data.corpora.a.wieght=1", "Did you mean data.corpora.a.weight?"),
+        ("data.max_length.sorce=9", "Did you mean source?"),
+        ("optim=adam", "Did you mean adamw?"),
+        ("vocab.algorithm=bpe", "does not apply to vocab=word"),
+        ("batch.tokens=many", "batch.tokens=many: expected a whole number or auto"),
+        ("batch.tokens=0", "at least 1"),
+        ("batch.tokens=1,2", "--multirun"),
+        ("model.dropout=1", "below 1"),
+        ("optim.lr=nan", "optim.lr=nan"),
+        ("model.heads=3", "model.dim=16 must be a multiple"),
+        ("train=5", "train is a section"),
+        ("train.max_epochs=null", "needs an end"),
+        ("train.best_by=blue", "Did you mean bleu?"),
+        ("train.freeze=[encodr]", "Did you mean encoder?"),
+        ("decode.top_k=5", "no effect without decode.sample=true"),
+        ("data.columns.source=en", "no effect unless a table"),
+        ("data.encoding=klingon", "data.encoding=klingon"),
+        ("data.train.source=absent.txt", "absent.txt does not exist"),
+        ("data.train.target=null", "data.train.target is missing"),
+        ("data.train.path=a.tsv", "Keep one"),
+        ("data.max_length.source=0", "at least 1"),
+        ("vocab.path=absent", "vocab.path"),
+        ("train.init_from=absent", "train.init_from"),
+        ("model._target_=absent.Model", "cannot import absent.Model"),
+        ("run.dir=${nothing}", "nothing"),
+        ("hydra.run.dir=x", "run.dir"),
+        ("stray", "key=value"),
+    ],
+)
+def test_a_mistake_gives_one_message_before_any_training(job, refused, tmp_path, argument, message):
+    assert message in refused(*job, argument)
+    assert not list(tmp_path.glob("runs/**/metrics.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("batch: {token: 5}", "mine.yaml: unknown key batch.token"),
+        ("seed: 1\n  model: x: [", "mine.yaml, line 2"),
+        ("defaults: [mine]", "extends itself"),
+        ("defaults: [quickstrat]", "Did you mean quickstart?"),
+        ("data: {train: {tag: no}}", "Put it in quotes"),
+        ("- a list", "a mapping"),
+    ],
+)
+def test_a_mistake_in_a_recipe_is_named(tmp_path, refused, text, message):
+    recipe(tmp_path, "mine", text)
+    assert message in refused("+recipe=mine")
+
+
+def test_cfg_job_prints_the_config_and_creates_nothing(tmp_path, cli):
+    printed = yaml.safe_load(cli("+recipe=quickstart", "--cfg", "job", "seed=5").out)
+    assert (printed["seed"], printed["vocab"]["kind"]) == (5, "char")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_sweep_splits_values_but_not_lists_or_existing_paths(tmp_path):
+    (tmp_path / "a,b").touch()
+    jobs = sweep(
+        ["seed=range(1,3)", "optim=sgd,muon", "task.metrics=[wer,cer]", "data.train.path=a,b"]
+    )
+    assert len(jobs) == 4
+    assert jobs[-1] == ["seed=2", "optim=muon", "task.metrics=[wer,cer]", "data.train.path=a,b"]
+
+
+def test_the_config_reference_is_current():
+    assert (ROOT / "docs/config.md").read_text() == reference(), "run: make docs"

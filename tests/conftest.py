@@ -1,0 +1,93 @@
+import os
+from dataclasses import dataclass
+
+import pytest
+import torch
+from hypothesis import settings
+
+from seqtrain.cli.main import main
+from tests.support import ROOT, toy_job, toy_pairs, write_split
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs CUDA"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment(tmp_path_factory):
+    os.environ.pop("SEQTRAIN_DATA_MIRROR", None)
+    os.environ.update(
+        SEQTRAIN_CACHE=str(tmp_path_factory.mktemp("cache")),
+        PYTHONPATH=str(ROOT),
+        OMP_NUM_THREADS="1",
+        GLOO_SOCKET_IFNAME="lo",
+        HF_HUB_OFFLINE="1",
+    )
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def job(tmp_path):
+    return toy_job(tmp_path)
+
+
+@dataclass
+class Result:
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run a command in this process, and check its exit status."""
+
+    def run(*arguments, status=0):
+        capfd.readouterr()
+        found = main([str(argument) for argument in arguments])
+        result = Result(*capfd.readouterr())
+        assert found == status, result.err
+        assert "Traceback" not in result.err
+        return result
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Run a command that has to end with one message, and return that."""
+
+    def run(*arguments):
+        errors = [
+            line
+            for line in cli(*arguments, status=2).err.splitlines()
+            if line.startswith("error: ")
+        ]
+        assert len(errors) == 1
+        return errors[0]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, environment):
+    """A run that has learnt the toy job, with a SentencePiece vocabulary."""
+    folder = tmp_path_factory.mktemp("trained")
+    arguments = [
+        *toy_job(folder, train=1500, valid=30),
+        *write_split(folder, "test", toy_pairs(20, seed=2)),
+        "vocab=sentencepiece", "vocab.size=420", "model.dim=48", "model.heads=2", "batch.tokens=300",
+        "optim.lr=1e-2", "train.max_updates=300", "train.valid_every=100", "train.log_every=50",
+        "train.keep_checkpoints=3", f"run.dir={folder / 'run'}",
+    ]  # fmt: skip
+    assert main(arguments) == 0
+    return folder / "run"

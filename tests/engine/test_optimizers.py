@@ -1,0 +1,71 @@
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from seqtrain.engine.memory import container_limit
+from seqtrain.engine.optimizers import SGD, AdamW, Muon
+from seqtrain.engine.schedule import Limits, Schedule
+
+CASES = {
+    "adamw": (
+        lambda p: AdamW(p, 0.9, 0.98, 0.1),
+        lambda p: torch.optim.AdamW(p, 0.01, (0.9, 0.98), weight_decay=0.1),
+        1e-5,
+    ),
+    "sgd": (
+        lambda p: SGD(p, 0.9, 0.1),
+        lambda p: torch.optim.SGD(p, 0.01, 0.9, weight_decay=0.1),
+        1e-5,
+    ),
+    "muon": (  # torch's own works in bfloat16
+        lambda p: Muon(p, AdamW({}, 0.9, 0.98, 0), 0.95, 0.1),
+        lambda p: torch.optim.Muon(p, 0.01, 0.1, 0.95, adjust_lr_fn="match_rms_adamw"),
+        5e-2,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_steps_match_torchs_optimizer(name):
+    torch.manual_seed(0)
+    make_ours, make_theirs, tolerance = CASES[name]
+    start = [torch.randn(shape) for shape in [(8, 24), (24, 8), (8, 8)]]
+    ours, theirs = ([nn.Parameter(tensor.clone()) for tensor in start] for _ in range(2))
+    optimizer, reference = make_ours({str(n): p for n, p in enumerate(ours)}), make_theirs(theirs)
+    for _ in range(4):
+        for mine, other in zip(ours, theirs, strict=True):
+            mine.grad = torch.randn_like(mine)
+            other.grad = mine.grad.clone()
+        optimizer.step(0.01)
+        reference.step()
+    for first, mine, other in zip(start, ours, theirs, strict=True):
+        assert (mine - other).norm() <= tolerance * (other - first).norm()
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        (Schedule("linear", 1, None, 0.5), {1: 0.2, 5: 1, 51: 1, 76: 0.5, 100: 0.02}),
+        (Schedule("cosine", 2, 0), {1: 2, 51: 1}),
+        (Schedule("inverse_sqrt", 1, 4), {1: 0.25, 4: 1, 16: 0.5}),
+        (Schedule("constant", 1, 2), {1: 0.5, 100: 1}),
+    ],
+)
+def test_schedules(schedule, expected):
+    assert_close(
+        {u: float(schedule.lr(u, (u - 1) / 100, u / 100)) for u in expected},
+        {u: float(v) for u, v in expected.items()},
+    )
+
+
+def test_the_nearest_limit_counts():
+    assert Limits(updates=100, epochs=4, minutes=1).progress(10, 1.0, 45) == 0.75
+
+
+def test_the_lowest_limit_of_nested_control_groups_counts(tmp_path):
+    (tmp_path / "job/step").mkdir(parents=True)
+    (tmp_path / "job/memory.max").write_text("4000\n")
+    (tmp_path / "job/step/memory.max").write_text("max\n")
+    (tmp_path / "groups").write_text("3:cpu:/other\n0::/job/step\n")
+    assert container_limit(tmp_path / "groups", tmp_path) == 4000

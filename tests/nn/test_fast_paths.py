@@ -1,0 +1,95 @@
+"""Each fast path against the obvious PyTorch code, in values and gradients."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from seqtrain.nn import loss
+from seqtrain.nn.attention import attend
+from seqtrain.nn.dropout import Dropout
+from seqtrain.nn.packed import Layout, Packed
+from seqtrain.nn.positions import angles, rotate, rotations
+from seqtrain.nn.transfer import _moved, to_device
+
+SETUPS = [
+    ("cpu", torch.float32, 1e-5),
+    ("cpu", torch.bfloat16, 3e-2),
+    pytest.param("cuda", torch.float32, 1e-4, marks=pytest.mark.gpu),
+    pytest.param("cuda", torch.bfloat16, 3e-2, marks=pytest.mark.gpu),
+]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def assert_same_function(fast, plain, inputs, tolerance):
+    upstream = torch.randn_like(plain)
+    results = [
+        [y.float(), *torch.autograd.grad(y.float(), inputs, upstream)] for y in (fast, plain)
+    ]
+    for ours, theirs in zip(*results, strict=True):
+        assert (ours - theirs).norm() <= tolerance * theirs.norm()
+
+
+@pytest.mark.parametrize(("device", "dtype", "tolerance"), SETUPS)
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_fused_loss(device, dtype, tolerance, smoothing, monkeypatch):
+    monkeypatch.setitem(loss._CHUNK_ELEMENTS, device, 1)
+    states, weight = (torch.randn(n, 8, device=device, requires_grad=True) for n in (150, 31))
+    labels = torch.randint(31, (150,), device=device)
+    with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+        fast = loss.linear_cross_entropy(states, weight, labels, smoothing)
+    plain = F.cross_entropy(states @ weight.T, labels, label_smoothing=smoothing, reduction="sum")
+    assert_same_function(fast, plain, [states, weight], tolerance)
+
+
+@pytest.mark.parametrize(("device", "dtype", "tolerance"), SETUPS)
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("sequences", [3, 40])
+def test_packed_attention(device, dtype, tolerance, causal, sequences):
+    q_lengths = torch.randint(1, 9, (sequences,)).tolist()
+    k_lengths = q_lengths if causal else torch.randint(1, 9, (sequences,)).tolist()
+    lengths = q_lengths, k_lengths, k_lengths
+    inputs = [torch.randn(sum(n), 2, 16, device=device, requires_grad=True) for n in lengths]
+    layouts = to_device([Layout.of(q_lengths), Layout.of(k_lengths)], torch.device(device))
+    fast = attend(*(x.to(dtype) for x in inputs), *layouts, causal)
+    plain = []
+    for q, k, v in zip(*(x.split(n) for x, n in zip(inputs, lengths, strict=True)), strict=True):
+        scores = torch.einsum("qhd,khd->hqk", q, k) / 4
+        if causal:
+            scores = scores + torch.full_like(scores, -torch.inf).triu(1)
+        plain.append(torch.einsum("hqk,khd->qhd", scores.softmax(2), v).flatten(1))
+    assert_same_function(fast, torch.cat(plain), inputs, tolerance)
+
+
+@pytest.mark.parametrize("compiling", [False, True])
+def test_rotation(compiling, monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: compiling)
+    x, places = torch.randn(5, 2, 8, requires_grad=True), torch.arange(5) * 7
+    phase = angles(places, 8)[:, None]
+    a, b = x[..., 0::2], x[..., 1::2]
+    plain = torch.stack([a * phase.cos() - b * phase.sin(), a * phase.sin() + b * phase.cos()], -1)
+    assert_same_function(rotate(x, rotations(places, 8)), plain.flatten(2), [x], 1e-6)
+
+
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed():
+    dropout, x = Dropout(0.3), torch.ones(333, 301, requires_grad=True)
+    y = dropout(x)
+    assert (y == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
+    assert y.max().item() == pytest.approx(1 / 0.7, rel=1e-4)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], y)
+    assert not torch.equal(dropout(x), y)
+    torch.manual_seed(0)
+    assert_close(dropout(x, residual=x), y + 1)
+    assert dropout.eval()(x) is x
+
+
+def test_every_tensor_of_a_batch_is_moved():
+    moved = _moved({"parts": [Packed.of([[1, 2]] * 40), 3]}, torch.device("meta"))
+    packed, number = moved["parts"]
+    assert packed.ids.is_meta
+    assert packed.layout.bands[2].mask.is_meta
+    assert number == 3

@@ -1,0 +1,60 @@
+"""A user's model and task that fail on request, plugged in through `_target_`."""
+
+import os
+import time
+
+import torch
+
+import seqtrain
+from seqtrain.models.transformer import Transformer
+
+
+def _rank():
+    return int(os.environ.get("RANK", 0))
+
+
+def _exhaust_memory(*_):
+    torch.empty(1 << 60, dtype=torch.uint8)
+
+
+class Hungry(Transformer):
+    """On one rank, more than `room` target tokens at a time do not fit in memory."""
+
+    def __init__(self, vocabulary, room=10**9, where="forward", rank=0):
+        super().__init__(vocabulary, 16, 2, 32, 1, 1, 0.0)
+        self.room, self.where = room, where if _rank() == rank else None
+
+    def encode(self, source):
+        memory = super().encode(source)
+        if len(source.ids) > self.room:
+            if self.where == ("forward" if self.training else "validation"):
+                _exhaust_memory()
+            if self.where == "backward" and self.training:
+                memory.register_hook(_exhaust_memory)
+        return memory
+
+
+class Scripted(seqtrain.Seq2Seq):
+    """Counts its backward passes from 1, leaving out the two trials before update 1."""
+
+    def __init__(self, model, vocabulary, decoding, poison=(), scores=(), rank=0, nap=0):
+        super().__init__(model, vocabulary, decoding)
+        self.poison, self.scores, self.nap = poison, scores, nap
+        self.update, self.chosen = -2, _rank() == rank
+
+    def backward(self, update):
+        self.update += 1
+        return super().backward(update)
+
+    def forward(self, batch):
+        terms = super().forward(batch)
+        if self.chosen and self.update in self.poison:
+            # The loss stays finite. Only its gradient does not.
+            terms["cross_entropy"].register_hook(lambda gradient: gradient * torch.nan)
+        return terms
+
+    def metrics(self, sums, outputs, texts):
+        if self.chosen:
+            time.sleep(self.nap)
+        scripted = {"scripted": self.scores[max(0, self.update - 1)]} if self.scores else {}
+        return {**super().metrics(sums, outputs, texts), **scripted}

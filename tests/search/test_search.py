@@ -1,0 +1,121 @@
+import itertools
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from seqtrain.search.beam import beam_search
+from seqtrain.search.rules import Rules
+from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
+
+END, START, CPU = 0, 9, torch.device("cpu")
+
+
+class Toy:
+    """A decoder whose next-token probabilities are `table(sentence, tokens so far)`."""
+
+    def __init__(self, table, sentences=1):
+        self.table, self.rows = table, [(n, None) for n in range(sentences)]
+
+    def step(self, tokens):
+        pairs = zip(self.rows, tokens.flatten().tolist(), strict=True)
+        self.rows = [(n, () if past is None else (*past, token)) for (n, past), token in pairs]
+        probabilities = torch.tensor(np.array([self.table(*row) for row in self.rows]))
+        return probabilities.float().log().unflatten(0, tokens.shape)
+
+    def reorder(self, rows, sentences):
+        self.rows = [self.rows[row] for row in rows.tolist()]
+
+
+def random_table(sentence, past):
+    return np.random.default_rng([sentence, len(past), *past]).dirichlet([0.6] * 4)
+
+
+def rules(lengths, **options):
+    return Rules(START, END, lengths, CPU, **options)
+
+
+def exhaustive(sentence, longest, penalty):
+    scored = []
+    for length in range(longest + 1):
+        for ids in itertools.product([1, 2, 3], repeat=length):
+            steps = (random_table(sentence, ids[:n])[t] for n, t in enumerate((*ids, END)))
+            scored.append((sum(map(math.log, steps)) / (length + 1) ** penalty, list(ids)))
+    return sorted(scored, reverse=True)
+
+
+@pytest.mark.parametrize("penalty", [0.0, 0.6, 1.0, 2.0])
+def test_a_wide_beam_agrees_with_exhaustive_search(penalty):
+    lengths = [4, 1, 3, 4, 2, 4]
+    found = beam_search(Toy(random_table, 6), rules(lengths), 128, penalty, n_best=3)
+    for sentence, hypotheses in enumerate(found):
+        scores, outputs = zip(*exhaustive(sentence, lengths[sentence], penalty)[:3], strict=True)
+        assert [h.ids for h in hypotheses[:3]] == list(outputs)
+        assert [h.score(penalty) for h in hypotheses[:3]] == pytest.approx(scores, abs=1e-5)
+
+
+def test_a_long_hypothesis_wins_after_short_ones_have_ended():
+    def table(_, past):
+        if past[:1] == (2,):
+            return [0.997, 0.001, 0.001, 0.001] if len(past) == 8 else [0.001, 0.001, 0.997, 0.001]
+        return [0.6, 0.15, 0.24, 0.01]
+
+    assert beam_search(Toy(table), rules([12]), 2, 1.0)[0][0].ids == [2] * 8
+    assert beam_search(Toy(table), rules([12]), 2, 0.0)[0][0].ids == []
+
+
+SEARCHES = {
+    "beam": lambda stepper, limits: beam_search(stepper, limits, 3, 1.0),
+    "greedy": lambda stepper, limits: choose_tokens(stepper, limits, likeliest),
+}
+
+
+@pytest.mark.parametrize("search", SEARCHES.values(), ids=SEARCHES)
+class TestRules:
+    def test_a_model_that_prefers_blanks_still_writes_something_visible(self, search):
+        for odds in ([0.9, 0.09, 0.007, 0.003], [0.09, 0.9, 0.007, 0.003]):
+            ids = search(Toy(lambda *_, odds=odds: odds), rules([5], invisible_ids=[1]))[0][0].ids
+            assert set(ids) - {1}
+
+    def test_an_endless_output_is_capped_and_marked(self, search):
+        found = search(Toy(lambda *_: [1e-9, 0.8, 0.1, 0.1], 2), rules([3, 5]))
+        assert [(h[0].ids, h[0].capped) for h in found] == [([1] * 3, True), ([1] * 5, True)]
+
+    def test_prefixes_are_forced_and_bans_hold(self, search):
+        limits = rules([6, 6, 1], prefixes=[[3, 3, 2], [], [2, 2]], banned_ids=[1])
+        first, second, third = (h[0].ids for h in search(Toy(random_table, 3), limits))
+        assert (first[:3], third) == ([3, 3, 2], [2, 2])
+        assert 1 not in first + second
+
+    @pytest.mark.parametrize("n", [1, 2, 3])
+    def test_no_ngram_repeats(self, search, n):
+        ids = search(Toy(lambda *_: [1e-9, 0.8, 0.15, 0.05]), rules([9], no_repeat_ngram=n))[0][
+            0
+        ].ids
+        grams = [tuple(ids[start : start + n]) for start in range(len(ids) - n + 1)]
+        assert len(set(grams)) == len(grams) >= 3
+
+    def test_a_model_that_gives_nan_still_ends(self, search):
+        assert (
+            len(search(Toy(lambda *_: [math.nan] * 4), rules([4], invisible_ids=[]))[0][0].ids) <= 4
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [0.5, 0.3, 0.2]),
+        ({"temperature": 0.5}, [25 / 38, 9 / 38, 4 / 38]),
+        ({"top_k": 2}, [5 / 8, 3 / 8, 0]),
+        ({"top_p": 0.6}, [5 / 8, 3 / 8, 0]),
+        ({"top_p": 0.1}, [1, 0, 0]),
+    ],
+)
+def test_samples_follow_the_distribution(options, expected):
+    sampler = Sampler([np.random.default_rng(0)], **options)
+    stepper = Toy(lambda _, past: [1.0, 0, 0, 0] if past else [0, 0.5, 0.3, 0.2])
+    (found,) = choose_tokens(stepper, rules([3]), sampler, width=4000)
+    drawn = Counter(hypothesis.ids[0] for hypothesis in found)
+    assert [drawn[token] / 4000 for token in (1, 2, 3)] == pytest.approx(expected, abs=0.025)

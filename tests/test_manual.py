@@ -1,0 +1,58 @@
+"""The manual's examples, run as they are written."""
+
+import os
+import re
+import shlex
+import sys
+
+import pytest
+
+from seqtrain.config.compose import compose
+from tests.support import ROOT, TINY, rows, toy_pairs, write_lines
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def run_commands(tmp_path, cli):
+    for name, pairs in (("train", toy_pairs(200)), ("dev", toy_pairs(5, 1))):
+        for ending, texts in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
+            write_lines(tmp_path / f"{name}.{ending}", texts)
+    write_lines(tmp_path / "pairs.tsv", map("\t".join, toy_pairs(60, 2)))
+
+    def run(page):
+        lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+        return [cli(*shlex.split(line.partition("seqtrain ")[2])).out for line in lines]
+
+    return run
+
+
+def test_the_data_page(run_commands, tmp_path):
+    assert len(run_commands("data.md")) == 4
+    (tmp_path / "recipe.yaml").write_text(blocks("data.md", "yaml")[0])
+    assert list(compose(["+recipe=recipe.yaml"]).data.corpora) == ["german", "french"]
+
+
+@pytest.mark.filterwarnings("ignore:.*length cap")
+def test_the_page_on_using_a_model(run_commands, cli):
+    keys = ["train.max_updates=2", "train.save_every=1", "run.dir=runs/en-de"]
+    cli("+recipe=translation", "data.train.path=pairs.tsv", *TINY, *keys)
+    assert "translate_batch" in run_commands("using.md")[-1]
+    exec(blocks("using.md", "python")[0], {})
+
+
+def test_the_users_own_model_and_task(run_commands, tmp_path, monkeypatch, refused):
+    (tmp_path / "my_package.py").write_text(blocks("extending.md", "python")[0])
+    monkeypatch.syspath_prepend(os.getcwd())
+    assert len(run_commands("extending.md")[-1].splitlines()) == 5
+    assert rows("runs/mine", "valid")[0]["length"] > 0
+
+    del sys.modules["my_package"]
+    assert "--trust" in refused("predict", "runs/mine", "--input=dev.en")
+    assert "--trust" in refused("resume", "runs/mine")
+    assert "trust" in refused(
+        "+recipe=translation", "data.train.path=pairs.tsv", "train.init_from=runs/mine"
+    )
+    assert "my_package" not in sys.modules

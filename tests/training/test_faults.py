@@ -1,0 +1,245 @@
+"""Real ranks, real signals and real limits."""
+
+import random
+import resource
+import signal
+import time
+
+import psutil
+import pytest
+
+from tests.support import (
+    SCRIPTED,
+    assert_same_run,
+    final_weights,
+    finish,
+    free_port,
+    hungry,
+    logged_updates,
+    rows,
+    start,
+    toy_pairs,
+    wait_until,
+    write_split,
+)
+
+pytestmark = pytest.mark.slow
+LONG = ["train.max_updates=90", "train.valid_every=30", "train.save_every=7"]
+
+
+def ranks_of(process):
+    children = psutil.Process(process.pid).children()
+    return sorted(children, key=lambda child: child.environ()["RANK"])
+
+
+def assert_gone(processes):
+    _, alive = psutil.wait_procs(processes, timeout=20)
+    assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+
+
+def limited(kind, limit):
+    return lambda: resource.setrlimit(kind, (limit, limit))
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_random_kills_end_in_the_same_weights_bit_for_bit(tmp_path, job, devices):
+    job = [*job, *LONG, "model.dropout=0.2", "train.save_every=2", f"parallel.devices={devices}"]
+    finish(start(*job, "run.dir=unbroken"))
+    chance, checkpoints = random.Random(devices), tmp_path / "run/checkpoints"
+    for number, update in enumerate(sorted(chance.sample(range(3, 70), 4))):
+        process = start(*job, "run.dir=run")
+        wait_until(lambda at=update: logged_updates("run") >= max(at, 3), process)
+        ranks = ranks_of(process)
+        if number % 2:  # during a save
+            writer = (ranks or [process])[0].pid
+            wait_until(
+                lambda pid=writer: any(checkpoints.glob(f".update-*.{pid}.partial")), process
+            )
+        else:
+            time.sleep(chance.random() / 50)
+        process.kill()
+        finish(process, -signal.SIGKILL)
+        assert_gone(ranks)
+    finish(start("resume", "run"))
+    assert_same_run("run", "unbroken")
+    assert not list(tmp_path.glob("run/**/*.partial"))
+
+
+@pytest.mark.parametrize("optim", ["muon", "adamw", "sgd"])
+def test_signals_save_and_the_run_moves_from_2_ranks_to_3_sharded_to_1(tmp_path, job, cli, optim):
+    job = [*job, f"optim={optim}", "optim.lr=1e-3", "train.max_updates=48", "train.valid_every=5"]
+    cli(*job, "run.dir=unbroken")
+    legs = [
+        (signal.SIGTERM, [*job, "run.dir=run", "parallel.devices=2"]),
+        (signal.SIGUSR1, ["resume", "run", "parallel.devices=3", "parallel=fsdp"]),
+        (signal.SIGINT, ["resume", "run", "parallel.devices=1", "parallel=ddp"]),
+    ]
+    for number, arguments in legs:
+        target, process = logged_updates("run") + 6, start(*arguments)
+        wait_until(lambda at=target: logged_updates("run") >= at, process)
+        process.send_signal(number)
+        assert f"seqtrain resume {tmp_path / 'run'}" in finish(process, 128 + number)
+        assert (tmp_path / f"run/checkpoints/update-{logged_updates('run'):08d}").is_dir()
+    cli("resume", "run")
+    assert_same_run("run", "unbroken", tolerance=2e-4)
+
+
+def test_a_dead_rank_is_named_and_restarted_a_bounded_number_of_times(job):
+    job = [*job, *LONG, "model.dropout=0.2", "parallel.devices=2", "parallel.max_restarts=1"]
+    finish(start(*job, "run.dir=unbroken"))
+    process = start(*job, "run.dir=run")
+    for update, rank in ((10, 1), (45, 0)):
+        wait_until(lambda at=update: logged_updates("run") >= at, process)
+        ranks = ranks_of(process)
+        ranks[rank].kill()
+    errors = finish(process, 1)
+    assert "warning: rank 1 was killed by SIGKILL" in errors
+    assert "error: rank 0 was killed by SIGKILL" in errors
+    assert "Traceback" not in errors
+    assert_gone(ranks)
+    finish(start("resume", "run"))
+    assert_same_run("run", "unbroken")
+
+
+def test_a_stalled_rank_ends_in_a_message_and_a_second_run_is_refused(job, refused):
+    keys = ["parallel.devices=2", "parallel.max_restarts=0", "parallel.timeout_minutes=0.25"]
+    process = start(*job, *keys, "train.max_updates=100000", "run.dir=run")
+    wait_until(lambda: logged_updates("run") > 2, process)
+    ranks = ranks_of(process)
+    ranks[1].suspend()
+    assert "in use by another run" in refused(*job, "run.dir=run")
+    assert "error: rank 1 stalled" in finish(process, 1)
+    assert_gone(ranks)
+
+
+def test_all_ranks_skip_one_ranks_bad_gradient_and_a_streak_stops_the_run(tmp_path, job):
+    poison = [3, *range(6, 30)]
+    keys = [
+        f"task.poison={poison}".replace(" ", ""),
+        "task.rank=1",
+        "train.save_every=1",
+        "train.keep_checkpoints=20",
+    ]
+    errors = finish(
+        start(*job, SCRIPTED, *keys, "batch.sentences=10", "parallel.devices=2", "run.dir=run"), 1
+    )
+    assert "10 updates in a row. The last good checkpoint" in errors
+    assert [row["skipped"] for row in rows("run", "train")][:6] == [0, 0, 1, 1, 1, 2]
+    saved = [
+        (tmp_path / f"run/checkpoints/update-{n:08d}/model.safetensors").read_bytes()
+        for n in (2, 3, 4)
+    ]
+    assert saved[0] == saved[1] != saved[2]
+    assert all(tensor.isfinite().all() for tensor in final_weights("run").values())
+
+
+def test_all_ranks_stop_early_together_while_rank_0_is_slow(job):
+    keys = [
+        "task.scores=[1,2,3,4,5]",
+        "task.nap=2",
+        "train.best_by=scripted",
+        "train.valid_every=1",
+    ]
+    errors = finish(
+        start(*job, SCRIPTED, *keys, "train.patience=2", "parallel.devices=2", "run.dir=run")
+    )
+    assert "stopping early" in errors
+    assert "Restarting" not in errors
+    assert logged_updates("run") == 3
+
+
+def test_sharded_ranks_restart_smaller_when_one_runs_out_of_memory(job, cli):
+    job = hungry(job, "train.max_updates=6", "optim=sgd")
+    cli(*job, "run.dir=unbroken")
+    keys = [
+        "model.room=20",
+        "model.rank=1",
+        "model.where=backward",
+        "parallel=fsdp",
+        "parallel.devices=2",
+    ]
+    assert "restarting with batch.micro_tokens" in finish(start(*job, *keys, "run.dir=run"))
+    assert_same_run("run", "unbroken", tolerance=1e-4)
+
+
+@pytest.mark.parametrize(("where", "file"), [("forward", "train"), ("validation", "valid")])
+def test_an_example_too_large_for_memory_is_named_before_update_1(
+    tmp_path, job, refused, where, file
+):
+    long = write_split(tmp_path, file, [*toy_pairs(20), ("fox " * 50, "FOX")])
+    message = refused(*hungry(job, *long, "model.room=40", f"model.where={where}", "run.dir=run"))
+    assert f"{file}.source, line 21" in message
+    assert logged_updates("run") == 0
+
+
+def test_auto_finds_sizes_that_fit_under_a_real_memory_limit(tmp_path, job):
+    pairs = toy_pairs(150, longest=60)
+    data = write_split(tmp_path, "train", pairs) + write_split(tmp_path, "valid", pairs)
+    keys = [
+        "model.ffn_dim=50000",
+        "batch.tokens=4000",
+        "train.max_updates=1",
+        "task.metrics=[]",
+        "train.best_by=loss",
+        "decode.beam_size=1",
+    ]
+    process = start(
+        *job, *data, *keys, "run.dir=run", preexec_fn=limited(resource.RLIMIT_DATA, 900 << 20)
+    )
+    trials, _, training = finish(process).partition("hardware:")
+    assert "again with batch.micro_tokens" in trials
+    assert "going on with batch.valid_tokens" in trials
+    assert "train, update 1" in training
+    assert rows("run", "valid")[0]["examples"] == 150
+
+
+def test_a_full_disk_gives_a_clear_error_and_the_previous_checkpoint_loads(job, cli):
+    job = [
+        *job,
+        "model.dim=64",
+        "schedule=constant",
+        "schedule.warmup_updates=1",
+        "train.valid_every=2",
+    ]
+    cli(*job, "train.max_updates=4", "run.dir=unbroken")
+    cli(*job, "train.max_updates=2", "run.dir=run")
+    process = start(
+        "resume", "run", "train.max_updates=4", preexec_fn=limited(resource.RLIMIT_FSIZE, 100_000)
+    )
+    errors = finish(process, 1)
+    assert "error: cannot write to" in errors
+    assert "Traceback" not in errors
+    assert "resuming after update 2" in cli("resume", "run").err
+    assert_same_run("run", "unbroken")
+
+
+def test_too_little_disk_is_refused_before_update_1(job, refused, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": 1000}))
+    assert "checkpoints need" in refused(*job)
+
+
+def test_each_job_of_a_sweep_has_its_own_ranks_and_folder(tmp_path, job):
+    finish(start("-m", *job, "train.max_updates=2", "parallel.devices=2", "seed=1,2"))
+    first, second = sorted(tmp_path.glob("runs/translation/*/*"))
+    assert all("2 ranks" in (run / "train.log").read_text() for run in (first, second))
+    assert rows(first)[0]["loss"] != rows(second)[0]["loss"]
+
+
+def test_two_torchrun_nodes_match_one_process(tmp_path, job, cli):
+    job = [*job, "train.max_updates=8", "optim=sgd"]
+    cli(*job, "run.dir=unbroken")
+    meeting = [
+        "--nnodes=2",
+        "--nproc-per-node=1",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    nodes = [
+        start(*meeting, f"--node-rank={n}", "-m", "seqtrain", *job, module="torch.distributed.run")
+        for n in range(2)
+    ]
+    for node in nodes:
+        finish(node)
+    (run,) = tmp_path.glob("runs/translation/*")
+    assert "2 ranks" in (run / "train.log").read_text()
+    assert_same_run(run, "unbroken", tolerance=1e-4)

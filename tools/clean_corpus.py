@@ -1,0 +1,32 @@
+"""Filter a corpus, and write the rejects with their reasons."""
+
+import sys
+from pathlib import Path
+
+from seqtrain.cli.shell import run_command
+from seqtrain.cli.tools import add_corpus_arguments, at_least, corpus_files, tool_parser
+
+
+def main(arguments: list[str]) -> None:
+    parser = tool_parser(__file__, __doc__)
+    add_corpus_arguments(parser)
+    add = parser.add_argument
+    add("--min-length", type=at_least(1), default=1, help="characters on either side (1)")
+    add("--max-length", type=at_least(1), default=1000, help="characters on either side (1000)")
+    add("--max-ratio", type=at_least(1.0), default=3.0, help="of the lengths, each plus 10 (3)")
+    add("--keep-copies", action="store_true", help="keep pairs whose sides are equal")
+    add("--keep-duplicates", action="store_true", help="keep pairs that have occurred before")
+    add(
+        "--exclude", type=Path, action="append", default=[], metavar="FILE",
+        help="reject pairs with a side that is a line of this test file; may be repeated",
+    )  # fmt: skip
+    options = parser.parse_intermixed_args(arguments)
+    from seqtrain.preparation.cleaning import Filters, clean
+
+    filters = Filters(**{name: getattr(options, name) for name in Filters.__annotations__})
+    for fate, number in clean(*corpus_files(options), filters, options.output).items():
+        print(f"{fate}: {number:,}")
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(lambda: main(sys.argv[1:])))
