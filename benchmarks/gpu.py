@@ -2,7 +2,6 @@
 
 import argparse
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
+from benchmarks.arithmetic import clock, flops_per_token, matmul_rates
 from benchmarks.watch import print_table, spread
 from seqtrain.config.compose import compose
 from seqtrain.config.hardware import Hardware
@@ -19,34 +19,6 @@ from seqtrain.engine.parallel import Parallel
 from seqtrain.run_folder import RunFolder
 from seqtrain.training.rank import assemble
 from seqtrain.training.setup import prepare
-
-
-def clock(device: torch.device) -> float:
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return time.monotonic()
-
-
-def matmul_rate(device: torch.device) -> float:
-    """FLOP/s of a large product: in bfloat16 on a GPU, in float32 on a CPU."""
-    size, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (1024, torch.float32)
-    matrix = torch.randn(size, size, device=device, dtype=dtype)
-    best = float("inf")
-    for _ in range(5):
-        started = clock(device)
-        for _ in range(10):
-            matrix @ matrix
-        best = min(best, clock(device) - started)
-    return 10 * 2 * size**3 / best
-
-
-def flops_per_token(
-    dim: int, ffn_dim: int, layers: int, vocabulary: int, source_share: float
-) -> float:
-    """Matrix products in training for each target token, given the source tokens for each."""
-    per_source = layers * (4 * dim + 2 * ffn_dim + 2 * dim)
-    per_target = layers * (6 * dim + 2 * ffn_dim) + vocabulary
-    return 6 * dim * (source_share * per_source + per_target)
 
 
 def write_corpus(folder: Path, pairs: int, words: int) -> list[str]:
@@ -134,13 +106,12 @@ def main() -> None:
             tokens = sum(update() for _ in range(options.updates))
             rates[name].append(tokens / (clock(device) - started))
 
-    shape, peak = ready.stored.config.model, matmul_rate(device)
+    shape, peak = ready.stored.config.model, max(matmul_rates(device).values())
     cost = flops_per_token(
         shape.dim, shape.ffn_dim, shape.decoder_layers, len(ready.data.vocabulary["target"]), 1
     )
-    print(
-        f"{torch.cuda.get_device_name() if device.type == 'cuda' else 'CPU'}: {peak / 1e12:.2f} TFLOP/s"
-    )
+    hardware = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
+    print(f"{hardware}: {peak / 1e12:.2f} TFLOP/s")
     rows = [[n, spread(r[1:]), f"{np.median(r[1:]) * cost / peak:.0%}"] for n, r in rates.items()]
     print_table(["Loop", "Target tokens/s", "Share of the matrix-product rate"], rows)
 

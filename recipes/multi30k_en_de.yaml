@@ -9,6 +9,7 @@ model:
   ffn_dim: 384
   encoder_layers: 4
   decoder_layers: 2
+  dropout: 0.2
 task:
   bleu_tokenizer: none
 batch:
@@ -17,3 +18,5 @@ optim:
   lr: 6e-3
 train:
   best_by: bleu
+  max_epochs: 16
+  valid_every: 1000

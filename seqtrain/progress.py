@@ -1,6 +1,7 @@
 """Show signs of life: the log, and a bar or plain lines for whatever takes time."""
 
 import logging
+import os
 import re
 import sys
 import threading
@@ -124,7 +125,9 @@ class Progress:
         if bar is None:
             layout = " {percentage:3.0f}% |{bar}| {desc}" if self.total else ": {desc}"
             label = printable(self.label).replace("{", "{{").replace("}", "}}")
-            bar = tqdm(total=self.total, leave=False, dynamic_ncols=True, bar_format=label + layout)
+            sized = all(os.get_terminal_size(sys.stderr.fileno()))  # `docker run -t` may say 0
+            size: Any = {"dynamic_ncols": True} if sized else {"ncols": 100, "nrows": 24}
+            bar = tqdm(total=self.total, leave=False, bar_format=label + layout, **size)
         bar.n = min(self.done, self.total or self.done)
         bar.set_description_str(self.describe())
         return bar

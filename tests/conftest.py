@@ -85,7 +85,8 @@ def trained(tmp_path_factory, environment):
     arguments = [
         *toy_job(folder, train=1500, valid=30),
         *write_split(folder, "test", toy_pairs(20, seed=2)),
-        "vocab=sentencepiece", "vocab.size=420", "model.dim=48", "model.heads=2", "batch.tokens=300",
+        "vocab=sentencepiece", "vocab.size=420", "model.dim=48", "model.heads=2",
+        "batch.tokens=300",
         "optim.lr=1e-2", "train.max_updates=300", "train.valid_every=100", "train.log_every=50",
         "train.keep_checkpoints=3", f"run.dir={folder / 'run'}",
     ]  # fmt: skip

@@ -106,7 +106,7 @@ def assert_same_run(run, expected, tolerance=0.0):
             without_clock(rows(run, split)), without_clock(rows(expected, split)), strict=True
         )
         for ours, theirs in pairs:
-            assert ours == (pytest.approx(theirs, rel=tolerance) if tolerance else theirs)
+            assert ours == (close_to(theirs, tolerance) if tolerance else theirs)
     torch.testing.assert_close(final_weights(run), final_weights(expected), rtol=0, atol=tolerance)
 
 
@@ -159,3 +159,11 @@ def wait_until(condition, process, seconds=120):
 def logged_updates(run):
     path = Path(run) / "metrics.jsonl"
     return path.read_text().count('"train"') if path.exists() else 0
+
+
+def close_to(metrics, tolerance):
+    """Equals a mapping whose numbers are this near, and whose other values are the same."""
+    return {
+        key: pytest.approx(value, rel=tolerance) if isinstance(value, float) else value
+        for key, value in metrics.items()
+    }

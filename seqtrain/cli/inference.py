@@ -18,6 +18,7 @@ from seqtrain.storage import one_line, refuse_overwriting, text_output
 
 if TYPE_CHECKING:
     from seqtrain.data.corpus import Example
+    from seqtrain.engine.evaluation import Evaluation
     from seqtrain.inference.runner import Runner
 
 _KEYS = ("decode", "batch.valid_tokens", "parallel.device", "parallel.precision", "data.encoding")
@@ -191,7 +192,7 @@ def evaluate(arguments: list[str]) -> None:
     from seqtrain.data.files import regular_file
     from seqtrain.inference import evaluate as scoring
 
-    def scored(folders: list[Path]) -> tuple["Runner", "scoring.Evaluation"]:
+    def scored(folders: list[Path]) -> tuple["Runner", "Evaluation"]:
         runner = _runner(options, folders, (*_KEYS, *_METRIC_KEYS))
         if len(runner.tasks) > 1:
             raise UserError(

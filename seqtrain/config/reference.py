@@ -21,7 +21,7 @@ _HEAD = "| Key | Default | Takes | Meaning |\n|---|---|---|---|"
 
 
 def _row(prefix: str, field: Field[Any], only: str = "") -> str:
-    default = field.default_factory() if field.default is MISSING else field.default  # type: ignore[misc]
+    default = field.default if field.default_factory is MISSING else field.default_factory()
     name, hint = prefix + field.name, field.type
     if get_origin(hint) is dict:
         hint = get_args(hint)[1]
@@ -42,8 +42,8 @@ def _section(name: str, schema: Any) -> Iterator[str]:
     yield _HEAD
     kinds = KINDS.get(name, {"": schema})
     owners: dict[Field[Any], list[str]] = {}
-    for kind, option in kinds.items():
-        for field in fields(option):
+    for kind, section in kinds.items():
+        for field in fields(section):
             owners.setdefault(field, []).append(kind)
     for field, having in owners.items():
         if field.name != "kind":

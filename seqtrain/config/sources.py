@@ -68,7 +68,7 @@ def _with_dataset(data: DataConfig) -> DataConfig:
         source, target = (folder / f"{name}.{field}" for field in FIELDS)
         if source.exists() and not getattr(data, name).given:
             split = replace(getattr(data, name), source=str(source), target=str(target))
-            data = replace(data, **{name: split})  # type: ignore[arg-type]
+            data = replace(data, **{name: split})
     return data
 
 

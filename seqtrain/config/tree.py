@@ -14,7 +14,7 @@ from seqtrain.errors import UserError, suggestion
 
 Tree = dict[str, Any]
 
-_BOUNDS = {
+_BOUNDS: dict[str, tuple[Any, str]] = {
     "least": (operator.ge, "at least"),
     "above": (operator.gt, "above"),
     "most": (operator.le, "at most"),
@@ -28,7 +28,7 @@ _MISFIT = object()
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
-    flat = {}
+    flat: Tree = {}
     for name, value in tree.items():
         nested = isinstance(value, dict)
         flat |= flatten(value, f"{prefix}{name}.") if nested else {f"{prefix}{name}": value}
@@ -147,7 +147,8 @@ def _convert_section(hint: Any, values: Any, key: str, rules: Mapping[str, Any],
     if not isinstance(values, dict):
         example = fields(hint)[0].name if is_dataclass(hint) else "source"
         raise UserError(
-            f"{key}={_shown(values)}: {key} is a section. Set a key in it, such as {prefix}{example}."
+            f"{key}={_shown(values)}: {key} is a section. Set a key in it, such as "
+            f"{prefix}{example}."
         )
     if hint is Plugin:
         return Plugin(str(values["_target_"]), {k: v for k, v in values.items() if k != "_target_"})

@@ -40,7 +40,7 @@ def build_vocabulary(
 
     def learn(folder: Path) -> None:
         groups = [_fields(train)] if (ready or vocab).shared else [[f] for f in _fields(train)]
-        tokenizers = {}
+        tokenizers: dict[str, Tokenizer] = {}
         with Progress("building the vocabulary"):
             for fields in groups:
                 texts = _sample(train, fields, config.seed)

@@ -90,7 +90,8 @@ def describe_report(report: Report) -> Iterator[str]:
     for name, part in report.items():
         other = f", {part['in_other_split']:,} in the other split" * bool(part["in_other_split"])
         duplicates = count(part["duplicates"], "duplicate")
-        yield f"{name}: {count(part['read'], 'line')} read, {part['used']:,} used{other}, {duplicates}"
+        read = count(part["read"], "line")
+        yield f"{name}: {read} read, {part['used']:,} used{other}, {duplicates}"
         yield from (f"  {note}" for note in part["notes"][:3])
         yield from (f"  {what}: {number:,}" for what, number in part["reading"].items())
         for fate in ("dropped", "truncated"):

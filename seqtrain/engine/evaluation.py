@@ -77,9 +77,10 @@ class Evaluator:
             sums: Counter[str] = Counter()
             counts: Counter[str] = Counter()
             outputs: dict[int, Any] = {}
-            for rank_share in parallel.gather(share):
-                for total, part in zip((sums, counts, outputs), rank_share, strict=True):
-                    total.update(part)
+            for rank_sums, rank_counts, rank_outputs in parallel.gather(share):
+                sums.update(rank_sums)
+                counts.update(rank_counts)
+                outputs.update(rank_outputs)
             self.budgets.valid_tokens = min(parallel.gather(self.budgets.valid_tokens))
 
             ordered = [outputs[index] for index in indices.tolist()]

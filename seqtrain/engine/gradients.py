@@ -110,7 +110,7 @@ class Gradients:
         self._tensors: list[Tensor] = []
 
     def compute(self, work: Work, loss_scale: float = 1.0, upcoming: Work | None = None) -> Outcome:
-        """Leave the update's gradient in the model. If memory runs out, go again in smaller parts."""
+        """Leave the update's gradient in the model. If memory runs out, go again in pieces."""
         while True:
             share = self._share(work)
             try:

@@ -39,8 +39,12 @@ def peak_bytes(device: torch.device) -> int:
     return _process_bytes("VmHWM")
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from returning freed tensors to Linux, which has to zero them for each reuse."""
+def tune_memory() -> None:
+    """Set two defaults that do not suit batches whose shape always changes."""
+    # oneDNN would keep a thousand kernels for shapes that never come again.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "96")
+    # glibc would return freed tensors to Linux, which has to zero them for each reuse.
     trim_threshold, mmap_threshold = -1, -3
     with suppress(AttributeError, OSError, TypeError):  # other C libraries
         mallopt = ctypes.CDLL(None).mallopt

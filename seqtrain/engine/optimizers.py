@@ -14,9 +14,11 @@ from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
 from seqtrain.engine.parallel import local, local_part, whole
+from seqtrain.nn.linear import onednn_linear, prefers_onednn
 from seqtrain.nn.weights import blocks
 
 Parameters = Mapping[str, nn.Parameter]
+_A, _B, _C = 3.4445, -4.775, 2.0315  # Newton-Schulz: x becomes Ax + Bx^3 + Cx^5
 
 
 class Optimizer(Protocol):
@@ -94,11 +96,19 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     """Five Newton-Schulz steps on `[matrices, rows, columns]`, with no more rows than columns."""
     x = matrices.bfloat16() if matrices.is_cuda else matrices  # many CPUs only emulate bfloat16
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    if x.is_cpu and x.shape[1] >= 96 and prefers_onednn():  # which has no batched product
+        return torch.stack([_orthogonalize_one(matrix) for matrix in x])
     for _ in range(5):
         gram = x @ x.mT
-        x = torch.baddbmm(
-            x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
-        )
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C), x, beta=_A)
+    return x
+
+
+def _orthogonalize_one(x: Tensor) -> Tensor:
+    for _ in range(5):
+        gram = onednn_linear(x, x)
+        polynomial = onednn_linear(gram, gram).mul_(_C).add_(gram, alpha=_B)
+        x = onednn_linear(polynomial, x.T).add_(x, alpha=_A)
     return x
 
 

@@ -52,8 +52,9 @@ class Reporter:
         scalars = {
             key: v if isinstance(v, int | float) else str(v) for key, v in hyperparameters.items()
         }
+        events: Any = self._board.file_writer
         for summary in hparams(scalars, {f"valid/{best_by}": 0}):
-            self._board.file_writer.add_summary(summary)
+            events.add_summary(summary)
 
     def row(
         self, split: str, state: State, values: Mapping[str, Any], name: str | None = None

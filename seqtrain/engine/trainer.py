@@ -204,8 +204,10 @@ class Trainer:
         metrics: Metrics = {}
         with self.replica.unsharded() as task:
             results = {name: self.evaluator(task, corpus, split) for name, corpus in sets.items()}
-        self._report(lambda r: [r.evaluation(split, self.state, v, n) for n, v in results.items()])
         for name, result in results.items():
+            with writing(self.checkpoints.folder, self.parallel):
+                if self.reporter:
+                    self.reporter.evaluation(split, self.state, result, name)
             metrics = result.metrics | metrics
             metrics |= {f"{name}/{key}": value for key, value in result.metrics.items() if name}
         return metrics

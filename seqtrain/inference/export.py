@@ -72,7 +72,8 @@ def _spec(specs: Any, model: Transformer, positions: int) -> Any:
     decoder.embeddings.weight = _array(model.target_embedding.weight)
     decoder.projection.weight = _array(model.output_weight())
     for spec, stack in ((encoder, model.encoder), (decoder, model.decoder)):
-        spec.position_encodings = specs.transformer_spec.PositionEncoderSpec()
+        # A rotary decoder's spec is frozen without this table, though the runtime reads it.
+        vars(spec)["position_encodings"] = specs.transformer_spec.PositionEncoderSpec()
         spec.position_encodings.encodings = _array(sinusoids(torch.arange(positions), model.dim))
         _norm(spec.layer_norm, stack.norm)
         for layer_spec, layer in zip(spec.layer, stack.layers, strict=True):

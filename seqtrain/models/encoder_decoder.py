@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from seqtrain.nn.linear import linear
 from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
@@ -38,7 +39,7 @@ class EncoderDecoder(nn.Module):
         return log_prob_chunks(self(source, target), self.output_weight())
 
     def next_log_probs(self, states: Tensor) -> Tensor:
-        return torch.log_softmax(states @ self.output_weight().T, -1, dtype=torch.float32)
+        return torch.log_softmax(linear(states, self.output_weight()), -1, dtype=torch.float32)
 
 
 class _Recomputing:

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from seqtrain.nn.linear import Linear
 from seqtrain.nn.packed import Layout
 from seqtrain.nn.positions import rotate
 
@@ -17,6 +18,9 @@ def attend(q: Tensor, k: Tensor, v: Tensor, queries: Layout, keys: Layout, causa
     """`[tokens, heads, head_dim]` in, `[tokens, dim]` out."""
     if q.is_cuda and _flash_fits(q):
         return _attend_flash(q, k, v, queries, keys, causal).flatten(1)
+    if q.is_cpu and torch.is_autocast_enabled("cpu"):  # its half-precision kernel is far slower
+        with torch.autocast("cpu", enabled=False):
+            return attend(q.float(), k.float(), v.float(), queries, keys, causal)
     if queries.bands:
         parts = queries.split(q), keys.split(k), keys.split(v), queries.bands, keys.bands
         return torch.cat([attend(*band, causal) for band in zip(*parts, strict=True)])
@@ -78,8 +82,8 @@ class SelfAttention(nn.Module):
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv = nn.Linear(dim, 3 * dim, bias=False)
-        self.out = nn.Linear(dim, dim, bias=False)
+        self.qkv = Linear(dim, 3 * dim, bias=False)
+        self.out = Linear(dim, dim, bias=False)
 
     def _project(self, x: Tensor, rotation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         q, k, v = self.qkv(x).unflatten(1, (3, self.heads, -1)).unbind(1)
@@ -98,9 +102,9 @@ class CrossAttention(nn.Module):
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.q = nn.Linear(dim, dim, bias=False)
-        self.kv = nn.Linear(dim, 2 * dim, bias=False)
-        self.out = nn.Linear(dim, dim, bias=False)
+        self.q = Linear(dim, dim, bias=False)
+        self.kv = Linear(dim, 2 * dim, bias=False)
+        self.out = Linear(dim, dim, bias=False)
 
     def _project(self, memory: Tensor) -> tuple[Tensor, Tensor]:
         k, v = self.kv(memory).unflatten(1, (2, self.heads, -1)).unbind(1)

@@ -4,14 +4,15 @@ from torch import Tensor, nn
 
 from seqtrain.nn.attention import Cache, CrossAttention, SelfAttention
 from seqtrain.nn.dropout import Dropout
+from seqtrain.nn.linear import Linear
 from seqtrain.nn.packed import Layout
 
 
 class FeedForward(nn.Module):
     def __init__(self, dim: int, ffn_dim: int) -> None:
         super().__init__()
-        self.up = nn.Linear(dim, ffn_dim, bias=False)
-        self.down = nn.Linear(ffn_dim, dim, bias=False)
+        self.up = Linear(dim, ffn_dim, bias=False)
+        self.down = Linear(ffn_dim, dim, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(self.up(x).relu_())

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from seqtrain.nn.linear import linear, outer_sum
+
 _CHUNK_ELEMENTS = {"cpu": 1 << 21, "cuda": 1 << 27}
 
 
@@ -31,7 +33,7 @@ class _CrossEntropy(torch.autograd.Function):
             loss = -(states * wanted).sum()
             h, w = states.to(dtype), weight.to(dtype)
             for rows in _chunks(states, weight):
-                logits = (h[rows] @ w.T).to(weight.dtype)
+                logits = linear(h[rows], w).to(weight.dtype)
                 top = logits.amax(1, keepdim=True)
                 odds = logits.sub_(top).exp_()  # probabilities, but for a factor a row
                 total = odds.sum(1, keepdim=True)
@@ -41,8 +43,8 @@ class _CrossEntropy(torch.autograd.Function):
                     states_grad[rows] = probs @ w
                     weight_grad += probs.T @ h[rows]
                 else:  # dividing the narrow matrices spares a pass over the wide one
-                    states_grad[rows] = odds @ w / total
-                    weight_grad.addmm_(odds.T, h[rows] / total)
+                    states_grad[rows] = linear(odds, w.T) / total
+                    weight_grad += outer_sum(odds, h[rows] / total)
             states_grad -= wanted
             weight_grad.index_add_(0, labels, states.to(weight.dtype), alpha=smoothing - 1)
             weight_grad -= smoothing / len(weight) * states.sum(0)
@@ -50,7 +52,7 @@ class _CrossEntropy(torch.autograd.Function):
         return loss
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None, None]:
         states_grad, weight_grad = ctx.saved_tensors
         return states_grad * scale, weight_grad * scale, None, None
 
@@ -70,4 +72,4 @@ def label_scores(log_probs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 
 def log_prob_chunks(states: Tensor, weight: Tensor) -> Iterator[Tensor]:
     for rows in _chunks(states, weight):
-        yield torch.log_softmax(states[rows] @ weight.T, 1, dtype=torch.float32)
+        yield torch.log_softmax(linear(states[rows], weight), 1, dtype=torch.float32)

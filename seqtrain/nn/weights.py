@@ -13,7 +13,7 @@ from seqtrain.storage import FORMAT, damaged
 
 def named_weights(model: nn.Module) -> dict[str, Tensor]:
     """The parameters and stored buffers, with a tied tensor under its first name only."""
-    first_names = {}
+    first_names: dict[int, tuple[str, Tensor]] = {}
     for name, tensor in model.state_dict(keep_vars=True).items():
         first_names.setdefault(id(tensor), (name, tensor))
     return dict(first_names.values())

@@ -37,5 +37,6 @@ def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]
             unknown = describe_unknown(
                 {"unknown_rate": rate, "commonest_unknown": encoded.commonest_unknown}
             )
-            yield f"  {texts.files.paths[0]}: {count(tokens, 'token')}, {tokens / len(texts):.1f} a line, {unknown}"
+            amount = f"{count(tokens, 'token')}, {tokens / len(texts):.1f} a line"
+            yield f"  {texts.files.paths[0]}: {amount}, {unknown}"
     yield f"to use it: vocab.path={folder}"

@@ -34,6 +34,6 @@ def split(
 
     with Outputs(folder, files.paths) as outputs, reading_progress("writing", files) as progress:
         sinks = [outputs.examples(name, files) for name in names]
-        for place, row in zip(places, read_rows(files, format, Reading(progress)), strict=True):
-            sinks[place].add(row)
+        for sink, row in zip(places, read_rows(files, format, Reading(progress)), strict=True):
+            sinks[sink].add(row)
     return Counter(dict(zip(names, np.bincount(places).tolist(), strict=True)))

@@ -4,6 +4,7 @@ import sys
 from contextlib import closing, nullcontext
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -17,7 +18,7 @@ from seqtrain.config.tree import flatten, to_tree
 from seqtrain.engine.checkpoints import Checkpoints, writing
 from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.gradients import Gradients, RestartSmaller
-from seqtrain.engine.memory import failing_allocations, is_out_of_memory, keep_freed_memory
+from seqtrain.engine.memory import failing_allocations, is_out_of_memory, tune_memory
 from seqtrain.engine.parallel import Parallel
 from seqtrain.engine.replicas import Copies, Replica, Shards, recompute_activations
 from seqtrain.engine.reporting import Reporter
@@ -93,7 +94,7 @@ def _train(trainer: Trainer, config: Config, folder: RunFolder) -> None:
 
 def assemble(config: Config, data: Data, folder: RunFolder, parallel: Parallel) -> Trainer:
     """Build the trainer, at the newest whole checkpoint if there is one."""
-    keep_freed_memory()
+    tune_memory()
     with parallel.together():
         newest = folder.newest_checkpoint() if parallel.leads else None
     checkpoint = found[0] if (found := parallel.gather(newest)[0]) else None
@@ -145,7 +146,7 @@ def _replica(config: Config, data: Data, parallel: Parallel, fresh: bool) -> Rep
 
 
 def _budgets(
-    config: Config, parallel: Parallel, record: dict[str, dict], folder: RunFolder
+    config: Config, parallel: Parallel, record: dict[str, Any], folder: RunFolder
 ) -> Budgets:
     """Sizes that were found for this very set-up stay, so that a resume is bit-identical."""
     batch, options = config.batch, config.parallel

@@ -50,7 +50,8 @@ def check_unchanged(stored: Stored, sources: Sources, folder: RunFolder) -> None
         if key != "data.test" and stored.fingerprints.get(key) != sources.fingerprints.get(key):
             raise UserError(
                 f"{key} is not the data that {folder.path} began with: its content has changed. "
-                "Restore it, or choose another run.dir, with train.init_from to start from this model."
+                "Restore it, or choose another run.dir, with train.init_from to start from this "
+                "model."
             )
 
 

@@ -31,11 +31,12 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
     budget = (
         f"batch.sentences={plan.sentences}" if plan.sentences else f"batch.tokens={plan.tokens}"
     )
-    yield f"updates: {sentences:,.1f} sentences per update ({budget}), {count(len(epoch), 'update')} per epoch"
-    for part, share in (
-        zip(data.train.parts, plan.shares, strict=True) if len(plan.shares) > 1 else ()
-    ):
-        yield f"  {part.name}: {share.drawn:,} examples per epoch, {share.drawn / share.examples:.2f} passes"
+    per_epoch = count(len(epoch), "update")
+    yield f"updates: {sentences:,.1f} sentences per update ({budget}), {per_epoch} per epoch"
+    if len(plan.shares) > 1:
+        for part, share in zip(data.train.parts, plan.shares, strict=True):
+            passes = share.drawn / share.examples
+            yield f"  {part.name}: {share.drawn:,} examples per epoch, {passes:.2f} passes"
 
     updates, minutes = planned_updates(config, plan), config.train.max_minutes
     ends = (

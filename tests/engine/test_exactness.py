@@ -7,7 +7,16 @@ import torch
 import torch.nn.functional as F
 
 from tests.programs.measure import measure
-from tests.support import TINY, hungry, torchrun, toy_job, toy_pairs, trainer_for, write_split
+from tests.support import (
+    TINY,
+    close_to,
+    hungry,
+    torchrun,
+    toy_job,
+    toy_pairs,
+    trainer_for,
+    write_split,
+)
 
 SETUPS = {
     "whole": [],
@@ -23,11 +32,12 @@ def make_jobs(folder):
     """Each job's last update has one example, and so has one of its validation sets."""
     uneven = ["batch.sentences=10", *write_split(folder, "valid_sets.one", toy_pairs(1, 5))]
     plain = [*toy_job(folder, train=21), *uneven]
+    lopsided = [("fox", "FOX " * 20), ("owl", "OWL OWL")] * 2 + [("a", "b")]
     mixed = [
         "+recipe=translation", *TINY, *uneven, "vocab.algorithm=unigram", "vocab.sampling=0.2",
         "model.dropout=1e-9", "data.temperature=3", "decode.tag=a",
         *write_split(folder, "corpora.a", toy_pairs(16)), "data.corpora.a.tag=a",
-        *write_split(folder, "corpora.b", [("fox", "FOX " * 20), ("owl", "OWL OWL")] * 2 + [("a", "b")]),
+        *write_split(folder, "corpora.b", lopsided),
     ]  # fmt: skip
     return {"transformer": plain, "frozen": [*plain, "train.freeze=[encoder]"], "mixture": mixed}
 
@@ -66,7 +76,7 @@ def assert_same(found, expected, tolerance=1e-5):
             theirs["target_tokens"],
         )
     for name, metrics in expected["valid"].items():
-        assert found["valid"][name] == pytest.approx(metrics, rel=tolerance)
+        assert found["valid"][name] == close_to(metrics, tolerance)
 
 
 def test_every_rank_of_any_number_gets_one_processs_gradients_and_metrics(measured, subtests):

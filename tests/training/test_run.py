@@ -81,7 +81,7 @@ def test_every_example_is_trained_on_once_an_epoch(job, cli):
 
 @pytest.mark.parametrize("vocab", ["sentencepiece", "char", "word"])
 def test_odd_text_in_validation_is_counted_and_stays_text(tmp_path, job, cli, vocab):
-    valid = write_split(tmp_path, "valid", [("😀 <img src=x> **a** \x1b[2J", "😀"), ("", "")])
+    valid = write_split(tmp_path, "valid", [("😀 <img src=x> **a** \x1b[2J", "😀"), ("", "a")])
     result = cli(*job, *valid, f"vocab={vocab}", "run.dir=run", "train.max_updates=2")
     report = json.loads((tmp_path / "run/data_report.json").read_text())["splits"]
     assert report["valid"]["fields"]["target"]["unknown_tokens"] > 0
