@@ -47,5 +47,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[demo,export,parquet,dev]'
+	$(INSTALL) '.[demo,export,hf,parquet,speech,dev]'
 	@touch $@

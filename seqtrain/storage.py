@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -66,9 +66,10 @@ def text_output(path: Path) -> Iterator[TextIO]:
         yield f
 
 
-def refuse_overwriting(inputs: list[Path], outputs: list[Path]) -> None:
+def refuse_overwriting(inputs: Sequence[Path | None], outputs: Sequence[Path | None]) -> None:
+    existing = [path for path in inputs if path and path.exists()]
     for output in outputs:
-        if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+        if output and output.is_file() and any(map(output.samefile, existing)):
             raise UserError(f"{output} is also an input. Choose another name for the output.")
 
 

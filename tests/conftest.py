@@ -8,6 +8,7 @@ from hypothesis import settings
 from seqtrain.cli.main import main
 from tests.support import ROOT, toy_job, toy_pairs, write_split
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # before any test imports transformers
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
@@ -26,7 +27,6 @@ def environment(tmp_path_factory):
         PYTHONPATH=str(ROOT),
         OMP_NUM_THREADS="1",
         GLOO_SOCKET_IFNAME="lo",
-        HF_HUB_OFFLINE="1",
     )
     torch.set_num_threads(1)
 

@@ -116,7 +116,8 @@ def compare_decoding(rounds: int) -> None:
 
     def exported(*flags: str):
         target = fresh("ctranslate2")
-        watch([*SEQTRAIN, "export", RUNS / "seqtrain", "--format=ctranslate2", "--output", target, *flags])  # fmt: skip
+        export = ["export", RUNS / "seqtrain", "--format=ctranslate2", "--output", target]
+        watch([*SEQTRAIN, *export, *flags])
         translator = ctranslate2.Translator(str(target), intra_threads=2)
         return lambda: [
             joined(result.hypotheses[0])

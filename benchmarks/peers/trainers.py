@@ -51,6 +51,8 @@ def eole(work: Workload, run: Path, positions: str, **training: object) -> list[
             "share_decoder_embeddings": True, "encoder": {"layers": work.encoder_layers},
             "decoder": {"layers": work.decoder_layers},
             "embeddings": {"word_vec_size": work.dim, "position_encoding_type": positions},
+            # Eole cannot load a rotary model again unless one of these is not the default.
+            **({"rope_config": {"rotary_theta": 10_001}} if positions == "Rotary" else {}),
         },
         "training": {
             "model_path": str(run), "world_size": 1, "gpu_ranks": [], "num_workers": 0,

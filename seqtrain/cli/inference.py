@@ -6,9 +6,8 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, replace
-from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from seqtrain.cli.shell import Parser
 from seqtrain.errors import UserError
@@ -68,7 +67,9 @@ def _stream(
     ):
         done = 0
         for window in windows(rows):
-            stream.writelines(f"{line}\n" for line in answer(runner.examples(window, done), window))
+            stream.writelines(
+                f"{line}\n" for line in answer(runner.inputs.examples(window, done), window)
+            )
             stream.flush()
             done += len(window)
             progress.advance(len(window))
@@ -80,46 +81,44 @@ def _count(lines: Iterable[object]) -> int:
     return sum(1 for _ in lines)
 
 
-def _with_prefixes(lines: Iterable[str], prefixes: Iterable[str], name: Path) -> Iterator[Row]:
-    for number, (line, prefix) in enumerate(zip_longest(lines, prefixes), 1):
-        if line is None or prefix is None:
-            raise UserError(
-                f"{name}, line {number}: it needs one line, even a blank one, for each input line."
-            )
-        yield {"source": line, "prefix": prefix}
+def _add_files(parser: Parser) -> None:
+    repeated: dict[str, Any] = {"type": Path, "action": "append", "default": []}
+    parser.add_argument("--source", **repeated, help="repeat it for each source field")
+    parser.add_argument("--target", **repeated, help="evaluate takes several references")
+    parser.add_argument("--path", type=Path, help="or a table with all fields")
 
 
 def predict(arguments: list[str]) -> None:
     """Write one output line for each input line, in order."""
     parser = _parser(predict)
-    parser.add_argument("--input", type=Path, help="default: stdin")
+    parser.add_argument(
+        "--input", type=Path, action="append", default=[],
+        help="default: stdin; repeat it for several source fields or audio files",
+    )  # fmt: skip
     parser.add_argument("--output", type=Path, help="default: stdout")
     parser.add_argument("--prefixes", type=Path, help="a file with the start of each output")
     parser.add_argument(
         "--jsonl", action="store_true", help="write scores too, as decode.n_best does"
     )
     options = parser.parse_intermixed_args(arguments)
-    refuse_overwriting(
-        [p for p in (options.input, options.prefixes) if p],
-        [options.output] if options.output else [],
-    )
-    from seqtrain.data.lines import read_lines, stream_lines
+    refuse_overwriting([*options.input, options.prefixes], [options.output])
+    from seqtrain.cli.inputs import prediction_rows, with_prefixes
+    from seqtrain.config.fields import embeds
 
     runner = _runner(options, [options.run, *options.ensemble])
-    runner.origin = f"{options.input or 'stdin'}, line "
-    encoding = runner.config.data.encoding
+    config, fields = runner.config, runner.inputs.fields
+    runner.inputs.file = options.input[0] if options.input else Path("stdin")
     total = None
-    if options.input:
-        lines = read_lines(options.input, encoding)
-        if options.input.is_file():  # a first pass finds faults before any work is done
-            total = _count(read_lines(options.input, encoding))
-    else:
-        typed = any(key.startswith("data.encoding") for key in options.overrides)
-        stdin = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115  # Python would wait for sys.stdin's lock at exit
-        lines = stream_lines(stdin, "stdin", encoding if typed else "utf-8")
-    rows: Iterable[Row] = ({"source": line} for line in lines)
+    if options.input and all(map(Path.is_file, options.input)):
+        total = _count(prediction_rows(options, fields, config))  # finds faults before any work
+    rows = prediction_rows(options, fields, config)
     if options.prefixes:
-        rows = _with_prefixes(lines, read_lines(options.prefixes, encoding), options.prefixes)
+        runner.seq2seq()
+        rows = with_prefixes(rows, options.prefixes, config.data.encoding)
+
+    def vectors(examples: list["Example"], _: list[Row]) -> Iterator[str]:
+        for vector in runner.encode(examples):
+            yield f"[{', '.join(f'{value:.7g}' for value in vector)}]"
 
     def plain(examples: list["Example"], _: list[Row]) -> Iterator[str]:
         for text in runner.predict(examples):
@@ -129,11 +128,11 @@ def predict(arguments: list[str]) -> None:
     def detailed(examples: list["Example"], window: list[Row]) -> Iterator[str]:
         for example, row, found in zip(examples, window, runner.n_best(examples), strict=True):
             hypotheses = [asdict(hypothesis) for hypothesis in found]
-            yield _json(
-                {"line": example.index + 1, "source": row["source"], "hypotheses": hypotheses}
-            )
+            source = {field: row[field] for field in fields} if fields[1:] else row[fields[0]]
+            yield _json({"line": example.index + 1, "source": source, "hypotheses": hypotheses})
 
-    answer = detailed if options.jsonl or runner.config.decode.n_best > 1 else plain
+    written = detailed if options.jsonl or config.decode.n_best > 1 else plain
+    answer = vectors if embeds(config) else written
     _stream(runner, rows, answer, options.output, Progress("predicting", total, "lines"))
 
 
@@ -146,25 +145,22 @@ def _json(record: object) -> str:
 def score(arguments: list[str]) -> None:
     """Print the natural log-probability of each target, given its source."""
     parser = _parser(score)
-    parser.add_argument("--source", type=Path, required=True)
-    parser.add_argument("--target", type=Path, required=True)
+    _add_files(parser)
     parser.add_argument("--output", type=Path, help="default: stdout")
     parser.add_argument(
         "--jsonl", action="store_true", help="write each token's log-probability too"
     )
     options = parser.parse_intermixed_args(arguments)
-    refuse_overwriting([options.source, options.target], [options.output] if options.output else [])
-    from seqtrain.config.sources import format_of
-    from seqtrain.data.files import Files, regular_file
-    from seqtrain.data.reader import read_rows
+    if len(options.target) > 1 or bool(options.path) == bool(options.source or options.target):
+        parser.error("give --source and one --target, or --path")
+    refuse_overwriting([*options.source, *options.target, options.path], [options.output])
+    from seqtrain.cli.inputs import given_files, rows_of
 
-    sides = (regular_file(options.source, "--source"),), (regular_file(options.target, "--target"),)
-    files = Files(("source", "target"), aligned=sides)
     runner = _runner(options, [options.run, *options.ensemble])
-    runner.origin = f"{options.source}, line "
-    format = format_of(runner.config.data)
-    total = _count(read_rows(files, format))
-    rows = (dict(zip(files.fields, row.texts, strict=True)) for row in read_rows(files, format))
+    runner.seq2seq()
+    files = given_files(options, (*runner.inputs.fields, "target"))
+    runner.inputs.file = files.paths[0]
+    total, rows = _count(rows_of(files, runner.config)), rows_of(files, runner.config)
 
     def answer(examples: list["Example"], window: list[Row]) -> Iterator[str]:
         for scored in runner.score(examples, [row["target"] for row in window]):
@@ -176,10 +172,7 @@ def score(arguments: list[str]) -> None:
 def evaluate(arguments: list[str]) -> None:
     """Print a model's metrics as one JSON object. Without files, it uses the run's own data."""
     parser = _parser(evaluate)
-    parser.add_argument("--source", type=Path)
-    parser.add_argument(
-        "--target", type=Path, action="append", help="repeat it for more references"
-    )
+    _add_files(parser)
     parser.add_argument(
         "--split", choices=["valid", "test"], help="default: test if the run has it"
     )
@@ -187,9 +180,11 @@ def evaluate(arguments: list[str]) -> None:
         "--compare", type=Path, metavar="RUN", help="test against it by paired bootstrap"
     )
     options = parser.parse_intermixed_args(arguments)
-    if bool(options.source) != bool(options.target) or (options.source and options.split):
-        parser.error("give --source and --target together, or --split, or neither")
-    from seqtrain.data.files import regular_file
+    aligned = options.source or options.target
+    if sum(map(bool, (aligned, options.path, options.split))) > 1:
+        parser.error("give --source and --target, or --path, or --split")
+    from seqtrain.cli.inputs import given_files
+    from seqtrain.config.fields import evaluation_fields
     from seqtrain.inference import evaluate as scoring
 
     def scored(folders: list[Path]) -> tuple["Runner", "Evaluation"]:
@@ -198,9 +193,10 @@ def evaluate(arguments: list[str]) -> None:
             raise UserError(
                 "parallel.devices: evaluate uses one device. Only predict and score use more."
             )
-        if options.source:
-            references = [regular_file(path, "--target") for path in options.target]
-            data = scoring.given_files(runner, regular_file(options.source, "--source"), references)
+        if aligned or options.path:
+            data = scoring.given_files(
+                runner, given_files(options, evaluation_fields(runner.config))
+            )
         else:
             data = scoring.own_data(runner, options.split)
         return runner, scoring.evaluate(runner, data)
@@ -209,7 +205,7 @@ def evaluate(arguments: list[str]) -> None:
     result: dict[str, object] = dict(ours.metrics)
     if options.compare:
         _, theirs = scored([options.compare])
-        if [t["source"].split() for t in theirs.texts] != [t["source"].split() for t in ours.texts]:
+        if _words(theirs) != _words(ours):
             raise UserError(
                 "the two runs have different data. Name files with --source and --target."
             )
@@ -218,16 +214,25 @@ def evaluate(arguments: list[str]) -> None:
     print(_json(result))
 
 
+def _words(evaluation: "Evaluation") -> list[list[str]]:
+    return [texts.get("target", "").split() for texts in evaluation.texts]
+
+
 def export(arguments: list[str]) -> None:
     """Write a model in another library's format, and print a program that uses it."""
     parser = _parser(export)
-    parser.add_argument("--format", choices=["ctranslate2"], required=True)
+    parser.add_argument("--format", choices=["ctranslate2", "huggingface"], required=True)
     parser.add_argument("--output", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--int8", action="store_true", help="store the weights in 8 bits")
+    parser.add_argument("--int8", action="store_true", help="for CTranslate2: weights in 8 bits")
     options = parser.parse_args(arguments)
-    from seqtrain.inference.export import export_ctranslate2
+    if options.int8 and options.format != "ctranslate2":
+        parser.error("--int8 needs --format ctranslate2")
+    from seqtrain.inference.ctranslate2 import export_ctranslate2
+    from seqtrain.inference.huggingface import export_huggingface
     from seqtrain.inference.loading import load_folders
 
-    print(
-        export_ctranslate2(load_folders([options.run], options.trust), options.output, options.int8)
-    )
+    loaded = load_folders([options.run], options.trust)
+    if options.format == "huggingface":
+        print(export_huggingface(loaded, options.output))
+    else:
+        print(export_ctranslate2(loaded, options.output, options.int8))

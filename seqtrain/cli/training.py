@@ -17,6 +17,7 @@ from seqtrain.training.start import new_folder, start
 
 
 def train(arguments: list[str], only_check: bool = False) -> None:
+    # `seqtrain --help` has its own text, so only `check` shows this parser's.
     parser = Parser(prog="seqtrain check" if only_check else "seqtrain", description=check.__doc__)
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="+recipe=NAME, and keys")
     parser.add_argument("-c", "--cfg", choices=["job"], help="print the config and stop")

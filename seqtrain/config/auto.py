@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.config.schema import Config, TransformerConfig
+from seqtrain.config.schema import Config, PretrainedConfig, TransformerConfig
 from seqtrain.config.stored import Stored
 from seqtrain.config.tree import flatten, put, to_config, to_tree
 from seqtrain.data.corpus import Corpus
+from seqtrain.data.fields import AUDIO
 from seqtrain.data.plan import Plan
 
-DEFAULT_MAX_LENGTH = 256
 _UNLIMITED_SYMBOLS = {"char": 20_000, "word": 50_000}
 
 
@@ -77,6 +77,7 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str,
     dim = given if isinstance(given := getattr(model, "dim", None), int) else size.dim
     batch_tokens = min(size.batch_tokens, max(256, tokens // 8))
     muon_lr = 6e-3 * math.sqrt(128 / max(dim, 96))
+    longest = 3000 if AUDIO in config.data.sources else 1024
     values: dict[str, Any] = {
         "model.dim": dim,
         "model.encoder_layers": size.encoder_layers,
@@ -84,12 +85,16 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str,
         "model.dropout": size.dropout
         if epochs >= size.epochs / 2
         else min(size.dropout, 0.1 if epochs > 3 else 0.0),
-        "batch.tokens": max(batch_tokens, int(4 * np.median(corpus.sizes))),
+        "batch.tokens": max(batch_tokens, int(16 * np.median(corpus.sizes))),
         "optim.lr": {"muon": muon_lr, "adamw": muon_lr / 3, "sgd": 0.3}[config.optim.kind],
         "train.max_epochs": None if train.max_updates or train.max_minutes else size.epochs,
         "decode.max_length_ratio": _length_ratio(corpus),
-        "decode.max_input_length": max([1024, *config.data.max_length.values()]),
+        "decode.max_input_length": max(longest, *config.data.max_length.values(), 1),
     }
+    if isinstance(model, PretrainedConfig):
+        lr = 1e-3 if model.lora_rank else 1e-4
+        values["optim.lr"] = 100 * lr if config.optim.kind == "sgd" else lr
+        values["train.max_epochs"] = values["train.max_epochs"] and 3
     if isinstance(model, TransformerConfig):
         if isinstance(model.heads, int) and model.dim == "auto":
             values["model.dim"] = dim = math.ceil(dim / (2 * model.heads)) * 2 * model.heads
@@ -101,8 +106,10 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str,
 
 def _length_ratio(corpus: Corpus) -> float:
     """How much longer than its source a target gets, among a spread of examples."""
-    examples = corpus.examples(np.unique(np.linspace(0, len(corpus) - 1, 5000, dtype=int)))
-    ratios = [len(e.ids.get("target", ())) / max(1, len(e.ids["source"])) for e in examples]
+    ratios = [
+        len(e.ids.get("target", ())) / max(1, sum(map(len, e.sources))) if e.sources else 4
+        for e in corpus.spread(5000)
+    ]
     return max(0.01, round(float(np.quantile(ratios, 0.995)), 2))
 
 

@@ -10,21 +10,33 @@ import torch
 from hydra.utils import get_object
 from torch import nn
 
+from seqtrain.config.fields import embeds, output_room
+from seqtrain.config.pretrained import build_pretrained
 from seqtrain.config.schema import AdamWConfig, Config, MuonConfig, OptimConfig, Plugin, SGDConfig
-from seqtrain.config.stored import find_model
 from seqtrain.engine.optimizers import SGD, AdamW, Muon, Optimizer, layer_matrices
 from seqtrain.errors import UserError, suggestion
+from seqtrain.models.conformer import Conformer
+from seqtrain.models.deliberation import Deliberation
 from seqtrain.models.encoder_decoder import EncoderDecoder
+from seqtrain.models.lstm import LSTM
 from seqtrain.models.transformer import Transformer
 from seqtrain.nn.weights import check_shapes, load_tensors, named_weights
-from seqtrain.run_folder import WEIGHTS
 from seqtrain.search.decoding import Decoding
+from seqtrain.tasks.contrastive import Contrastive
+from seqtrain.tasks.dialogue import Dialogue
 from seqtrain.tasks.seq2seq import Seq2Seq
+from seqtrain.tasks.speech import Speech
 from seqtrain.tasks.task import Task
 from seqtrain.vocab.vocabulary import Vocabulary
 
 T = TypeVar("T")
-_MODELS: dict[str, Any] = {"transformer": Transformer}
+_MODELS: dict[str, Any] = {
+    "transformer": Transformer,
+    "lstm": LSTM,
+    "conformer": Conformer,
+    "deliberation": Deliberation,
+}
+_TASKS: dict[type, type[Seq2Seq]] = {Conformer: Speech, Deliberation: Dialogue}  # with more losses
 
 
 def _arguments(section: Any) -> dict[str, Any]:
@@ -55,34 +67,41 @@ def _plug_in(plugin: Plugin, key: str, base: type[T], **offered: Any) -> T:
     return made
 
 
-def build_model(config: Config, vocabulary: Vocabulary) -> nn.Module:
+def build_model(config: Config, vocabulary: Vocabulary, stored: Path | None = None) -> nn.Module:
+    """`stored` is the file of weights that the caller will load, if any."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)
         if isinstance(config.model, Plugin):
             return _plug_in(config.model, "model", nn.Module, vocabulary=vocabulary)
+        if config.model.kind == "pretrained":
+            return build_pretrained(config, vocabulary, stored)
         model: nn.Module = _MODELS[config.model.kind](vocabulary, **_arguments(config.model))
         return model
 
 
 def build_task(config: Config, model: nn.Module, vocabulary: Vocabulary) -> Task:
-    decoding = Decoding(
-        **{field.name: getattr(config.decode, field.name) for field in fields(Decoding)}
-    )
+    keys = asdict(config.decode) | {"room": output_room(config, vocabulary)}
+    decoding = Decoding(**{field.name: keys[field.name] for field in fields(Decoding)})
     if isinstance(config.task, Plugin):
         return _plug_in(
             config.task, "task", Task, model=model, vocabulary=vocabulary, decoding=decoding
         )
+    if embeds(config):
+        if not all(hasattr(model, name) for name in ("read", "encode", "dim")):
+            raise UserError("task=contrastive needs a model with `read`, `encode` and `dim`.")
+        return Contrastive(model, vocabulary, **_arguments(config.task))
+    if decoding.replace_unk and not isinstance(model, LSTM):
+        raise UserError("decode.replace_unk needs a single LSTM, not an ensemble.")
     if not isinstance(model, EncoderDecoder):
         raise UserError(
             "model._target_ has to be a seqtrain.EncoderDecoder, or bring its own task."
         )
-    return Seq2Seq(model, vocabulary, decoding, **_arguments(config.task))
+    return _TASKS.get(type(model), Seq2Seq)(model, vocabulary, decoding, **_arguments(config.task))
 
 
 @torch.no_grad()
-def initialize_from(model: nn.Module, origin: Path) -> None:
+def initialize_from(model: nn.Module, path: Path) -> None:
     """Copy another model's weights. The rows that an extended vocabulary has added stay new."""
-    path = find_model(origin, "train.init_from") / WEIGHTS
     stored, weights = load_tensors(path), named_weights(model)
     learnt = {n: w[: len(stored[n])] if w.ndim and n in stored else w for n, w in weights.items()}
     check_shapes(learnt, stored, path)

@@ -4,10 +4,21 @@ import codecs
 import re
 from collections.abc import Collection
 
-from seqtrain.config.schema import Config, DataConfig, SentencePieceConfig, Split, TransformerConfig
+from seqtrain.config.fields import embeds, evaluation_fields, training_fields
+from seqtrain.config.schema import (
+    Config,
+    ConformerConfig,
+    DataConfig,
+    DeliberationConfig,
+    LSTMConfig,
+    Plugin,
+    PretrainedConfig,
+    SentencePieceConfig,
+    Split,
+    TransformerConfig,
+)
+from seqtrain.data.fields import AUDIO, RESERVED
 from seqtrain.errors import UserError, suggestion
-
-FIELDS = ("source", "target")
 
 
 def splits(data: DataConfig) -> dict[str, Split]:
@@ -28,14 +39,9 @@ def _refuse(wrong: object, message: str) -> None:
 
 def check_config(config: Config) -> None:
     _check_data(config.data)
-    model, vocab, decode, train = config.model, config.vocab, config.decode, config.train
-    if isinstance(model, TransformerConfig) and isinstance(model.dim, int):
-        heads = model.heads if isinstance(model.heads, int) else 1
-        _refuse(
-            model.dim % (2 * heads),
-            f"model.dim={model.dim} must be a multiple of twice model.heads={heads}, because "
-            "rotary positions turn pairs of channels.",
-        )
+    _check_fields(config)
+    _check_model(config)
+    vocab, decode, train = config.vocab, config.decode, config.train
     _refuse(
         vocab.shared is True and (vocab.target_kind not in (None, vocab.kind) or vocab.target_size),
         "vocab.shared=true leaves no room for vocab.target_kind or vocab.target_size.",
@@ -61,10 +67,95 @@ def check_config(config: Config) -> None:
     )
 
 
+def _check_fields(config: Config) -> None:
+    data, sources = config.data, config.data.sources
+    _refuse(
+        not sources
+        or len(set(sources)) < len(sources)
+        or not all(re.fullmatch(r"\w+", name) and name not in RESERVED for name in sources),
+        f"data.sources=[{','.join(sources)}]: give different names of letters, digits and _, and "
+        f"none of {', '.join(RESERVED)}.",
+    )
+    known = list(dict.fromkeys([*sources, *training_fields(config), *evaluation_fields(config)]))
+    named = {
+        **{f"data.columns.{name}": name for name in data.columns},
+        **{f"data.max_length.{name}": name for name in data.max_length},
+        **{f"{key}.files.{n}": n for key, split in splits(data).items() for n in split.files},
+    }
+    for key, name in named.items():
+        _refuse(
+            name not in known,
+            f"unknown field in {key}. {suggestion(name, known)} data.sources adds fields.",
+        )
+    _refuse(
+        set(data.lists) - (set(sources) - {AUDIO}) or (data.lists and embeds(config)),
+        "data.lists may name only text fields of data.sources, and none with task=contrastive.",
+    )
+    _refuse(
+        embeds(config) and len(sources) > 3,
+        "data.sources: task=contrastive takes an anchor, and maybe a positive and a negative.",
+    )
+    _refuse(
+        any(not 0.5 <= speed <= 2 for speed in data.speeds), "data.speeds must lie from 0.5 to 2."
+    )
+    tagged = config.decode.tag or any(split.tag for split in splits(data).values())
+    _refuse(
+        tagged
+        and (AUDIO in sources or embeds(config) or isinstance(config.model, PretrainedConfig)),
+        "a tag does not go with audio, task=contrastive or a pretrained model. Remove it.",
+    )
+    _refuse(
+        AUDIO in sources and data.too_long == "truncate",
+        "data.too_long=truncate would part audio from its text. Raise data.max_length.audio.",
+    )
+
+
+def _check_model(config: Config) -> None:
+    model, sources = config.model, config.data.sources
+    dim = getattr(model, "dim", None)
+    if isinstance(model, TransformerConfig) and isinstance(dim, int):
+        _refuse(
+            dim % (2 * (model.heads if isinstance(model.heads, int) else 1)),
+            f"model.dim={dim} must be a multiple of twice model.heads={model.heads}, because "
+            "rotary positions turn pairs of channels.",
+        )
+    if isinstance(model, LSTMConfig) and isinstance(dim, int):
+        _refuse(model.bidirectional and dim % 2, f"model.dim={dim}: two directions need it even.")
+    if isinstance(model, ConformerConfig):
+        _refuse(sources != [AUDIO], "model=conformer needs data.sources=[audio].")
+        _refuse(model.kernel % 2 == 0, f"model.kernel={model.kernel}: it must be odd.")
+    elif not isinstance(model, Plugin):
+        _refuse(AUDIO in sources, f"model={model.kind} cannot hear audio. Use model=conformer.")
+    _refuse(
+        isinstance(model, DeliberationConfig) and len(sources) > 2,
+        "data.sources: model=deliberation reads turns, and maybe passages, but nothing more.",
+    )
+    _refuse(
+        embeds(config) and isinstance(model, ConformerConfig | DeliberationConfig),
+        "task=contrastive needs model=pretrained, transformer or lstm.",
+    )
+    if isinstance(model, PretrainedConfig):
+        _refuse(not model.name, "model.name is missing. Give a hub name or a folder.")
+        _refuse(embeds(config) and model.decoder, "model.decoder has no use in task=contrastive.")
+    _refuse(
+        config.data.block_size and (embeds(config) or not isinstance(model, PretrainedConfig)),
+        "data.block_size needs a causal language model, as in +recipe=finetune_lm.",
+    )
+    target_kind = config.vocab.target_kind or config.vocab.kind
+    _refuse(
+        config.decode.replace_unk and not (isinstance(model, LSTMConfig) and len(sources) == 1),
+        "decode.replace_unk needs model=lstm, and one source field.",
+    )
+    _refuse(
+        config.decode.replace_unk and (config.data.lists or target_kind == "sentencepiece"),
+        "decode.replace_unk needs targets in vocab=word or vocab=char, and no data.lists.",
+    )
+
+
 def _check_data(data: DataConfig) -> None:
     for key, split in splits(data).items():
         _refuse(
-            split.path and (split.source or split.target),
+            split.path and (split.source or split.target or split.files),
             f"{key}.path and {key}.source are two ways to give the same data. Keep one.",
         )
         _refuse(
@@ -89,9 +180,6 @@ def _check_data(data: DataConfig) -> None:
         data.temperature != 1 and (weighted or len(data.corpora) < 2),
         "data.temperature needs several data.corpora, and none with a weight.",
     )
-    for section, names in (("columns", data.columns), ("max_length", data.max_length)):
-        for name in names.keys() - set(FIELDS):
-            raise UserError(f"unknown field in data.{section}.{name}. {suggestion(name, FIELDS)}")
     for name, column in data.columns.items():
         _refuse(
             column.isdecimal() and not int(column), f"data.columns.{name}=0: columns count from 1."
@@ -112,7 +200,7 @@ def _check_data(data: DataConfig) -> None:
 def check_typed(config: Config, typed: Collection[str]) -> None:
     """A recipe may hold keys that do not apply, but what the user typed has to take effect."""
     data, decode = config.data, config.decode
-    own_files = data.train.given or bool(data.corpora)
+    own_files = (data.train.given or bool(data.corpora)) and not embeds(config)
     no_tables = not any(split.path for split in splits(data).values())
     sampling_keys = ("decode.temperature", "decode.top_k", "decode.top_p", "decode.seed")
     table_keys = ("data.columns.", "data.delimiter", "data.header", "data.quoting")
@@ -124,7 +212,17 @@ def check_typed(config: Config, typed: Collection[str]) -> None:
         "vocab.algorithm",
         "vocab.decompose",
     )
+    model, pretrained = config.model, isinstance(config.model, PretrainedConfig)
+    own_vocab_keys = (*building_keys, "vocab.path", "vocab.extend", "vocab.sampling")
+    input_keys = ("decode.max_input_length", "decode.too_long")
+    search_keys = tuple(k for k in typed if k.startswith("decode.") and k not in input_keys)
     idle: list[tuple[object, tuple[str, ...], str]] = [
+        (pretrained, own_vocab_keys, "on a pretrained model, which has its own tokenizer"),
+        (not getattr(model, "lora_rank", 1), ("model.lora_a", "model.lora_m"), "without a rank"),
+        (embeds(config), search_keys, "with task=contrastive"),
+        (not getattr(model, "ctc_weight", 0), ("decode.ctc_weight",), "without a CTC loss"),
+        (AUDIO not in data.sources, ("data.speeds",), "without audio"),
+        (data.block_size, ("data.too_long", "model.separator"), "with data.block_size"),
         (not decode.sample, sampling_keys, "without decode.sample=true"),
         (decode.sample, ("decode.beam_size",), "with decode.sample=true"),
         (

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from seqtrain.config.auto import DEFAULT_MAX_LENGTH
+from seqtrain.config.fields import input_limits, training_limits
 from seqtrain.config.schema import Config
 from seqtrain.config.sources import Sources
-from seqtrain.data.corpus import Corpus, Part, Policy
+from seqtrain.data.corpus import Blocks, Corpus, Part, Policy
+from seqtrain.data.fields import AUDIO
 from seqtrain.data.plan import Plan, mixture
 from seqtrain.data.selection import Selection
 from seqtrain.errors import UserError
@@ -29,39 +30,51 @@ class Data:
 
 
 def training_corpus(config: Config, train: Sequence[Selection], vocabulary: Vocabulary) -> Corpus:
-    limits = {field: config.data.max_length.get(field, DEFAULT_MAX_LENGTH) for field in vocabulary}
-    policy = Policy(limits, drop_long=config.data.too_long == "drop", drop_blank=True)
-    parts = [Part(selection, vocabulary, policy) for selection in train]
-    for part in parts:
-        if not len(part.rows):
-            raise UserError(
-                f"{part.texts.files.paths[0]}: every example is blank or too long. Raise "
-                f"data.max_length.source and .target (now {', '.join(map(str, limits.values()))})."
-            )
+    data, limits = config.data, training_limits(config, vocabulary)
     sampling = getattr(config.vocab, "sampling", None)
     if sampling and any(
         isinstance(t, Subwords) and t.algorithm != "unigram" for t in vocabulary.values()
     ):
         raise UserError("vocab.sampling needs a unigram vocabulary, and this one is BPE.")
-    return Corpus(parts, sampling if getattr(config.model, "dropout", None) != 0 else None)
+    varies = getattr(config.model, "dropout", None) != 0
+    policy = Policy(
+        limits,
+        drop_long=data.too_long == "drop",
+        drop_unusable=True,
+        sampling=sampling if varies else None,
+        speeds=data.speeds if varies and AUDIO in data.sources else (),
+    )
+    parts = [(Blocks if data.block_size else Part)(s, vocabulary, policy) for s in train]
+    for part in parts:
+        if not len(part.rows):
+            causes = ", ".join(f"{why} {len(r):,}" for why, r in part.dropped.items() if len(r))
+            keys = ", ".join(f"data.max_length.{field}={limits[field]}" for field in part.columns)
+            raise UserError(
+                f"{part.texts.files.paths[0]}: every example is dropped ({causes}). Check the "
+                f"files, or raise {keys}."
+            )
+    return Corpus(parts)
 
 
 def evaluation_corpus(
     config: Config, selections: Sequence[Selection], vocabulary: Vocabulary
 ) -> Corpus:
-    limit = int(config.decode.max_input_length)
-    parts = [Part(s, vocabulary, Policy(dict.fromkeys(vocabulary, limit))) for s in selections]
+    if selections[0].texts.fields == ("target",):
+        policy = Policy(training_limits(config, vocabulary))
+        return Corpus([Blocks(selection, vocabulary, policy) for selection in selections])
+    policy = Policy(input_limits(config, vocabulary), spell=config.decode.replace_unk)
+    parts = [Part(selection, vocabulary, policy) for selection in selections]
     for part in parts if config.decode.too_long == "refuse" else ():
-        for rows in part.truncated.values():
+        for field, rows in zip(part.columns, part.truncated.values(), strict=True):
             if len(rows):
-                raise too_long(part.texts.origin(rows[0]), limit)
+                raise too_long(part.texts.origin(rows[0]), policy.max_length[field])
     return Corpus(parts)
 
 
 def too_long(place: str, limit: int) -> UserError:
     return UserError(
-        f"{place}: longer than decode.max_input_length={limit} tokens. Raise that, or set "
-        "decode.too_long=truncate."
+        f"{place}: longer than the limit of {limit} tokens. Raise decode.max_input_length if the "
+        "model has the positions, or set decode.too_long=truncate."
     )
 
 
@@ -70,7 +83,7 @@ def open_data(
 ) -> Data:
     train = train or training_corpus(config, sources.train, vocabulary)
     weights = [corpus.weight for corpus in config.data.corpora.values() if corpus.weight]
-    shares = mixture([len(part.rows) for part in train.parts], weights, config.data.temperature)
+    shares = mixture([len(part.sizes) for part in train.parts], weights, config.data.temperature)
     batch = config.batch
     return Data(
         vocabulary,

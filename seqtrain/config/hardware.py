@@ -69,10 +69,8 @@ def precision_of(parallel: ParallelConfig, device: "torch.device") -> "torch.dty
     return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(name, torch.float32)
 
 
-def pass_tokens(setting: int | str, device: "torch.device", training: bool) -> int:
+def pass_tokens(setting: int | str, device: "torch.device", cpu_tokens: int) -> int:
     """`auto` starts from a size that keeps the device busy. Trials lower it if need be."""
     if isinstance(setting, int):
         return setting
-    if device.type == "cuda":
-        return 65_536
-    return 4096 if training else 8192
+    return 65_536 if device.type == "cuda" else cpu_tokens

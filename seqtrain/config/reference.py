@@ -29,6 +29,7 @@ def _row(prefix: str, field: Field[Any], only: str = "") -> str:
     if is_dataclass(hint):
         return f"| `{name}` | | [files](#files) | {field.metadata['doc']} |"
     shown = "null" if default is None else str(default).lower().replace("'", "")
+    shown = shown.replace("\n", "\\n") or '""'
     cell = "" if default == {} else f"`{shown}`"
     return f"| `{name}` | {cell} | {describe(hint)} | {only}{field.metadata['doc']} |"
 

@@ -27,13 +27,15 @@ class RunConfig:
 class Split:
     source: Paths = key(None, "Line-aligned source file, list of files or glob.", path=True)
     target: Paths = key(None, "The target files that go with them.", path=True)
-    path: Paths = key(None, "Or tables: TSV, CSV, JSON Lines or Parquet.", path=True)
+    files: dict[str, Paths] = key(dict, "The files of further `data.sources`.", path=True)
+    path: Paths = key(None, "Or TSV, CSV, JSON Lines or Parquet; or a Kaldi folder.", path=True)
     limit: int | None = key(None, "Use only the first N examples.", least=1)
     tag: str | None = key(None, "A token to put before each source, such as its target language.")
 
     @property
     def given(self) -> bool:
-        return any(files is not None for files in (self.source, self.target, self.path))
+        named = self.source, self.target, self.path, *self.files.values()
+        return any(files is not None for files in named)
 
 
 @dataclass
@@ -51,8 +53,18 @@ class DataConfig:
     corpora: dict[str, TrainingCorpus] = key(dict, "Named training corpora, in place of `train`.")
     temperature: float = key(1.0, "Draw from corpora by their size to the power 1/T.", above=0)
     valid_sets: dict[str, Split] = key(dict, "Further named validation sets.")
+    sources: list[str] = key(
+        lambda: ["source"], "The source fields, in order. One that is called `audio` holds paths."
+    )
+    lists: list[str] = key(list, "The source fields that hold a list of texts, as JSON.")
+    block_size: int | None = key(
+        None, "Train a language model on plain text, in blocks of N tokens.", least=2
+    )
+    speeds: list[float] = key(lambda: [0.9, 1.1], "Audio is also trained on at these speeds.")
     columns: dict[str, str] = key(dict, "A field's column in tables: a name, or a number from 1.")
-    max_length: dict[str, int] = key(dict, "A field's most tokens in training (256).", least=1)
+    max_length: dict[str, int] = key(
+        dict, "A field's most tokens in training (256), or frames (3,000).", least=1
+    )
     too_long: Literal["drop", "truncate"] = key("drop", "What training does with longer examples.")
     encoding: str = key("utf-8", "The encoding of files that are neither UTF-8 nor UTF-16.")
     normalize: bool = key(True, "Trim each text and bring it into Unicode NFC.")
@@ -91,6 +103,10 @@ class CharConfig(VocabConfig):
 @dataclass
 class ModelConfig:
     kind: str = key("transformer", "")
+
+
+@dataclass
+class SizedConfig(ModelConfig):
     dim: int | Auto = key("auto", "The width of the model.", least=2)
     encoder_layers: int | Auto = key("auto", "The depth of the encoder.", least=1)
     decoder_layers: int | Auto = key("auto", "The depth of the decoder.", least=1)
@@ -100,9 +116,37 @@ class ModelConfig:
 
 
 @dataclass
-class TransformerConfig(ModelConfig):
+class TransformerConfig(SizedConfig):
     heads: int | Auto = key("auto", "Attention heads.", least=1)
     ffn_dim: int | Auto = key("auto", "The width of the feed-forward layers.", least=1)
+
+
+@dataclass
+class LSTMConfig(SizedConfig):
+    bidirectional: bool = key(True, "Whether the encoder also reads backwards.")
+
+
+@dataclass
+class ConformerConfig(TransformerConfig):
+    kernel: int = key(15, "The odd width of the convolutions, in steps of 40 ms.", least=1)
+    ctc_weight: float = key(0.3, "CTC's share of the loss.", least=0, below=1)
+
+
+@dataclass
+class DeliberationConfig(TransformerConfig):
+    draft_length: int = key(32, "The most tokens of a first-pass draft.", least=1)
+
+
+@dataclass
+class PretrainedConfig(ModelConfig):
+    name: str | None = key(None, "A name on the Hugging Face hub, or a folder.")
+    decoder: str | None = key(None, "A decoder to join to the encoder in `model.name`.")
+    prompt: str = key("", "Text to put before each source.")
+    separator: str = key("\n", "For a language model: text to put after each source.")
+    dropout: float | None = key(None, "In place of all the model's own rates.", least=0, below=1)
+    lora_rank: int | None = key(None, "Train only LoRA adapters of this rank.", least=1)
+    lora_alpha: float | None = key(None, "Their scale; by default twice the rank.", above=0)
+    lora_modules: list[str] = key(list, "The layers that get them; by default all linear ones.")
 
 
 @dataclass
@@ -114,8 +158,18 @@ class Plugin:
 
 
 @dataclass
-class Seq2SeqConfig:
+class TaskConfig:
     kind: str = key("seq2seq", "")
+
+
+@dataclass
+class ContrastiveConfig(TaskConfig):
+    temperature: float = key(0.05, "Cosines are divided by this.", above=0)
+    pooling: Literal["mean", "first"] = key("mean", "Which states make a sentence's vector.")
+
+
+@dataclass
+class Seq2SeqConfig(TaskConfig):
     label_smoothing: float = key(0.1, "Applies to the training loss only.", least=0, below=1)
     metrics: list[Metric] = key(lambda: ["bleu", "chrf"], "With none, validation does not decode.")
     bleu_tokenizer: Literal["auto", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none"] = (
@@ -216,6 +270,8 @@ class DecodeConfig:
     tag: str | None = key(None, "The tag to put before each source, if training used tags.")
     prefix: str | None = key(None, "Text that every output starts with.")
     no_repeat_ngram: int | None = key(None, "Never write the same N tokens twice.", least=1)
+    replace_unk: bool = key(False, "For an LSTM: write the most-attended source token for UNK.")
+    ctc_weight: float = key(0.5, "For speech: CTC's share of the score.", least=0, below=1)
     n_best: int = key(1, "Outputs for each input.", least=1, most=1000)
     mbr: int | None = key(None, "Choose among N candidates by their mean chrF.", least=2, most=1000)
     sample: bool = key(False, "Draw outputs at random in place of searching.")
@@ -232,7 +288,7 @@ class Config:
     data: DataConfig = key(DataConfig, "")
     vocab: VocabConfig = key(SentencePieceConfig, "")
     model: ModelConfig | Plugin = key(TransformerConfig, "")
-    task: Seq2SeqConfig | Plugin = key(Seq2SeqConfig, "")
+    task: TaskConfig | Plugin = key(Seq2SeqConfig, "")
     batch: BatchConfig = key(BatchConfig, "")
     optim: OptimConfig = key(MuonConfig, "")
     schedule: ScheduleConfig = key(LinearConfig, "")
@@ -244,8 +300,14 @@ class Config:
 # The sections whose `kind` decides which keys they have. The first kind is the default.
 KINDS: dict[str, dict[str, type]] = {
     "vocab": {"sentencepiece": SentencePieceConfig, "char": CharConfig, "word": VocabConfig},
-    "model": {"transformer": TransformerConfig},
-    "task": {"seq2seq": Seq2SeqConfig},
+    "model": {
+        "transformer": TransformerConfig,
+        "lstm": LSTMConfig,
+        "conformer": ConformerConfig,
+        "deliberation": DeliberationConfig,
+        "pretrained": PretrainedConfig,
+    },
+    "task": {"seq2seq": Seq2SeqConfig, "contrastive": ContrastiveConfig},
     "optim": {"muon": MuonConfig, "adamw": AdamWConfig, "sgd": SGDConfig},
     "schedule": {
         "linear": LinearConfig,

@@ -26,6 +26,7 @@ _PACKAGES = (
     "safetensors",
     "numpy",
     "tensorboard",
+    "transformers",
 )
 # Files may move, because they are compared by content.
 _FREE = (
@@ -33,6 +34,7 @@ _FREE = (
     "train.valid_every", "train.save_every*", "train.keep_checkpoints", "data.test.*",
     "data.train.source", "data.train.target", "data.train.path", "data.valid.source",
     "data.valid.target", "data.valid.path", "data.*.*.source", "data.*.*.target", "data.*.*.path",
+    "data.*.files.*",
 )  # fmt: skip
 _LIMITS = ("train.max_updates", "train.max_epochs", "train.max_minutes", "train.patience")
 

@@ -201,7 +201,7 @@ def describe(hint: Any) -> str:
     for option in alternatives(hint):
         if get_origin(option) is Literal:
             names += get_args(option)
-        elif get_origin(option) is list and get_args(option)[0] is not str:
+        elif get_origin(option) is list and get_args(option)[0] not in (str, float):
             names.append(f"a list of {describe(get_args(option)[0])}")
         else:
             names.append(_TYPE_NAMES[get_origin(option) or option])

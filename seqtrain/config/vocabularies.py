@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from seqtrain.config.schema import Config, VocabConfig
+from seqtrain.config.schema import Config, PretrainedConfig, VocabConfig
 from seqtrain.config.stored import find_model
 from seqtrain.data.cache import cached
+from seqtrain.data.fields import AUDIO, split_items
 from seqtrain.data.selection import Selection, sample_rows
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress, log
+from seqtrain.vocab.pretrained import Pretrained
 from seqtrain.vocab.subwords import SizeTooLow, Subwords
 from seqtrain.vocab.symbols import Symbols
 from seqtrain.vocab.tokenizer import Tokenizer
@@ -25,7 +27,27 @@ def text_bytes(selections: Sequence[Selection]) -> int:
 
 
 def _fields(selections: Sequence[Selection]) -> list[str]:
-    return [field for field in ("source", "target") if field in selections[0].texts.fields]
+    return [field for field in selections[0].texts.fields if field != AUDIO]
+
+
+def _groups(fields: list[str], shared: object) -> dict[tuple[str, ...], list[str]]:
+    """The fields that each tokenizer learns from, by the sides that it serves."""
+    sources = [field for field in fields if field != "target"]
+    if shared or sources == fields:
+        return {("source", "target"): fields}
+    if not sources:
+        return {("target", "source"): fields}
+    return {("source",): sources, ("target",): ["target"]}
+
+
+def _pretrained(model: PretrainedConfig) -> Vocabulary:
+    with Progress("fetching the tokenizer"):
+        source = target = Pretrained.fetch(str(model.name), "model.name")
+        if model.decoder:
+            target = Pretrained.fetch(model.decoder, "model.decoder")
+        elif source.config.is_encoder_decoder:
+            target = Pretrained.fetch(str(model.name), "model.name", "text_target")
+    return Vocabulary({"source": source, "target": target})
 
 
 def build_vocabulary(
@@ -33,23 +55,24 @@ def build_vocabulary(
 ) -> Vocabulary:
     """`may_grow` lets a size that seqtrain chose itself rise to what the text needs."""
     vocab, ready = config.vocab, _ready(config)
+    if isinstance(config.model, PretrainedConfig):
+        return ready if ready and config.train.init_from else _pretrained(config.model)
     if ready and vocab.extend is None:
         for tag in set(tags) - set(ready["source"].tags):
             raise UserError(f"the vocabulary has no tag {tag!r}. Add it with vocab.extend=0.")
         return ready
 
     def learn(folder: Path) -> None:
-        groups = [_fields(train)] if (ready or vocab).shared else [[f] for f in _fields(train)]
         tokenizers: dict[str, Tokenizer] = {}
         with Progress("building the vocabulary"):
-            for fields in groups:
+            for sides, fields in _groups(_fields(train), (ready or vocab).shared).items():
                 texts = _sample(train, fields, config.seed)
-                own_tags = tags if "source" in fields else []
+                own_tags = tags if "source" in sides else []
                 if ready:
-                    tokenizer = ready[fields[0]].extended(texts, vocab.extend or 0, own_tags)
+                    tokenizer = ready[sides[0]].extended(texts, vocab.extend or 0, own_tags)
                 else:
-                    tokenizer = _learn(vocab, fields[0], texts, own_tags, may_grow)
-                tokenizers |= dict.fromkeys(fields, tokenizer)
+                    tokenizer = _learn(vocab, sides[0], texts, own_tags, may_grow)
+                tokenizers |= dict.fromkeys(sorted(sides), tokenizer)
         Vocabulary(tokenizers).save(folder)
 
     rows = [[s.texts.folder.name, hashlib.sha256(s.chosen.data).hexdigest()] for s in train]
@@ -88,7 +111,11 @@ def _sample(train: Sequence[Selection], fields: Sequence[str], seed: int) -> lis
         share = min(1, _SAMPLE_BYTES / len(train) / max(1, text_bytes([selection])))
         rows = sample_rows(selection, max(1, round(share * len(selection.texts))), seed).tolist()
         for field in fields:
-            texts += selection.texts.read(field, rows)
+            found = selection.texts.read(field, rows)
+            if field in selection.texts.lists:  # a passage counts once, however often it is given
+                texts += dict.fromkeys(item for text in found for item in split_items(text))
+            else:
+                texts += found
     if not texts:
         raise UserError(
             f"{train[0].texts.files.paths[0]}: every example has a blank side. Check the files."

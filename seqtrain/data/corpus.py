@@ -5,32 +5,51 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqtrain.data.encode import encode
+from seqtrain.data.encode import TokenLists, Tokens
+from seqtrain.data.fields import AUDIO, is_source
 from seqtrain.data.ragged import Array
+from seqtrain.data.recordings import Recordings
 from seqtrain.data.selection import Selection
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
 class Example:
-    """The token ids of each field, without end marks, and the example's place in its corpus."""
+    """The token ids of each field, without end marks, and the example's place in its corpus.
+
+    The texts of a list have end marks between them. `audio` is `[frames, mels]`.
+    """
 
     index: int
     ids: Mapping[str, Array]
+    spelling: Sequence[str] = ()  # of each source token, if `decode.replace_unk` needs it
+
+    @property
+    def sources(self) -> list[Array]:
+        return [ids for field, ids in self.ids.items() if is_source(field)]
 
     @property
     def size(self) -> int:
-        """The tokens of the longer side, with its end mark."""
-        return max(map(len, self.ids.values())) + 1
+        """The tokens of the longer side, with end marks. All sources make one side."""
+        sources = others = 0
+        for field, ids in self.ids.items():
+            if is_source(field):
+                sources += len(ids) + (field != AUDIO)
+            else:
+                others = max(others, len(ids) + 1)
+        return max(sources, others)
 
 
 @dataclass(frozen=True)
 class Policy:
-    """What happens to examples that are too long or blank. Evaluation drops none."""
+    """What happens to examples that are too long or unusable, and how they are varied."""
 
     max_length: Mapping[str, int]
     drop_long: bool = False
-    drop_blank: bool = False
+    drop_unusable: bool = False
+    sampling: float | None = None
+    speeds: Sequence[float] = ()
+    spell: bool = False
 
 
 class Part:
@@ -39,78 +58,121 @@ class Part:
     def __init__(self, selection: Selection, vocabulary: Vocabulary, policy: Policy) -> None:
         self.name, self.texts, self.selection = selection.name, selection.texts, selection
         self.vocabulary, self.policy = vocabulary, policy
-        self.encoded = {
-            field: encode(self.texts, field, vocabulary[field])
-            for field in self.texts.fields
-            if field in vocabulary
-        }
-        self._tag = vocabulary.tag_ids(selection.tag)
-        used = selection.chosen.copy()
+        self.columns = {f: self._column(f) for f in self.texts.fields if f in policy.max_length}
+        self._tag = np.array(vocabulary.tag_ids(selection.tag), np.int64)
         self.dropped: dict[str, Array] = {}
         self.truncated: dict[str, Array] = {}
-        if policy.drop_blank:
-            self.dropped["blank"] = np.flatnonzero(used & selection.blank())
-            used[self.dropped["blank"]] = False
-        sizes = np.zeros(len(used), np.int32)
-        for field, encoded in self.encoded.items():
-            lengths, limit = encoded.ids.lengths(), policy.max_length[field]
-            long = np.flatnonzero(used & (lengths > limit))
-            (self.dropped if policy.drop_long else self.truncated)[f"{field} too long"] = long
-            used[long] = not policy.drop_long
-            marks = 1 + (len(self._tag) if field == "source" else 0)
-            np.maximum(sizes, lengths.clip(max=limit) + marks, out=sizes)
-        self.rows = np.flatnonzero(used).astype(np.min_scalar_type(len(used)))
-        self.sizes = sizes[used]
+        self.flawed: dict[str, Array] = {}  # what training would drop
+        self.rows, self.sizes = self._choose()
 
-    def ids(self, row: int, sampling: tuple[float, np.random.Generator] | None) -> dict[str, Array]:
-        ids = {}
-        for field, encoded in self.encoded.items():
-            limit = self.policy.max_length[field]
-            tokens = encoded.ids[row][:limit]
-            if sampling:
-                (text,) = self.texts.read(field, [row])
-                sampled = self.vocabulary[field].sample(text, *sampling)
-                tokens = np.array(sampled) if len(sampled) <= limit else tokens
-            ids[field] = tokens.astype(np.int64)
-        if self._tag:
-            ids["source"] = np.concatenate([self._tag, ids["source"]])
-        return ids
+    def _column(self, field: str) -> Tokens | Recordings:
+        if field == AUDIO:
+            return Recordings(self.texts, self.policy.speeds)
+        tokenizer = self.vocabulary["source" if is_source(field) else "target"]
+        kind = TokenLists if field in self.texts.lists else Tokens
+        return kind(self.texts, field, tokenizer, self.policy.sampling)
+
+    def _choose(self) -> tuple[Array, Array]:
+        """Return the rows that are used, and the size of each example."""
+        policy, used = self.policy, self.selection.chosen.copy()
+
+        def sort_out(why: str, rows: Array, drop: bool, kept: dict[str, Array]) -> None:
+            (self.dropped if drop else kept)[why] = found = np.flatnonzero(used & rows)
+            used[found] = not drop
+
+        if policy.drop_unusable:
+            sort_out("blank", self.selection.blank(), True, {})
+        audio, target = self.columns.get(AUDIO), self.columns.get("target")
+        if isinstance(audio, Recordings) and isinstance(target, Tokens):
+            short = audio.too_short(target.ids)
+            sort_out("audio too short for its text", short, policy.drop_unusable, self.flawed)
+        sizes = np.full(len(used), len(self._tag), np.int32)
+        for field, column in self.columns.items():  # the target comes last
+            lengths, long = column.cut_lengths(policy.max_length[field])
+            sort_out(f"{field} too long", long, policy.drop_long, self.truncated)
+            lengths += column.marks
+            (np.add if is_source(field) else np.maximum)(sizes, lengths, out=sizes)
+        return np.flatnonzero(used).astype(np.min_scalar_type(len(used))), sizes[used]
+
+    def first_rows(self) -> Array:
+        """The row in which each example begins."""
+        return self.rows
+
+    def example(self, number: int, index: int, random: np.random.Generator | None) -> Example:
+        row, limits, first = int(self.rows[number]), self.policy.max_length, self.texts.fields[0]
+        ids = {f: column.get(row, limits[f], random) for f, column in self.columns.items()}
+        spelling: list[str] = []
+        if self.policy.spell:
+            (text,) = self.texts.read(first, [row])
+            spelling = [""] * len(self._tag) + self.vocabulary["source"].spell(text)
+        if len(self._tag):
+            ids[first] = np.append(self._tag, ids[first])
+        return Example(index, ids, spelling)
+
+
+class Blocks(Part):
+    """Plain text as one stream of tokens, cut into blocks. The last one may be short."""
+
+    def _choose(self) -> tuple[Array, Array]:
+        tokenizer, size = self.vocabulary["target"], self.policy.max_length["target"]
+        self._line_end = np.array(tokenizer.encode("\n") or [tokenizer.eos_id])
+        rows = np.flatnonzero(self.selection.chosen)
+        lengths = self.columns["target"].lengths()[rows] + len(self._line_end)
+        self._starts = np.append(0, lengths.cumsum(dtype=np.int64))
+        self._bounds = np.append(np.arange(0, self._starts[-1], size), self._starts[-1])
+        self._first_lines = self._starts.searchsorted(self._bounds[:-1], side="right") - 1
+        self._first_rows = rows[self._first_lines]
+        return rows, np.diff(self._bounds).astype(np.int32)
+
+    def first_rows(self) -> Array:
+        return self._first_rows
+
+    def example(self, number: int, index: int, random: np.random.Generator | None) -> Example:
+        column, (start, end) = self.columns["target"], self._bounds[number : number + 2]
+        assert isinstance(column, Tokens)
+        first = self._first_lines[number]
+        rows = self.rows[first : self._starts.searchsorted(end)]
+        stream = np.concatenate([p for row in rows for p in (column.ids[row], self._line_end)])
+        return Example(index, {"target": stream[start - self._starts[first] :][: end - start]})
 
 
 class Corpus:
-    """Several parts, end to end. `sampling` is the exponent of subword sampling, if any."""
+    """Several parts, end to end."""
 
-    def __init__(self, parts: Sequence[Part], sampling: float | None = None) -> None:
-        self.parts, self._sampling = parts, sampling
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts = parts
         self.sizes = np.concatenate([p.sizes for p in parts]) if len(parts) > 1 else parts[0].sizes
-        self._starts = np.cumsum([0, *(len(part.rows) for part in parts)])
+        self._starts = np.cumsum([0, *(len(part.sizes) for part in parts)])
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def _locate(self, index: int) -> tuple[Part, int]:
         number = int(self._starts.searchsorted(index, side="right")) - 1
-        part = self.parts[number]
-        return part, int(part.rows[index - self._starts[number]])
+        return self.parts[number], int(index - self._starts[number])
 
     def examples(self, indices: Sequence[int] | Array, seed: Sequence[int] = ()) -> list[Example]:
-        """With subword sampling, an example's segmentation depends on `seed` and its index."""
+        """An example's segmentation or speed, where they vary, depend on `seed` and its index."""
         examples = []
         for index in map(int, indices):
-            part, row = self._locate(index)
-            sampling = None
-            if self._sampling is not None and seed:
-                sampling = self._sampling, np.random.default_rng([*seed, index])
-            examples.append(Example(index, part.ids(row, sampling)))
+            part, number = self._locate(index)
+            varies = seed and (part.policy.sampling or part.policy.speeds)
+            random = np.random.default_rng([*seed, index]) if varies else None
+            examples.append(part.example(number, index, random))
         return examples
+
+    def spread(self, most: int) -> Iterator[Example]:
+        """Examples from all over the corpus, for statistics."""
+        for index in np.unique(np.linspace(0, len(self) - 1, most, dtype=int)):
+            yield from self.examples([index])
 
     def texts(self) -> Iterator[dict[str, str]]:
         """Every example's texts as they were read."""
         for part in self.parts:
-            columns = [part.texts.read(field, part.rows.tolist()) for field in part.texts.fields]
-            for texts in zip(*columns, strict=True):
-                yield dict(zip(part.texts.fields, texts, strict=True))
+            fields, rows = part.texts.fields, part.first_rows().tolist()
+            for texts in zip(*(part.texts.read(field, rows) for field in fields), strict=True):
+                yield dict(zip(fields, texts, strict=True))
 
     def origin(self, index: int) -> str:
-        part, row = self._locate(index)
-        return part.texts.origin(row)
+        part, number = self._locate(index)
+        return part.texts.origin(int(part.first_rows()[number]))

@@ -12,8 +12,8 @@ from seqtrain.progress import Progress
 _MOST_BYTES = 1 << 30
 
 
-def fetch(url: str, name: str, expected: str) -> Path:
-    """`name` is the file's path inside a mirror folder, and `expected` its SHA-256."""
+def fetch(url: str, name: str, expected: str | None) -> Path:
+    """`name` is the file's path inside a mirror folder, and `expected` any SHA-256 of it."""
     mirror = os.environ.get("SEQTRAIN_DATA_MIRROR")
     if mirror and (path := Path(mirror).expanduser() / name).is_file():
         _verify(path, str(path), expected)
@@ -26,8 +26,8 @@ def fetch(url: str, name: str, expected: str) -> Path:
     return cached("downloads", [name, expected], download) / Path(name).name
 
 
-def _verify(path: Path, origin: str, expected: str) -> None:
-    if (found := sha256(path)) != expected:
+def _verify(path: Path, origin: str, expected: str | None) -> None:
+    if expected and (found := sha256(path)) != expected:
         raise UserError(
             f"{origin} has the SHA-256 {found[:12]}..., not {expected[:12]}..., so it is not the "
             "published file. Fetch it again."

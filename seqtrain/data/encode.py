@@ -1,14 +1,15 @@
 """Turn one field of a set of texts into token ids, once, on all cores."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from seqtrain.data.cache import cached
+from seqtrain.data.fields import split_items
 from seqtrain.data.ragged import Array, Ragged, RaggedWriter, map_array
 from seqtrain.data.texts import Texts
 from seqtrain.progress import Progress
@@ -20,21 +21,63 @@ _BLOCKS_WORTH_A_POOL = 24
 _UNKNOWNS_KEPT = 10_000
 
 
-@dataclass(frozen=True)
-class Encoded:
-    ids: Ragged
-    unknown: Array  # [examples]: tokens that the vocabulary lacks, as UNK or as bytes
-    commonest_unknown: list[tuple[str, int]]
+class Tokens:
+    """A text column of a corpus. `sampling` is the exponent of subword sampling, if any."""
+
+    unit, marks = "token", 1
+
+    def __init__(
+        self, texts: Texts, field: str, tokenizer: Tokenizer, sampling: float | None = None
+    ) -> None:
+        self._texts, self._field, self._tokenizer = texts, field, tokenizer
+        self._sampling = sampling
+        key = [texts.folder.name, field, tokenizer.digest]
+        folder = cached("ids", key, lambda folder: _write(texts, field, tokenizer, folder))
+        self.ids = Ragged(folder / "ids", _id_type(tokenizer), len(texts))
+        self.unknown = map_array(folder / "unknown", np.uint16, len(texts))  # as UNK or as bytes
+        self.commonest_unknown = read_json(folder / "summary.json")["commonest_unknown"]
+
+    def lengths(self) -> Array:
+        return self.ids.lengths()
+
+    def cut_lengths(self, limit: int) -> tuple[Array, Array]:
+        """Each row's length under a limit, and whether the limit cuts it."""
+        lengths = self.lengths()
+        long = lengths > limit
+        return lengths.clip(max=limit, out=lengths), long
+
+    def get(self, row: int, limit: int, random: np.random.Generator | None) -> Array:
+        if random and self._sampling:
+            (text,) = self._texts.read(self._field, [row])
+            if len(sampled := self._tokenizer.sample(text, self._sampling, random)) <= limit:
+                return np.array(sampled, np.int64)
+        return self.ids[row][:limit].astype(np.int64)
 
 
-def encode(texts: Texts, field: str, tokenizer: Tokenizer) -> Encoded:
-    key = [texts.folder.name, field, tokenizer.digest]
-    folder = cached("ids", key, lambda folder: _write(texts, field, tokenizer, folder))
-    return Encoded(
-        Ragged(folder / "ids", _id_type(tokenizer), len(texts)),
-        map_array(folder / "unknown", np.uint16, len(texts)),
-        read_json(folder / "summary.json")["commonest_unknown"],
-    )
+class TokenLists(Tokens):
+    """A column of lists. End marks separate a row's texts, and a limit applies to each text."""
+
+    def cut_lengths(self, limit: int) -> tuple[Array, Array]:
+        offsets = self.ids.offsets
+        marks = np.flatnonzero(self.ids.values == self._tokenizer.eos_id)
+        starts = np.sort(np.append(offsets[:-1], marks + 1))
+        excess = (np.sort(np.append(offsets[1:], marks)) - starts - limit).clip(min=0)
+        first_items = np.arange(len(offsets) - 1) + marks.searchsorted(offsets[:-1])
+        lost = np.add.reduceat(excess, first_items).astype(np.int32)
+        return self.lengths() - lost, lost > 0
+
+    def get(self, row: int, limit: int, random: np.random.Generator | None) -> Array:
+        return cut_items(self.ids[row].astype(np.int64), self._tokenizer.eos_id, limit)
+
+
+def encode_items(text: str, encode: Callable[[str], list[int]], end: int) -> list[int]:
+    return list(chain.from_iterable([*encode(item), end] for item in split_items(text)))[:-1]
+
+
+def cut_items(ids: Array, end: int, limit: int) -> Array:
+    places = np.arange(len(ids))
+    latest_mark = np.maximum.accumulate(np.where(ids == end, places, -1))
+    return ids[places - latest_mark <= limit]
 
 
 def _id_type(tokenizer: Tokenizer) -> type:
@@ -45,12 +88,19 @@ def _encode_block(
     texts: Texts, field: str, tokenizer: Tokenizer, rows: range
 ) -> tuple[Array, Array, Array, Counter[str]]:
     lines = list(texts.read(field, rows))
-    encoded = [tokenizer.encode(line) for line in lines]
+    encode, lacking = tokenizer.encode, tokenizer.unknown
+    if field in texts.lists:  # the same passages come again and again
+        encode, lacking = functools.cache(encode), functools.cache(lacking)
+        encoded = [encode_items(line, encode, tokenizer.eos_id) for line in lines]
+    else:
+        encoded = [encode(line) for line in lines]
     lengths = np.array([len(ids) for ids in encoded])
     ids: Array = np.fromiter(chain.from_iterable(encoded), _id_type(tokenizer))
     owners = np.repeat(np.arange(len(lines)), lengths)[np.isin(ids, tokenizer.fallback_ids)]
     unknown = np.bincount(owners, minlength=len(lines))
-    seen = Counter(unit for n in np.flatnonzero(unknown) for unit in tokenizer.unknown(lines[n]))
+    odd = [lines[number] for number in np.flatnonzero(unknown)]
+    items = chain.from_iterable(map(split_items, odd)) if field in texts.lists else odd
+    seen = Counter(chain.from_iterable(map(lacking, items)))
     return ids, lengths, unknown.clip(max=65535).astype(np.uint16), seen
 
 

@@ -20,6 +20,7 @@ class Files:
     aligned: tuple[tuple[Path, ...], ...] = ()  # [field][file]
     tables: tuple[Path, ...] = ()
     limit: int | None = None
+    kaldi: bool = False  # the aligned files go by utterance, not by line
 
     @property
     def paths(self) -> list[Path]:
@@ -36,6 +37,7 @@ class Format:
     delimiter: str | None = None
     header: bool | None = None
     quoting: bool | None = None
+    lists: tuple[str, ...] = ()
 
 
 class Row(NamedTuple):

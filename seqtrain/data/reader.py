@@ -1,12 +1,13 @@
 """The one reader of examples, for training, references, prediction and the tools."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
+from seqtrain.data.fields import join_items, normalize, split_items
 from seqtrain.data.files import Files, Format, Reading, Row
+from seqtrain.data.kaldi import read_kaldi
 from seqtrain.data.lines import read_lines
 from seqtrain.data.records import read_json_lines, read_parquet
 from seqtrain.data.tables import read_table
@@ -15,10 +16,6 @@ from seqtrain.progress import Progress, count
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*"(?:[^"\\]|\\.)*"\s*:')
 _JSON_DOCUMENT = re.compile(r'\s*(\[|\{|\[\s*\{\s*(".*)?)\s*$')
-
-
-def normalize(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
 
 
 def reading_progress(label: str, files: Files) -> Progress:
@@ -30,10 +27,38 @@ def read_rows(files: Files, format: Format, reading: Reading | None = None) -> I
     reading = reading or Reading()
     if files.tables:
         parts = (_read_any_table(path, files.fields, format, reading) for path in files.tables)
+    elif files.kaldi:
+        parts = (read_kaldi(scp, text, format, reading) for scp, text in _pair_up(files))
     else:
         parts = (_read_aligned(paths, format, reading) for paths in _pair_up(files))
     rows = islice(chain.from_iterable(parts), files.limit)
+    if format.lists:
+        return _with_lists(rows, files.fields, format, reading)
     return _normalized(rows, files.fields, reading) if format.normalize else rows
+
+
+def _count_changes(field: str, old: str, new: str, reading: Reading) -> None:
+    reading.counts[f"{field} texts trimmed"] += old != old.strip()
+    reading.counts[f"{field} texts changed to NFC"] += new != old.strip()
+
+
+def _with_lists(
+    rows: Iterator[Row], fields: tuple[str, ...], format: Format, reading: Reading
+) -> Iterator[Row]:
+    def clean(field: str, text: str) -> str:
+        old = split_items(text) if field in format.lists else [text]
+        new = list(map(normalize, old)) if format.normalize else old
+        for pair in zip(old, new, strict=True) if old != new else ():
+            _count_changes(field, *pair, reading)
+        return join_items(new) if field in format.lists else new[0]
+
+    for row in rows:
+        try:
+            texts = list(map(clean, fields, row.texts))
+        except (ValueError, RecursionError):
+            reading.on_bad_row(row, 'a list has to be JSON with only texts, as in ["a", "b"]')
+        else:
+            yield row._replace(texts=texts)
 
 
 def _normalized(rows: Iterator[Row], fields: tuple[str, ...], reading: Reading) -> Iterator[Row]:
@@ -43,8 +68,7 @@ def _normalized(rows: Iterator[Row], fields: tuple[str, ...], reading: Reading) 
             yield row
             continue
         for field, old, new in zip(fields, row.texts, texts, strict=True):
-            reading.counts[f"{field} texts trimmed"] += old != old.strip()
-            reading.counts[f"{field} texts changed to NFC"] += new != old.strip()
+            _count_changes(field, old, new, reading)
         yield row._replace(texts=texts)
 
 

@@ -1,7 +1,7 @@
 """Read the wanted keys of files that hold named values: JSON Lines and Parquet."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +17,26 @@ class _BadRecord(Exception):
 def read_json_lines(
     path: Path, fields: tuple[str, ...], format: Format, reading: Reading
 ) -> Iterator[Row]:
-    keys: list[list[str]] = []
-    for line, text in enumerate(read_lines(path, format.encoding, reading.progress), 1):
-        if not text.strip():
+    lines = read_lines(path, format.encoding, reading.progress)
+    for row in json_rows(lines, path, fields, format, reading):
+        if row.texts:
+            yield row
+        else:
             reading.counts["empty rows skipped"] += 1
-            continue
+
+
+def json_rows(
+    lines: Iterable[str], path: Path, fields: tuple[str, ...], format: Format, reading: Reading
+) -> Iterator[Row]:
+    """A blank line gives a row with no texts."""
+    keys: list[list[str]] = []
+    for line, text in enumerate(lines, 1):
+        texts = []
         try:
-            record = _parse(text)
-            keys = keys or _find_keys(record, fields, format, f"{path}, line {line}")
-            texts = [_text(record, key) for key in keys]
+            if text.strip():
+                record = _parse(text)
+                keys = keys or _find_keys(record, fields, format, f"{path}, line {line}")
+                texts = _texts(record, keys, fields, format)
         except _BadRecord as problem:
             reading.on_bad_row(Row(path, line, [text]), str(problem))
         else:
@@ -46,7 +57,7 @@ def read_parquet(
             if reading.progress:
                 reading.progress.advance(row_bytes)
             try:
-                texts = [_text(record, key) for key in keys]
+                texts = _texts(record, keys, fields, format)
             except _BadRecord as problem:
                 reading.on_bad_row(Row(path, line, [str(record)]), str(problem))
             else:
@@ -98,7 +109,13 @@ def _find_keys(
     return keys
 
 
-def _text(record: dict[str, Any], key: list[str]) -> str:
+def _texts(
+    record: dict[str, Any], keys: list[list[str]], fields: tuple[str, ...], format: Format
+) -> list[str]:
+    return [_text(record, key, f in format.lists) for key, f in zip(keys, fields, strict=True)]
+
+
+def _text(record: dict[str, Any], key: list[str], is_list: bool) -> str:
     value: Any = record
     name = ".".join(key)
     for part in key:
@@ -109,6 +126,11 @@ def _text(record: dict[str, Any], key: list[str]) -> str:
         if not isinstance(value, dict) or part not in value:
             raise _BadRecord(f"no key {name!r}")
         value = value[part]
+    if is_list and value is not None:
+        items = value if isinstance(value, list) else [value]
+        if not all(isinstance(item, str) for item in items):
+            raise _BadRecord(f"{name!r} holds something other than a list of texts")
+        value = json.dumps(items, ensure_ascii=False)
     if isinstance(value, dict | list | bytes):
         raise _BadRecord(f"{name!r} holds a {type(value).__name__} instead of a text")
     text = "" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)

@@ -1,39 +1,50 @@
 """Account for every line of the data, in figures and in words."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from seqtrain.data.alignment import find_slip
 from seqtrain.data.corpus import Part
+from seqtrain.data.fields import AUDIO, is_source
 from seqtrain.data.ragged import Array
 from seqtrain.progress import count
 
 Report = dict[str, Any]
 HIGH_UNKNOWN_RATE = 0.05
+_FATES = ("dropped", "truncated", "flawed")
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
 def build_report(train: Sequence[Part], evaluation: Sequence[Part]) -> Report:
     """Return the figures of each part by its name."""
     report = {part.name: _account(part) for part in [*train, *evaluation]}
-    for kind, fields in (("examples", slice(None)), ("sources", slice(1))):
-        seen = np.concatenate([_hashes(part, fields) for part in train])
+    for kind, hashed in (("examples", _hashes), ("sources", _source_hashes)):
+        seen = np.concatenate([hashes for part in train for hashes in hashed(part)])
         seen.sort()
         for part in evaluation:
-            hashes = _hashes(part, fields)
-            found = seen[seen.searchsorted(hashes).clip(max=len(seen) - 1)] == hashes
-            report[part.name][f"{kind}_also_in_training"] = _lines(part, part.rows[found])
+            found = [seen[seen.searchsorted(h).clip(max=len(seen) - 1)] == h for h in hashed(part)]
+            report[part.name][f"{kind}_also_in_training"] = _lines(
+                part, part.rows[np.any(found, 0)]
+            )
     return report
 
 
-def _hashes(part: Part, fields: slice = slice(None)) -> Array:
+def _hashes(part: Part, fields: Iterable[str] | None = None) -> list[Array]:
+    """One hash for each row, of these fields together."""
     combined = np.zeros(len(part.rows), np.uint64)
-    for field in list(part.encoded)[fields]:
+    for field in fields or part.columns:
         combined *= np.uint64(0x9E3779B97F4A7C15)
         combined += part.texts.hashes(field)[part.rows]
-    return combined
+    return [combined]
+
+
+def _source_hashes(part: Part) -> list[Array]:
+    """Where there is no target, each text stands for itself."""
+    if "target" in part.columns:
+        return _hashes(part, list(filter(is_source, part.columns)))
+    return [part.texts.hashes(field)[part.rows] for field in part.columns]
 
 
 def _lines(part: Part, rows: Array) -> Report:
@@ -46,32 +57,39 @@ def _lines(part: Part, rows: Array) -> Report:
 
 def _account(part: Part) -> Report:
     texts = part.texts
-    hashes = _hashes(part)
+    (hashes,) = _hashes(part)
     hashes.sort()
     slip = None
-    if texts.files.aligned and len(texts.fields) > 1 and part.selection.chosen.mean() > 0.5:
-        slip = find_slip(*(texts.column(field).lengths() for field in texts.fields[:2]))
+    sides = texts.fields[0], "target"
+    comparable = "target" in texts.fields[1:] and sides[0] not in (AUDIO, *texts.lists)
+    if texts.files.aligned and comparable and part.selection.chosen.mean() > 0.5:
+        slip = find_slip(*(texts.column(field).lengths() for field in sides))
     return {
         "files": [str(path) for path in texts.files.paths],
         "read": len(texts),
         "used": len(part.rows),
         "in_other_split": int(len(texts) - part.selection.chosen.sum()),
-        "dropped": {why: _lines(part, rows) for why, rows in part.dropped.items() if len(rows)},
-        "truncated": {why: _lines(part, rows) for why, rows in part.truncated.items() if len(rows)},
+        **{
+            fate: {
+                why: _lines(part, rows) for why, rows in getattr(part, fate).items() if len(rows)
+            }
+            for fate in _FATES
+        },
         "duplicates": int((hashes[1:] == hashes[:-1]).sum()),
         "reading": texts.counts,
         "notes": texts.notes,
         "slips_near": None if slip is None else texts.origin(slip),
-        "fields": {field: _field(part, field) for field in part.encoded},
+        "fields": {field: _field(part, field) for field in part.columns},
     }
 
 
 def _field(part: Part, field: str) -> Report:
-    encoded = part.encoded[field]
-    lengths = encoded.ids.lengths()[part.rows]
+    encoded = part.columns[field]
+    lengths = encoded.lengths()[part.rows]
     tokens, unknown = int(lengths.sum()), int(encoded.unknown[part.rows].sum())
     percentiles = np.percentile(lengths, list(_PERCENTILES.values()), method="nearest")
     return {
+        "unit": encoded.unit,
         "tokens": tokens,
         "lengths": dict(zip(_PERCENTILES, map(int, percentiles), strict=True)),
         "max_length": part.policy.max_length[field],
@@ -94,16 +112,17 @@ def describe_report(report: Report) -> Iterator[str]:
         yield f"{name}: {read} read, {part['used']:,} used{other}, {duplicates}"
         yield from (f"  {note}" for note in part["notes"][:3])
         yield from (f"  {what}: {number:,}" for what, number in part["reading"].items())
-        for fate in ("dropped", "truncated"):
+        for fate in _FATES:
             for why, rows in part[fate].items():
                 yield f"  {fate}, {why}: {_some_lines(rows)}"
         for side, field in part["fields"].items():
             lengths = field["lengths"]
             yield (
-                f"  {side}: {count(field['tokens'], 'token')}; length median {lengths['p50']}, "
+                f"  {side}: {count(field['tokens'], field['unit'])}; length median "
+                f"{lengths['p50']}, "
                 f"99% {lengths['p99']}, longest {lengths['max']:,} (limit "
-                f"{field['max_length']:,}); {describe_unknown(field)}"
-            )
+                f"{field['max_length']:,})"
+            ) + f"; {describe_unknown(field)}" * (side != AUDIO)
         for kind in ("examples", "sources"):
             if (rows := part.get(f"{kind}_also_in_training")) and rows["count"]:
                 yield f"  {kind} also in training: {_some_lines(rows)}"
@@ -121,7 +140,10 @@ def warnings(report: Report) -> Iterator[str]:
         for side, field in part["fields"].items():
             if field["unknown_rate"] > HIGH_UNKNOWN_RATE:
                 yield f"{name}: the {side} tokens are {describe_unknown(field)}."
-        long = sum(rows["count"] for why, rows in part["dropped"].items() if why != "blank")
+        for why, rows in (part["dropped"] | part["flawed"]).items():
+            if "too short" in why:
+                yield f"{name}: {why}: {_some_lines(rows)}, first at {rows['first']}."
+        long = sum(rows["count"] for why, rows in part["dropped"].items() if "too long" in why)
         if long > 0.05 * part["read"]:
             yield (
                 f"{name}: {long / part['read']:.0%} of the examples are dropped as too long. "

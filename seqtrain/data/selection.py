@@ -23,8 +23,12 @@ class Selection:
         return cls(name, texts, np.ones(len(texts), bool), tag)
 
     def blank(self) -> Array:
-        """Which rows have nothing in one of their fields."""
-        return np.logical_or.reduce([self.texts.hashes(f) == BLANK for f in self.texts.fields])
+        """Which rows lack their target or all their sources. With no target, the first two."""
+        blank = {field: self.texts.hashes(field) == BLANK for field in self.texts.fields}
+        if "target" not in blank:
+            return np.asarray(np.logical_or.reduce(list(blank.values())[:2]))
+        target = blank.pop("target")
+        return np.asarray(target | np.logical_and.reduce(list(blank.values()) or [target]))
 
 
 def shuffle_hashes(hashes: Array, seed: int) -> Array:
@@ -50,7 +54,8 @@ def draw_groups(hashes: Array, usable: Array, wanted: int, seed: int) -> Array:
 def hold_out(selection: Selection, wanted: int, seed: int) -> tuple[Selection, Selection]:
     """Split off about `wanted` rows for validation. Rows with the same source stay together."""
     texts = selection.texts
-    held = draw_groups(texts.hashes("source"), selection.chosen & ~selection.blank(), wanted, seed)
+    usable = selection.chosen & ~selection.blank()
+    held = draw_groups(texts.hashes(texts.fields[0]), usable, wanted, seed)
     if not held.any():
         raise UserError(
             f"{texts.files.paths[0]} has too few different examples to hold any out. Give "

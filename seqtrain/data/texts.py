@@ -29,12 +29,12 @@ class Texts:
     """The examples of some files as they were read, with a hash of every text."""
 
     def __init__(self, files: Files, format: Format) -> None:
-        self.files, self.fields = files, files.fields
+        self.files, self.fields, self.lists = files, files.fields, format.lists
         contents = [fingerprint(path) for path in files.paths]
         self.fingerprint = digest(contents)
         # Names are part of the key only because the notes mention them.
         names = [path.name for path in files.tables]
-        key = [contents, names, self.fields, files.limit, asdict(format)]
+        key = [contents, names, self.fields, files.limit, files.kaldi, asdict(format)]
         self.folder = cached("texts", key, lambda folder: _copy(files, format, folder))
         summary = read_json(self.folder / "summary.json")
         self.notes: list[str] = summary["notes"]
@@ -65,9 +65,12 @@ class Texts:
     def line(self, row: int) -> int:
         return int(map_array(self.folder / "lines", np.int64, len(self))[row])
 
-    def origin(self, row: int) -> str:
+    def path(self, row: int) -> Path:
         _, file = self._file_starts[bisect_right(self._file_starts, row, key=lambda s: s[0]) - 1]
-        return f"{self.files.paths[file]}, line {self.line(row)}"
+        return self.files.paths[file]
+
+    def origin(self, row: int) -> str:
+        return f"{self.path(row)}, line {self.line(row)}"
 
 
 def _blocks(rows: Iterator[Row]) -> Iterator[list[Row]]:

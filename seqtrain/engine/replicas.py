@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from seqtrain.engine.parallel import Parallel, local, whole
-from seqtrain.nn.weights import blocks, named_weights
+from seqtrain.nn.weights import blocks, named_weights, shardable_blocks
 from seqtrain.tasks.task import Task
 
 _BUCKET_ELEMENTS = 1 << 23
@@ -110,7 +110,7 @@ class Shards:
     def __init__(self, task: Task, parallel: Parallel) -> None:
         self.task, self._parallel = task, parallel
         self._twin = copy.deepcopy(task)
-        parallel.shard(task, blocks(task.model))
+        parallel.shard(task, shardable_blocks(task.model))
         self._parameters = trainable(task)
 
     def begin(self) -> None:

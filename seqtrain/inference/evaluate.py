@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from seqtrain.config.corpora import evaluation_corpus
 from seqtrain.config.hardware import precision_of
-from seqtrain.config.sources import format_of, read_sources, source_tag
+from seqtrain.config.sources import read_sources, read_texts, source_tag
 from seqtrain.data.files import Files
 from seqtrain.data.selection import Selection
-from seqtrain.data.texts import Texts
 from seqtrain.engine.evaluation import Evaluation, Evaluator
 from seqtrain.engine.parallel import Parallel
 from seqtrain.errors import UserError
@@ -22,10 +20,8 @@ from seqtrain.tasks.seq2seq import Seq2Seq
 _RESAMPLES = 1000
 
 
-def given_files(runner: Runner, source: Path, references: Sequence[Path]) -> list[Selection]:
-    fields = ("source", "target", *(f"target {n}" for n in range(2, len(references) + 1)))
-    files = Files(fields, aligned=tuple((path,) for path in (source, *references)))
-    texts = Texts(files, format_of(runner.config.data))
+def given_files(runner: Runner, files: Files) -> list[Selection]:
+    texts = read_texts(files, runner.config.data)
     return [Selection.whole("test", texts, source_tag(runner.config, None, "decode.tag"))]
 
 

@@ -9,9 +9,11 @@ from pathlib import Path
 from torch import nn
 
 from seqtrain.config import build
+from seqtrain.config.fields import embeds
 from seqtrain.config.hardware import find_hardware
 from seqtrain.config.schema import Config, ParallelConfig
 from seqtrain.config.stored import find_model, read_config
+from seqtrain.data.fields import AUDIO
 from seqtrain.errors import UserError
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.ensemble import Ensemble
@@ -49,8 +51,13 @@ def load_folders(folders: Sequence[Folder], trust: bool) -> Loaded:
                 f"{folder} has another vocabulary than {folders[0]}. Train the members of an "
                 f"ensemble with vocab.path={folders[0]}."
             )
-        if not isinstance(member.network, EncoderDecoder):
-            raise UserError(f"{folder} is not an encoder-decoder, so it cannot join an ensemble.")
+        config = member.config
+        if (
+            not isinstance(member.network, EncoderDecoder)
+            or embeds(config)
+            or AUDIO in config.data.sources
+        ):
+            raise UserError(f"{folder} is not a text-to-text model, so it cannot join an ensemble.")
         networks.append(member.network)
     return replace(members[0], network=Ensemble(networks))
 
@@ -60,6 +67,6 @@ def _load_folder(folder: Path, trust: bool) -> Loaded:
     # The hardware of training says nothing about this machine.
     config.parallel, config.batch.valid_tokens = ParallelConfig(devices=1), "auto"
     vocabulary = Vocabulary.load(folder)
-    network = build.build_model(config, vocabulary)
+    network = build.build_model(config, vocabulary, folder / WEIGHTS)
     load_weights(network, folder / WEIGHTS)
     return Loaded(config, vocabulary, network.eval())

@@ -12,19 +12,19 @@ import torch
 from torch import nn
 
 from seqtrain.config import build
-from seqtrain.config.corpora import too_long
 from seqtrain.config.hardware import pass_tokens, precision_of
 from seqtrain.config.schema import Config
-from seqtrain.config.sources import source_tag
 from seqtrain.data.corpus import Example
 from seqtrain.data.plan import deal
-from seqtrain.data.reader import normalize
+from seqtrain.data.ragged import Array
 from seqtrain.engine.evaluation import in_batches
 from seqtrain.engine.gradients import autocast
 from seqtrain.engine.state import Budgets
 from seqtrain.errors import UserError
+from seqtrain.inference.inputs import Inputs
 from seqtrain.nn.transfer import to_device
 from seqtrain.progress import count
+from seqtrain.tasks.contrastive import Contrastive
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.tasks.task import Task
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -50,34 +50,10 @@ class Runner:
         self.config, self.vocabulary = config, vocabulary
         self.tasks = [build.build_task(config, network, vocabulary).eval() for network in networks]
         self.device = next(networks[0].parameters()).device
-        limit = pass_tokens(config.batch.valid_tokens, self.device, training=False)
+        limit = pass_tokens(config.batch.valid_tokens, self.device, 2 * self.tasks[0].cpu_tokens)
         self.budgets = Budgets(limit, limit)
         self.counts: Counter[str] = Counter()
-        self.origin = "input "
-
-    def _encode(self, field: str, text: str) -> np.ndarray:
-        tokenizer = self.vocabulary["source" if field == "source" else "target"]
-        return np.array(
-            tokenizer.encode(normalize(text) if self.config.data.normalize else text), np.int64
-        )
-
-    def examples(self, rows: Sequence[dict[str, str]], first: int = 0) -> list[Example]:
-        decode = self.config.decode
-        tag = np.array(
-            self.vocabulary.tag_ids(source_tag(self.config, None, "decode.tag")), np.int64
-        )
-        limit = int(decode.max_input_length)
-        examples = []
-        for index, row in enumerate(rows, first):
-            ids = {field: self._encode(field, text) for field, text in row.items()}
-            if any(len(tokens) > limit for tokens in ids.values()):
-                if decode.too_long == "refuse":
-                    raise too_long(f"{self.origin}{index + 1}", limit)
-                self.counts["truncated"] += 1
-                self.counts.setdefault("first truncated", index + 1)
-                ids = {field: tokens[:limit] for field, tokens in ids.items()}
-            examples.append(Example(index, {**ids, "source": np.append(tag, ids["source"])}))
-        return examples
+        self.inputs = Inputs(config, vocabulary, self.counts)
 
     def _map(
         self,
@@ -89,7 +65,7 @@ class Runner:
 
         def refuse(example: Example) -> UserError:
             return UserError(
-                f"{self.origin}{example.index + 1} does not fit in memory. Lower "
+                f"{self.inputs.origin(example.index)} does not fit in memory. Lower "
                 "decode.max_input_length or decode.beam_size."
             )
 
@@ -112,10 +88,18 @@ class Runner:
         results = [result for part in parts for result in part]
         return [results[position] for position in np.argsort(np.concatenate(shares))]
 
-    def _seq2seq(self) -> Seq2Seq:
+    def seq2seq(self) -> Seq2Seq:
         if not isinstance(self.tasks[0], Seq2Seq):
             raise UserError("this model does not write texts, so it has no scores or n-best lists.")
         return self.tasks[0]
+
+    def encode(self, examples: Sequence[Example]) -> Array:
+        if not isinstance(self.tasks[0], Contrastive):
+            raise UserError("this model gives no vectors. Train one with +recipe=simcse.")
+        found = self._map(
+            lambda task, b: list(task.vectors([e.sources[0] for e in b])), examples, 1
+        )
+        return np.array(found, np.float32).reshape(len(examples), self.tasks[0].model.dim)
 
     def predict(self, examples: Sequence[Example]) -> list[str]:
         def work(task: Task, batch: Sequence[Example]) -> list[Any]:
@@ -129,12 +113,12 @@ class Runner:
 
     def n_best(self, examples: Sequence[Example]) -> list[list[Hypothesis]]:
         """Score the texts as `score` would: a search can spell a text in unusual pieces."""
-        width = self._seq2seq().hypotheses
+        width = self.seq2seq().hypotheses
         found = self._map(lambda task, batch: task.candidates(batch), examples, width)
         self.counts["capped"] += sum(outputs[0].capped for outputs in found)
         pairs = [(e, o.text) for e, outputs in zip(examples, found, strict=True) for o in outputs]
         targets = [
-            Example(e.index, {"source": e.ids["source"], "target": self._encode("target", t)})
+            Example(e.index, {**e.ids, "target": self.inputs.encode("target", t)[0]})
             for e, t in pairs
         ]
         scored = iter(self.score(targets, [text for _, text in pairs]))
@@ -148,7 +132,7 @@ class Runner:
             gold, _ = task.token_scores(to_device(task.collate(batch), task.device))
             return [part.tolist() for part in gold.split([len(e.ids["target"]) + 1 for e in batch])]
 
-        tokenizer, penalty = self.vocabulary["target"], self._seq2seq().decoding.length_penalty
+        tokenizer, penalty = self.vocabulary["target"], self.seq2seq().decoding.length_penalty
         scored = []
         for example, text, values in zip(
             examples, texts, self._map(work, examples, 1), strict=True
@@ -160,13 +144,13 @@ class Runner:
         return scored
 
     def notes(self) -> list[str]:
-        counts, decode = self.counts, self.config.decode
+        counts = self.counts
         cut = count(counts["truncated"], "input") + (
             " was" if counts["truncated"] == 1 else " were"
         )
         notes = {
-            "truncated": f"{cut} cut to decode.max_input_length={decode.max_input_length} tokens "
-            f"(first: {self.origin}{counts['first truncated']})",
+            "truncated": f"{cut} cut to decode.max_input_length, or to the model's positions "
+            f"(first: {self.inputs.origin(counts['first truncated'])}, to {counts['first limit']})",
             "capped": f"{count(counts['capped'], 'output')} reached the length cap, which "
             "decode.max_length sets",
             "joined": f"{count(counts['joined'], 'output')} had line breaks, which became spaces; "

@@ -1,15 +1,24 @@
 """What the sequence-to-sequence task needs of a model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from seqtrain.data.corpus import Example
+from seqtrain.data.ragged import Array
 from seqtrain.nn.linear import linear
 from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
 from seqtrain.search.stepper import Stepper
+
+
+def joined(sources: Sequence[Array], end_id: int) -> Array:
+    """Several sources as one, each with its end mark."""
+    return np.concatenate([part for ids in sources for part in (ids, np.array([end_id]))])
 
 
 class EncoderDecoder(nn.Module):
@@ -18,7 +27,14 @@ class EncoderDecoder(nn.Module):
     Sources end with the end mark. Targets start with the start mark.
     """
 
-    def forward(self, source: Packed, target: Packed) -> Tensor:
+    padding = 4.0  # see `Task`; only attention sees padding
+    cpu_tokens = 4096
+
+    def read(self, examples: Sequence[Example], end_id: int) -> Any:
+        """Make the `source` that the other methods get, on the CPU."""
+        return Packed.of([joined(example.sources, end_id) for example in examples])
+
+    def forward(self, source: Any, target: Packed) -> Tensor:
         """Return `[target tokens, dim]`: for each token, the state that predicts the next."""
         raise NotImplementedError
 
@@ -26,15 +42,15 @@ class EncoderDecoder(nn.Module):
         """Return `[vocabulary, dim]`, which turns states into logits."""
         raise NotImplementedError
 
-    def start(self, source: Packed) -> Stepper:
+    def start(self, source: Any) -> Stepper:
         """Begin a search. This default runs `forward` anew at every step; a cache is faster."""
         return _Recomputing(self, source)
 
-    def loss(self, source: Packed, target: Packed, labels: Tensor, smoothing: float) -> Tensor:
+    def loss(self, source: Any, target: Packed, labels: Tensor, smoothing: float) -> Tensor:
         """Return the cross-entropy, summed over tokens."""
         return linear_cross_entropy(self(source, target), self.output_weight(), labels, smoothing)
 
-    def log_probs(self, source: Packed, target: Packed) -> Iterator[Tensor]:
+    def log_probs(self, source: Any, target: Packed) -> Iterator[Tensor]:
         """Yield `[target tokens, vocabulary]`, some rows at a time."""
         return log_prob_chunks(self(source, target), self.output_weight())
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from seqtrain.data.corpus import Example
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.nn.packed import Packed
 from seqtrain.search.stepper import Stepper
@@ -21,12 +23,15 @@ class Ensemble(EncoderDecoder):
         super().__init__()
         self.members, self._registered = members, nn.ModuleList(members)
 
-    def log_probs(self, source: Packed, target: Packed) -> Iterator[Tensor]:
-        chunks = [member.log_probs(source, target) for member in self.members]
+    def read(self, examples: Sequence[Example], end_id: int) -> Any:
+        return [member.read(examples, end_id) for member in self.members]
+
+    def log_probs(self, source: Any, target: Packed) -> Iterator[Tensor]:
+        chunks = [m.log_probs(own, target) for m, own in zip(self.members, source, strict=True)]
         return map(_average, zip(*chunks, strict=True))
 
-    def start(self, source: Packed) -> Stepper:
-        return _Together([member.start(source) for member in self.members])
+    def start(self, source: Any) -> Stepper:
+        return _Together([m.start(own) for m, own in zip(self.members, source, strict=True)])
 
 
 class _Together:

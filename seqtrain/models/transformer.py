@@ -1,31 +1,34 @@
 """A pre-norm Transformer with rotary positions and tied embeddings."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from seqtrain.models.encoder_decoder import EncoderDecoder
-from seqtrain.nn.attention import Cache
 from seqtrain.nn.dropout import Dropout
-from seqtrain.nn.layers import DecoderLayer, EncoderLayer
+from seqtrain.nn.layers import CachedLayer, DecoderLayer, EncoderLayer, Memory, Stack
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.positions import rotations, sinusoids
 from seqtrain.search.stepper import Stepper
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
-class Stack(nn.Module):
-    def __init__(self, layers: list[nn.Module], dim: int) -> None:
-        super().__init__()
-        self.layers = nn.ModuleList(layers)
-        self.norm = nn.LayerNorm(dim)
+def embeddings(vocabulary: Vocabulary, dim: int) -> tuple[nn.Embedding, nn.Embedding]:
+    """The target's table and the source's, which may be the same."""
 
-    def forward(self, x: Tensor, *context: object) -> Tensor:
-        for layer in self.layers:
-            x = layer(x, *context)
-        return self.norm(x)
+    def table(side: str) -> nn.Embedding:
+        embedding = nn.Embedding(len(vocabulary[side]), dim)
+        nn.init.normal_(embedding.weight, std=dim**-0.5)
+        return embedding
+
+    target = table("target")
+    return target, target if vocabulary.shared else table("source")
 
 
 class Transformer(EncoderDecoder):
+    memories = 1  # that each decoder layer attends to
+
     def __init__(
         self,
         vocabulary: Vocabulary,
@@ -38,64 +41,55 @@ class Transformer(EncoderDecoder):
     ) -> None:
         super().__init__()
         self.dim, self.heads = dim, heads
-        self.target_embedding = nn.Embedding(len(vocabulary["target"]), dim)
-        self.source_embedding = (
-            self.target_embedding
-            if vocabulary.shared
-            else nn.Embedding(len(vocabulary["source"]), dim)
-        )
+        self.target_embedding, self.source_embedding = embeddings(vocabulary, dim)
         shape = dim, heads, ffn_dim, dropout
         self.encoder = Stack([EncoderLayer(*shape) for _ in range(encoder_layers)], dim)
-        self.decoder = Stack([DecoderLayer(*shape) for _ in range(decoder_layers)], dim)
+        layers = [DecoderLayer(*shape, self.memories) for _ in range(decoder_layers)]
+        self.decoder = Stack(layers, dim)
         self.dropout = Dropout(dropout)
-        for module in self.modules():
-            if isinstance(module, nn.Embedding):
-                nn.init.normal_(module.weight, std=dim**-0.5)
 
-    def embed(self, table: nn.Embedding, ids: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the inputs of the first layer, and the rotation that every layer uses."""
-        x = sinusoids(places, self.dim).add(table(ids), alpha=self.dim**0.5)
-        return self.dropout(x), rotations(places, self.dim // self.heads)
+    def place(self, vectors: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the inputs of a first layer, and the rotation that every layer uses."""
+        x = sinusoids(places, self.dim).add(vectors, alpha=self.dim**0.5)
+        return x, rotations(places, self.dim // self.heads)
 
-    def encode(self, source: Packed) -> Tensor:
-        x, rotation = self.embed(self.source_embedding, source.ids, source.layout.positions)
-        return self.encoder(x, source.layout, rotation)
+    def run(self, stack: Stack, table: nn.Embedding, text: Packed, *memories: Memory) -> Tensor:
+        x, rotation = self.place(table(text.ids), text.layout.positions)
+        return stack(self.dropout(x), text.layout, rotation, *memories)
 
-    def forward(self, source: Packed, target: Packed) -> Tensor:
-        memory = self.encode(source)
-        x, rotation = self.embed(self.target_embedding, target.ids, target.layout.positions)
-        return self.decoder(x, target.layout, rotation, memory, source.layout)
+    def encode(self, source: Any) -> Tensor:
+        return self.run(self.encoder, self.source_embedding, source)
+
+    def decode(self, target: Packed, *memories: Memory) -> Tensor:
+        return self.run(self.decoder, self.target_embedding, target, *memories)
+
+    def forward(self, source: Any, target: Packed) -> Tensor:
+        return self.decode(target, (self.encode(source), source.layout))
 
     def output_weight(self) -> Tensor:
         return self.target_embedding.weight
 
-    def start(self, source: Packed) -> Stepper:
-        return _CachedDecoder(self, source)
+    def start(self, source: Any) -> Stepper:
+        return CachedDecoder(self, self.decoder, (self.encode(source), source.layout))
 
 
-class _CachedDecoder:
-    def __init__(self, model: Transformer, source: Packed) -> None:
-        self.model, self.mask = model, source.layout.mask
-        memory = model.encode(source)
-        self.layers = [
-            (layer, Cache(), layer.cross.start(memory, source.layout))
-            for layer in model.decoder.layers
-            if isinstance(layer, DecoderLayer)
-        ]
-        self.position = torch.zeros(1, dtype=torch.long, device=memory.device)
+class CachedDecoder:
+    def __init__(self, model: Transformer, stack: Stack, *memories: Memory) -> None:
+        self.model, self.norm = model, stack.norm
+        self.layers = [CachedLayer(layer, memories) for layer in stack.layers]
+        self.masks = [layout.mask for _, layout in memories]
+        self.position = torch.zeros(1, dtype=torch.long, device=self.masks[0].device)
 
     def step(self, tokens: Tensor) -> Tensor:
         model = self.model
-        x, rotation = model.embed(model.target_embedding, tokens.flatten(), self.position)
-        for layer, past, memory in self.layers:
-            x = layer.step(x, rotation, past, memory, self.mask)
+        x, rotation = model.place(model.target_embedding(tokens.flatten()), self.position)
+        for layer in self.layers:
+            x = layer.step(x, rotation, self.masks)
         self.position += 1
-        return model.next_log_probs(model.decoder.norm(x)).unflatten(0, tokens.shape)
+        return model.next_log_probs(self.norm(x)).unflatten(0, tokens.shape)
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        for _, past, memory in self.layers:
-            past.select(rows)
-            if sentences is not None:
-                memory.select(sentences)
+        for layer in self.layers:
+            layer.reorder(rows, sentences)
         if sentences is not None:
-            self.mask = self.mask[sentences]
+            self.masks = [mask[sentences] for mask in self.masks]

@@ -1,11 +1,29 @@
 """Pre-norm Transformer layers."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqtrain.nn.attention import Cache, CrossAttention, SelfAttention
 from seqtrain.nn.dropout import Dropout
 from seqtrain.nn.linear import Linear
 from seqtrain.nn.packed import Layout
+
+Memory = tuple[Tensor, Layout]
+
+
+class Stack(nn.Module):
+    def __init__(self, layers: Sequence[nn.Module], dim: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+        self.norm = nn.LayerNorm(dim)
+
+    def forward(self, x: Tensor, *context: object) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, *context)
+        return self.norm(x)
 
 
 class FeedForward(nn.Module):
@@ -30,22 +48,74 @@ class EncoderLayer(nn.Module):
         return self.dropout(self.ffn(self.ffn_norm(x)), x)
 
 
+class ConformerLayer(EncoderLayer):
+    """Adds a convolution over time. It has LayerNorm where the original has BatchNorm."""
+
+    def __init__(self, dim: int, heads: int, ffn_dim: int, dropout: float, kernel: int) -> None:
+        super().__init__(dim, heads, ffn_dim, dropout)
+        self.first_ffn_norm, self.first_ffn = nn.LayerNorm(dim), FeedForward(dim, ffn_dim)
+        self.gate_norm, self.gate = nn.LayerNorm(dim), Linear(dim, 2 * dim, bias=False)
+        self.convolution = nn.Conv2d(dim, dim, (1, kernel), padding=(0, kernel // 2), groups=dim)
+        self.mix_norm, self.mix = nn.LayerNorm(dim), Linear(dim, dim, bias=False)
+
+    def _convolve(self, x: Tensor, layout: Layout) -> Tensor:
+        # The block is filled up with zeros, just as the convolution pads a sequence's ends.
+        block = layout.pad(F.glu(self.gate(self.gate_norm(x))))
+        block = self.convolution(block[:, None].permute(0, 3, 1, 2))  # channels last: far faster
+        return self.mix(F.silu(self.mix_norm(layout.unpad(block[:, :, 0].mT))))
+
+    def forward(self, x: Tensor, layout: Layout, rotation: Tensor) -> Tensor:
+        x = self.dropout(self.first_ffn(self.first_ffn_norm(x)) / 2, x)
+        x = self.dropout(self.attention(self.attention_norm(x), layout, rotation, causal=False), x)
+        x = self.dropout(self._convolve(x, layout), x)
+        return self.dropout(self.ffn(self.ffn_norm(x)) / 2, x)
+
+
 class DecoderLayer(nn.Module):
-    def __init__(self, dim: int, heads: int, ffn_dim: int, dropout: float) -> None:
+    """Attends to its own sequence, and then to each of its memories in turn."""
+
+    def __init__(
+        self,
+        dim: int,
+        heads: int,
+        ffn_dim: int,
+        dropout: float,
+        memories: int = 1,
+        causal: bool = True,
+    ) -> None:
         super().__init__()
+        self.causal = causal
         self.attention_norm, self.attention = nn.LayerNorm(dim), SelfAttention(dim, heads)
-        self.cross_norm, self.cross = nn.LayerNorm(dim), CrossAttention(dim, heads)
+        self.cross_norm = nn.ModuleList(nn.LayerNorm(dim) for _ in range(memories))
+        self.cross = nn.ModuleList(CrossAttention(dim, heads) for _ in range(memories))
         self.ffn_norm, self.ffn = nn.LayerNorm(dim), FeedForward(dim, ffn_dim)
         self.dropout = Dropout(dropout)
 
-    def forward(
-        self, x: Tensor, layout: Layout, rotation: Tensor, memory: Tensor, memory_layout: Layout
-    ) -> Tensor:
-        x = self.dropout(self.attention(self.attention_norm(x), layout, rotation, causal=True), x)
-        x = self.dropout(self.cross(self.cross_norm(x), layout, memory, memory_layout), x)
+    def forward(self, x: Tensor, layout: Layout, rotation: Tensor, *memories: Memory) -> Tensor:
+        x = self.dropout(self.attention(self.attention_norm(x), layout, rotation, self.causal), x)
+        for norm, cross, memory in zip(self.cross_norm, self.cross, memories, strict=True):
+            x = self.dropout(cross(norm(x), layout, *memory), x)
         return self.dropout(self.ffn(self.ffn_norm(x)), x)
 
-    def step(self, x: Tensor, rotation: Tensor, past: Cache, memory: Cache, mask: Tensor) -> Tensor:
-        x = x + self.attention.step(self.attention_norm(x), rotation, past)
-        x = x + self.cross.step(self.cross_norm(x), memory, mask)
-        return x + self.ffn(self.ffn_norm(x))
+
+class CachedLayer:
+    """A decoder layer in a search, with the keys and values that it has seen."""
+
+    def __init__(self, layer: Any, memories: Sequence[Memory]) -> None:
+        self.layer, self.past = layer, Cache()
+        self.memories = [cross.start(*m) for cross, m in zip(layer.cross, memories, strict=True)]
+
+    def step(self, x: Tensor, rotation: Tensor, masks: Sequence[Tensor]) -> Tensor:
+        layer = self.layer
+        x = x + layer.attention.step(layer.attention_norm(x), rotation, self.past)
+        for norm, cross, *memory in zip(
+            layer.cross_norm, layer.cross, self.memories, masks, strict=True
+        ):
+            x = x + cross.step(norm(x), *memory)
+        return x + layer.ffn(layer.ffn_norm(x))
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        self.past.select(rows)
+        if sentences is not None:
+            for memory in self.memories:
+                memory.select(sentences)

@@ -1,6 +1,6 @@
 """The output projection and cross-entropy in chunks, so `[tokens, vocabulary]` never exists."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -64,10 +64,14 @@ def linear_cross_entropy(
     return _CrossEntropy.apply(states, weight, labels, smoothing)
 
 
-def label_scores(log_probs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def label_scores(chunks: Iterable[Tensor], labels: Tensor) -> tuple[Tensor, Tensor]:
     """Return each label's log-probability, and whether it is the likeliest token."""
-    gold = log_probs.gather(1, labels[:, None])[:, 0]
-    return gold, gold == log_probs.amax(1)
+    gold, best = [], []
+    for log_probs in chunks:
+        gold.append(log_probs.gather(1, labels[: len(log_probs), None])[:, 0])
+        best.append(log_probs.amax(1))
+        labels = labels[len(log_probs) :]
+    return torch.cat(gold), torch.cat(gold) == torch.cat(best)
 
 
 def log_prob_chunks(states: Tensor, weight: Tensor) -> Iterator[Tensor]:

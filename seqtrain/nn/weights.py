@@ -25,6 +25,21 @@ def blocks(model: nn.Module) -> Iterator[nn.Module]:
         yield from child if isinstance(child, nn.ModuleList) else blocks(child)
 
 
+def shardable_blocks(model: nn.Module) -> Iterator[nn.Module]:
+    """The layers that run equally often for every batch, as FSDP needs."""
+    looped = [module for module in model.modules() if getattr(module, "loops", False)]
+    inside = {id(member) for module in looped for member in module.modules()}
+    return (block for block in blocks(model) if id(block) not in inside)
+
+
+def tensor_names(path: Path) -> list[str]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return list(file.keys())
+    except (OSError, safetensors.SafetensorError) as error:
+        raise damaged(path, error) from None
+
+
 def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
     plain = {name: tensor.detach().contiguous() for name, tensor in tensors.items()}
     try:

@@ -8,7 +8,7 @@ from seqtrain.config.schema import Config
 from seqtrain.config.sources import format_of, read_sources
 from seqtrain.config.stored import Stored
 from seqtrain.config.vocabularies import build_vocabulary, text_bytes
-from seqtrain.data.encode import encode
+from seqtrain.data.encode import Tokens
 from seqtrain.data.files import Files
 from seqtrain.data.report import describe_unknown
 from seqtrain.data.texts import Texts
@@ -31,7 +31,7 @@ def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]
     for name, tokenizer in tokenizers.items():
         yield f"{name} vocabulary: {len(tokenizer):,} entries"
         for texts in checked:
-            encoded = encode(texts, "source", tokenizer)
+            encoded = Tokens(texts, "source", tokenizer)
             tokens = len(encoded.ids.values)
             rate = int(encoded.unknown.sum()) / max(1, tokens)
             unknown = describe_unknown(

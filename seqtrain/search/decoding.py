@@ -24,6 +24,9 @@ class Decoding:
     mbr: int | None = None
     prefix: str | None = None
     no_repeat_ngram: int | None = None
+    replace_unk: bool = False
+    ctc_weight: float = 0.0
+    room: int | None = None  # no key: the most tokens that the model has positions for
 
     @property
     def width(self) -> int:
@@ -33,4 +36,5 @@ class Decoding:
 
     def cap(self, source_length: int) -> int:
         """The most tokens that an output may have."""
-        return self.max_length or math.ceil(self.max_length_ratio * source_length) + _EXTRA_LENGTH
+        cap = self.max_length or math.ceil(self.max_length_ratio * source_length) + _EXTRA_LENGTH
+        return min(cap, self.room or cap)

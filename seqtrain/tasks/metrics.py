@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from rapidfuzz.distance import Levenshtein
 from sacrebleu.metrics import BLEU, CHRF
 
@@ -78,6 +79,17 @@ def text_metrics(
         wrong = sum(output not in refs for output, refs in zip(outputs, references, strict=True))
         scores["sequence_error"] = 100 * wrong / len(outputs)
     return scores
+
+
+def spearman(first: Sequence[float], second: Sequence[float]) -> float:
+    """The correlation of ranks, times 100. Equal values share their mean rank."""
+
+    def centred_ranks(values: Sequence[float]) -> Any:
+        _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+        return (sizes.cumsum() - sizes / 2)[groups] - len(values) / 2
+
+    x, y = centred_ranks(first), centred_ranks(second)
+    return float(100 * (x @ y) / max(1e-9, np.sqrt((x @ x) * (y @ y))))
 
 
 def by_consensus(candidates: Sequence[str]) -> list[int]:

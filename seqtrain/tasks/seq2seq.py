@@ -3,13 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from seqtrain.data.corpus import Example
+from seqtrain.data.fields import is_source
+from seqtrain.data.ragged import Array
 from seqtrain.models.encoder_decoder import EncoderDecoder
+from seqtrain.models.lstm import LSTM
 from seqtrain.nn.loss import label_scores
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
@@ -17,14 +21,16 @@ from seqtrain.search.beam import beam_search
 from seqtrain.search.decoding import Decoding
 from seqtrain.search.rules import Found, Rules
 from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
+from seqtrain.search.stepper import Stepper
 from seqtrain.tasks.metrics import by_consensus, text_metrics
 from seqtrain.tasks.task import Metrics, Task, Texts
+from seqtrain.vocab.symbols import Symbols
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
 class Batch:
-    source: Packed
+    source: Any  # as the model reads it
     target: Packed  # the decoder's inputs
     labels: Tensor  # [target tokens]
 
@@ -36,6 +42,15 @@ class Output:
 
     def __str__(self) -> str:
         return self.text
+
+
+def scored_sums(gold: Tensor, correct: Tensor) -> dict[str, Tensor]:
+    return {
+        "cross_entropy": -gold.double().sum(),
+        "log_prob": gold.double().sum(),  # for the perplexity, however the loss is weighted
+        "correct": correct.sum(),
+        "tokens": torch.tensor(len(gold)),
+    }
 
 
 class Seq2Seq(Task):
@@ -58,19 +73,22 @@ class Seq2Seq(Task):
         self.label_smoothing, self.metric_names = label_smoothing, metrics
         self.bleu_tokenizer, self.merge_references = bleu_tokenizer, merge_references
         self.hypotheses = decoding.width
-        self.padding = 4.0  # only attention sees padding
+        self.padding, self.cpu_tokens = model.padding, model.cpu_tokens
 
-    @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
+    def _sources(self, examples: Sequence[Example]) -> Any:
+        return self.model.read(examples, self.vocabulary["source"].eos_id)
 
-    def _sources(self, examples: Sequence[Example]) -> Packed:
-        end = self.vocabulary["source"].eos_id
-        return Packed.of([np.append(example.ids["source"], end) for example in examples])
+    def _labels(self, example: Example) -> Array:
+        """A block of plain text has no source, and does not end."""
+        ids = example.ids["target"]
+        return np.append(ids, self.vocabulary["target"].eos_id) if example.sources else ids
+
+    def target_tokens(self, examples: Sequence[Example]) -> int:
+        return sum(len(self._labels(example)) for example in examples)
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         tokenizer = self.vocabulary["target"]
-        labels = Packed.of([np.append(e.ids["target"], tokenizer.eos_id) for e in examples])
+        labels = Packed.of([self._labels(example) for example in examples])
         inputs = labels.ids.roll(1).masked_fill_(labels.layout.positions == 0, tokenizer.bos_id)
         return Batch(self._sources(examples), Packed(inputs, labels.layout), labels.ids)
 
@@ -83,20 +101,10 @@ class Seq2Seq(Task):
 
     def token_scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return each label's log-probability, and whether it was the model's first choice."""
-        scores, start = [], 0
-        for log_probs in self.model.log_probs(batch.source, batch.target):
-            scores.append(label_scores(log_probs, batch.labels[start : start + len(log_probs)]))
-            start += len(log_probs)
-        gold, correct = zip(*scores, strict=True)
-        return torch.cat(gold), torch.cat(correct)
+        return label_scores(self.model.log_probs(batch.source, batch.target), batch.labels)
 
     def sums(self, batch: Batch) -> dict[str, Tensor]:
-        gold, correct = self.token_scores(batch)
-        return {
-            "cross_entropy": -gold.double().sum(),
-            "correct": correct.sum(),
-            "tokens": torch.tensor(len(gold)),
-        }
+        return scored_sums(*self.token_scores(batch))
 
     def predict(self, examples: Sequence[Example]) -> list[Output | None]:
         if not self.metric_names:
@@ -105,14 +113,17 @@ class Seq2Seq(Task):
 
     def candidates(self, examples: Sequence[Example]) -> list[list[Output]]:
         """Return up to `n_best` outputs for each example. A blank source gives a blank output."""
-        invisible = self.vocabulary["source"].invisible_ids
-        filled = [
-            not np.isin(example.ids["source"], invisible, kind="table").all()
-            for example in examples
-        ]
+        filled = [not self._is_blank(example) for example in examples]
         asked = [example for example, is_filled in zip(examples, filled, strict=True) if is_filled]
         found = iter(map(self._select, asked, self._search(asked)) if asked else ())
         return [next(found) if is_filled else [Output("")] for is_filled in filled]
+
+    def _is_blank(self, example: Example) -> bool:
+        invisible = self.vocabulary["source"].invisible_ids
+        return bool(np.isin(np.concatenate(example.sources), invisible, kind="table").all())
+
+    def _start(self, source: Any) -> Stepper:
+        return self.model.start(source)
 
     def _search(self, examples: Sequence[Example]) -> list[list[Found]]:
         decoding, tokenizer = self.decoding, self.vocabulary["target"]
@@ -120,14 +131,14 @@ class Seq2Seq(Task):
         rules = Rules(
             tokenizer.bos_id,
             tokenizer.eos_id,
-            [decoding.cap(len(example.ids["source"])) for example in examples],
+            [decoding.cap(sum(map(len, example.sources))) for example in examples],
             self.device,
             banned_ids=tokenizer.control_ids,
             invisible_ids=None if decoding.allow_blank else tokenizer.invisible_ids,
             prefixes=[list(example.ids.get("prefix", prefix)) for example in examples],
             no_repeat_ngram=decoding.no_repeat_ngram or 0,
         )
-        stepper = self.model.start(to_device(self._sources(examples), self.device))
+        stepper = self._start(to_device(self._sources(examples), self.device))
         if decoding.sample:
             generators = [np.random.default_rng([decoding.seed, e.index]) for e in examples]
             sampler = Sampler(generators, decoding.temperature, decoding.top_k, decoding.top_p)
@@ -152,14 +163,27 @@ class Seq2Seq(Task):
         return chosen[: decoding.n_best]
 
     def _text(self, example: Example, ids: list[int]) -> str:
-        return self.vocabulary["target"].decode(ids)
+        tokenizer = self.vocabulary["target"]
+        if not (self.decoding.replace_unk and tokenizer.unk_id in ids):
+            return tokenizer.decode(ids)
+        assert isinstance(self.model, LSTM) and isinstance(tokenizer, Symbols)
+        pair = Example(example.index, {**example.ids, "target": np.array(ids)})
+        batch = to_device(self.collate([pair]), self.device)
+        words = example.spelling[: len(example.sources[0])]
+        places = [place for place, word in enumerate(words) if word]
+        attended = self.model.attention(batch.source, batch.target)[0, :-1, places].argmax(1)
+        return tokenizer.join([
+            words[places[place]] if id == tokenizer.unk_id else tokenizer.pieces[id]
+            for id, place in zip(ids, attended.tolist(), strict=True)
+        ])  # fmt: skip
 
     def references(self, texts: Texts) -> dict[int, list[str]]:
         """Map the examples that are scored to their references."""
         groups: dict[object, tuple[int, list[str]]] = {}
         for index, fields in enumerate(texts):
-            key = fields["source"] if self.merge_references else index
-            targets = (text for field, text in fields.items() if field.startswith("target"))
+            sources = tuple(text for field, text in fields.items() if is_source(field))
+            targets = (text for field, text in fields.items() if not is_source(field))
+            key = sources if self.merge_references else index
             groups.setdefault(key, (index, []))[1].extend(targets)
         return dict(groups.values())
 
@@ -167,7 +191,7 @@ class Seq2Seq(Task):
         self, sums: Mapping[str, float], outputs: Sequence[Output], texts: Texts
     ) -> Metrics:
         scores: Metrics = {
-            "ppl": math.exp(min(sums["cross_entropy"] / sums["tokens"], 700)),
+            "ppl": math.exp(min(-sums["log_prob"] / sums["tokens"], 700)),
             "accuracy": 100 * sums["correct"] / sums["tokens"],
         }
         if not self.metric_names:

@@ -1,9 +1,10 @@
 """The interface between the engine and a job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor, nn
 
 from seqtrain.data.corpus import Example
@@ -37,11 +38,19 @@ class Task(nn.Module):
 
     higher_is_better: frozenset[str] = frozenset({"accuracy", "bleu", "chrf", "spearman"})
     padding = 1.0  # how far padding may take a micro-batch beyond its token limit, as a factor
+    cpu_tokens = 4096  # the micro-batch that `auto` starts from on a CPU
     hypotheses = 1  # how many times an example counts towards the limit of a prediction batch
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def calibrate(self, examples: Iterable[Example]) -> None:
+        """Measure what a new model has to know of a spread of the training examples."""
 
     def collate(self, examples: Sequence[Example]) -> Any:
         """Make a micro-batch of CPU tensors, held in dataclasses, dicts, lists or tuples."""

@@ -13,7 +13,7 @@ from seqtrain.config.corpora import Data, open_data
 from seqtrain.config.hardware import pass_tokens, precision_of
 from seqtrain.config.schema import Config
 from seqtrain.config.sources import read_sources
-from seqtrain.config.stored import read_config
+from seqtrain.config.stored import find_model, read_config
 from seqtrain.config.tree import flatten, to_tree
 from seqtrain.engine.checkpoints import Checkpoints, writing
 from seqtrain.engine.evaluation import Evaluator
@@ -30,8 +30,9 @@ from seqtrain.engine.trial import try_everything
 from seqtrain.errors import UserError
 from seqtrain.nn.weights import blocks
 from seqtrain.progress import Progress, log, printable
-from seqtrain.run_folder import STATE, RunFolder
+from seqtrain.run_folder import STATE, WEIGHTS, RunFolder
 from seqtrain.storage import read_json, write_json
+from seqtrain.tasks.task import Task
 from seqtrain.training.setup import check_unchanged
 from seqtrain.training.summary import describe_plan
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -39,6 +40,7 @@ from seqtrain.vocab.vocabulary import Vocabulary
 _LOWERED = "checkpoints/lowered.json"  # left by a rank that could only restart
 _FIRST_LOSS_SCALE = 2.0**16
 _INVERSE_SQRT_WARMUP = 4000
+_CALIBRATION_EXAMPLES = 2000
 
 
 def run_rank(
@@ -100,7 +102,7 @@ def assemble(config: Config, data: Data, folder: RunFolder, parallel: Parallel) 
     checkpoint = found[0] if (found := parallel.gather(newest)[0]) else None
     record = read_json(checkpoint / STATE) if checkpoint else {}
 
-    replica = _replica(config, data, parallel, fresh=checkpoint is None)
+    replica = _replica(config, _task(config, data, checkpoint), parallel)
     optimizer = build.build_optimizer(config.optim, replica.task.model)
     checkpoints = Checkpoints(
         folder, replica.task.model, optimizer, parallel, config.train.keep_checkpoints
@@ -113,7 +115,7 @@ def assemble(config: Config, data: Data, folder: RunFolder, parallel: Parallel) 
         checkpoints.load(checkpoint)
         log.info("resuming after update %d", state.update)
 
-    budgets = _budgets(config, parallel, record, folder)
+    budgets = _budgets(config, parallel, record, folder, replica.task.cpu_tokens)
     stop = StopRequest()
     return Trainer(
         _settings(config, scales_loss=precision == torch.float16),
@@ -129,24 +131,32 @@ def assemble(config: Config, data: Data, folder: RunFolder, parallel: Parallel) 
     )
 
 
-def _replica(config: Config, data: Data, parallel: Parallel, fresh: bool) -> Replica:
-    model = build.build_model(config, data.vocabulary)
-    if config.train.init_from and fresh:
-        build.initialize_from(model, Path(config.train.init_from))
+def _task(config: Config, data: Data, checkpoint: Path | None) -> Task:
+    init_from = config.train.init_from
+    origin = checkpoint or (find_model(Path(init_from), "train.init_from") if init_from else None)
+    model = build.build_model(config, data.vocabulary, origin and origin / WEIGHTS)
     build.freeze(model, config.train.freeze)
     task = build.build_task(config, model, data.vocabulary)
+    if origin is None:
+        task.calibrate(data.train.spread(_CALIBRATION_EXAMPLES))
+    elif checkpoint is None:
+        build.initialize_from(model, origin / WEIGHTS)
+    return task
+
+
+def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
     sharded = config.parallel.kind == "fsdp" and parallel.size > 1
     replica = Shards(task, parallel) if sharded else Copies(task, parallel)
     if config.parallel.compile:
-        for block in blocks(model):
+        for block in blocks(task.model):
             block.forward = torch.compile(block.forward, dynamic=True)
     if config.parallel.activation_checkpointing:
-        recompute_activations(model)
+        recompute_activations(task.model)
     return replica
 
 
 def _budgets(
-    config: Config, parallel: Parallel, record: dict[str, Any], folder: RunFolder
+    config: Config, parallel: Parallel, record: dict[str, Any], folder: RunFolder, cpu_tokens: int
 ) -> Budgets:
     """Sizes that were found for this very set-up stay, so that a resume is bit-identical."""
     batch, options = config.batch, config.parallel
@@ -157,8 +167,8 @@ def _budgets(
     known = [record.get("budgets"), (folder / _LOWERED).exists() and read_json(folder / _LOWERED)]
     fitting = [Budgets(**found) for found in known if found and found["hardware"] == hardware]
     fresh = Budgets(
-        pass_tokens(batch.micro_tokens, parallel.device, training=True),
-        pass_tokens(batch.valid_tokens, parallel.device, training=False),
+        pass_tokens(batch.micro_tokens, parallel.device, cpu_tokens),
+        pass_tokens(batch.valid_tokens, parallel.device, 2 * cpu_tokens),
         hardware,
     )
     return parallel.gather(min(fitting or [fresh], key=lambda budgets: budgets.micro_tokens))[0]

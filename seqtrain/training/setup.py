@@ -7,8 +7,9 @@ from pathlib import Path
 from seqtrain.config import auto
 from seqtrain.config.checks import check_config
 from seqtrain.config.corpora import Data, open_data, training_corpus
+from seqtrain.config.fields import embeds
 from seqtrain.config.hardware import Hardware
-from seqtrain.config.schema import Config
+from seqtrain.config.schema import Config, PretrainedConfig
 from seqtrain.config.sources import Sources, read_sources
 from seqtrain.config.stored import Stored, continued, read_config, write_config
 from seqtrain.config.vocabularies import build_vocabulary, text_bytes
@@ -78,6 +79,12 @@ def prepare(
         data = open_data(stored.config, sources, vocabulary, train)
         stored = auto.settle(stored, auto.for_plan(stored.config, data.plan))
         report = build_report(train.parts, data.evaluation_parts)
+    if (
+        embeds(config)
+        and getattr(config.model, "dropout", None) == 0
+        and len(config.data.sources) < 2
+    ):
+        log.warning("with model.dropout=0 a sentence equals its own positive, so little is learnt")
     if sources.held_out:
         log.info(
             "no validation data is given, so %d training examples are held out",
@@ -89,7 +96,7 @@ def prepare(
             "batch.tokens=%d holds only %.1f sentences. To count sentences, use batch.sentences.",
             data.plan.tokens, sentences,
         )  # fmt: skip
-    if config.vocab.path or config.train.init_from:
+    if config.vocab.path or config.train.init_from or isinstance(config.model, PretrainedConfig):
         _check_coverage(report, config.vocab.max_unknown_rate)
     return Prepared(stored, data, report, earlier is not None)
 
@@ -106,8 +113,8 @@ def _check_coverage(report: Report, most: float) -> None:
             if field["unknown_rate"] > most:
                 raise UserError(
                     f"the vocabulary does not fit {part['files'][0]}: the {side} tokens are "
-                    f"{describe_unknown(field)}. Add entries with vocab.extend=N, or raise "
-                    "vocab.max_unknown_rate."
+                    f"{describe_unknown(field)}. Choose another, add entries with "
+                    "vocab.extend=N, or raise vocab.max_unknown_rate."
                 )
 
 

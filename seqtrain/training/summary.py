@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from seqtrain.config.auto import planned_updates
 from seqtrain.config.corpora import Data
+from seqtrain.config.schema import PretrainedConfig
 from seqtrain.config.stored import Stored
 from seqtrain.config.tree import flatten, to_tree
 from seqtrain.engine.trainer import Trainer
@@ -13,9 +14,9 @@ from seqtrain.progress import count
 def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]:
     config, plan, vocabulary = stored.config, data.plan, data.vocabulary
     values = flatten(to_tree(config))
-    chosen = [
-        f"{key}={_short(values[key])}" for key in stored.chosen if values.get(key) is not None
-    ]
+    unused = "vocab." if isinstance(config.model, PretrainedConfig) else ()
+    shown = (k for k in stored.chosen if values.get(k) is not None and not k.startswith(unused))
+    chosen = [f"{key}={_short(values[key])}" for key in shown]
     if chosen:
         yield f"chosen for this corpus: {' '.join(chosen)}"
     sizes = ", ".join(f"{field} {len(tokenizer):,}" for field, tokenizer in vocabulary.items())

@@ -51,20 +51,22 @@ class Symbols(Tokenizer):
         pieces = [*self.pieces, *new_tags, *commonest]
         return type(self)(self.kind, pieces, control_ids, self.decompose)
 
-    def _split(self, text: str) -> Sequence[str]:
+    def spell(self, text: str) -> list[str]:
         if self.kind == "word":
             return text.split()
-        return unicodedata.normalize("NFD", text) if self.decompose else text
+        return list(unicodedata.normalize("NFD", text) if self.decompose else text)
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(symbol, self.unk_id) for symbol in self._split(text)]
+        return [self._ids.get(symbol, self.unk_id) for symbol in self.spell(text)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        symbols = [self._printed[id] for id in ids if self._printed[id]]
+        return self.join([self._printed[id] for id in ids if self._printed[id]])
+
+    def join(self, symbols: Sequence[str]) -> str:
         if self.kind == "word":
             return " ".join(symbols)
         text = "".join(symbols)
         return unicodedata.normalize("NFC", text) if self.decompose else text
 
     def unknown(self, text: str) -> list[str]:
-        return [symbol for symbol in self._split(text) if symbol not in self._ids]
+        return [symbol for symbol in self.spell(text) if symbol not in self._ids]

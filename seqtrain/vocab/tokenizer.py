@@ -27,6 +27,9 @@ class Tokenizer(ABC):
     def __len__(self) -> int:
         return len(self.pieces)
 
+    def __deepcopy__(self, _: object) -> Self:
+        return self  # it never changes
+
     @abstractmethod
     def encode(self, text: str) -> list[int]: ...
 
@@ -47,6 +50,10 @@ class Tokenizer(ABC):
     def sample(self, text: str, alpha: float, random: np.random.Generator) -> list[int]:
         """Return one of a text's segmentations, for tokenizers that know several."""
         return self.encode(text)
+
+    def spell(self, text: str) -> list[str]:
+        """Return each token of a text as the text has it, even one that the vocabulary lacks."""
+        return [self.decode([id]) for id in self.encode(text)]
 
     @cached_property
     def digest(self) -> str:

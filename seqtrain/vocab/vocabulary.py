@@ -6,6 +6,7 @@ from pathlib import Path
 
 from seqtrain.errors import UserError, suggestion
 from seqtrain.storage import damaged, read_json, write_json
+from seqtrain.vocab.pretrained import Pretrained
 from seqtrain.vocab.subwords import Subwords
 from seqtrain.vocab.symbols import Symbols
 from seqtrain.vocab.tokenizer import Tokenizer
@@ -94,4 +95,6 @@ def _read_tokenizer(path: Path, sha256: str) -> Tokenizer:
         raise damaged(path, error) from None
     if hashlib.sha256(content).hexdigest() != sha256:
         raise damaged(path, "it is not the tokenizer that was stored here")
+    if path.suffix == Pretrained.suffix:
+        return Pretrained(content)
     return Subwords(content) if path.suffix == Subwords.suffix else Symbols.from_bytes(content)

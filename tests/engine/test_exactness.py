@@ -1,22 +1,11 @@
 """The hardware never changes the result: real ranks against one process."""
 
-import json
-
 import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.programs.measure import measure
-from tests.support import (
-    TINY,
-    close_to,
-    hungry,
-    torchrun,
-    toy_job,
-    toy_pairs,
-    trainer_for,
-    write_split,
-)
+from tests.programs.measure import assert_same, measure, measure_on_ranks
+from tests.support import TINY, hungry, toy_job, toy_pairs, trainer_for, write_split
 
 SETUPS = {
     "whole": [],
@@ -57,26 +46,7 @@ def measured(tmp_path_factory):
         cases[f"hungry/{where}"] = hungry(
             jobs["transformer"], "model.room=8", f"model.where={where}"
         )
-    (folder / "jobs.json").write_text(json.dumps(cases))
-    for ranks in (1, 2, 3):
-        torchrun(ranks, "tests.programs.measure", folder)
-    return expected, {path.stem: torch.load(path) for path in sorted(folder.glob("*.pt"))}
-
-
-def assert_same(found, expected, tolerance=1e-5):
-    for update in ("first", "last"):
-        ours, theirs = found[update], expected[update]
-        assert (ours["gradient"] - theirs["gradient"]).norm() <= tolerance * theirs[
-            "gradient"
-        ].norm()
-        assert ours["grad_norm"] == pytest.approx(theirs["gradient"].norm().item(), rel=tolerance)
-        assert ours["sums"] == pytest.approx(theirs["sums"], rel=tolerance)
-        assert (ours["counts"], ours["target_tokens"]) == (
-            theirs["counts"],
-            theirs["target_tokens"],
-        )
-    for name, metrics in expected["valid"].items():
-        assert found["valid"][name] == close_to(metrics, tolerance)
+    return expected, measure_on_ranks(folder, cases, (1, 2, 3))
 
 
 def test_every_rank_of_any_number_gets_one_processs_gradients_and_metrics(measured, subtests):

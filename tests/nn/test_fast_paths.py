@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from seqtrain.nn import loss
+from seqtrain.engine import optimizers
+from seqtrain.nn import linear, loss
 from seqtrain.nn.attention import attend
 from seqtrain.nn.dropout import Dropout
 from seqtrain.nn.packed import Layout, Packed
@@ -63,6 +64,22 @@ def test_packed_attention(device, dtype, tolerance, causal, sequences):
             scores = scores + torch.full_like(scores, -torch.inf).triu(1)
         plain.append(torch.einsum("hqk,khd->qhd", scores.softmax(2), v).flatten(1))
     assert_same_function(fast, torch.cat(plain), inputs, tolerance)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_products_through_onednn(monkeypatch):
+    matrices = torch.randn(2, 96, 120)
+    monkeypatch.setattr(optimizers, "prefers_onednn", lambda: False)
+    batched = optimizers.orthogonalize(matrices)
+    for module in (linear, optimizers):
+        monkeypatch.setattr(module, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(linear, "_LEAST_WORK", 0)
+    assert_close(optimizers.orthogonalize(matrices), batched, atol=1e-4, rtol=0)
+    for shape, width in (((9, 8), 20), ((3, 5, 20), 8)):
+        layer, x = linear.Linear(shape[-1], width), torch.randn(shape, requires_grad=True)
+        plain = F.linear(x, layer.weight, layer.bias)
+        assert_same_function(layer(x), plain, [x, *layer.parameters()], 1e-5)
+    test_fused_loss("cpu", torch.float32, 1e-5, 0.1, monkeypatch)
 
 
 @pytest.mark.parametrize("compiling", [False, True])

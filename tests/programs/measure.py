@@ -5,11 +5,12 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from seqtrain.engine.gradients import Work
 from seqtrain.engine.parallel import Parallel, whole
-from tests.support import trainer_for
+from tests.support import close_to, torchrun, trainer_for
 
 
 def measure(arguments, parallel=None):
@@ -26,6 +27,27 @@ def measure(arguments, parallel=None):
         }
     found["budgets"] = vars(trainer.gradients.budgets)
     return found
+
+
+def measure_on_ranks(folder, cases, numbers):
+    """Return every rank's results, by the number of ranks and the rank."""
+    (folder / "jobs.json").write_text(json.dumps(cases))
+    for ranks in numbers:
+        torchrun(ranks, "tests.programs.measure", folder)
+    return {path.stem: torch.load(path) for path in sorted(folder.glob("*.pt"))}
+
+
+def assert_same(found, expected, tolerance=1e-5):
+    for update in ("first", "last"):
+        ours, theirs = found[update], expected[update]
+        norm = theirs["gradient"].double().norm().item()
+        assert (ours["gradient"] - theirs["gradient"]).norm() <= tolerance * norm
+        assert ours["grad_norm"] == pytest.approx(norm, rel=tolerance)
+        assert ours["sums"] == pytest.approx(theirs["sums"], rel=tolerance)
+        assert ours["counts"] == theirs["counts"]
+        assert ours["target_tokens"] == theirs["target_tokens"]
+    for name, metrics in expected["valid"].items():
+        assert found["valid"][name] == close_to(metrics, tolerance)
 
 
 if __name__ == "__main__":

@@ -5,30 +5,45 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqtrain.data.cache import cached
-from seqtrain.data.datasets import multi30k, pronunciations
+from seqtrain.data.datasets import an4, cmu_dog, multi30k, pronunciations, stsb
+from seqtrain.data.datasets.rows import write_rows
 from seqtrain.errors import UserError, suggestion
+from seqtrain.progress import Progress
+
+Converter = Callable[[str, Path], None]  # writes a language's files into a folder
 
 
 @dataclass(frozen=True)
 class Dataset:
-    read: Callable[[str], Mapping[str, Iterable[tuple[str, str]]]]  # a language's pairs, by split
-    languages: tuple[str, ...]  # the first is the default
+    convert: Converter
     terms: str
+    languages: tuple[str, ...] = ("en",)  # the first is the default
+
+
+def _pairs(read: Callable[[str], Mapping[str, Iterable[tuple[str, str]]]]) -> Converter:
+    return lambda language, folder: write_rows(folder, read(language))
 
 
 DATASETS = {
-    "multi30k": Dataset(multi30k.read_raw, multi30k.RAW_PAIRS, multi30k.TERMS),
-    "multi30k_tokenized": Dataset(multi30k.read_tokenized, ("en-de", "de-en"), multi30k.TERMS),
-    "cmudict": Dataset(pronunciations.read_cmudict, ("en",), pronunciations.CMU_TERMS),
-    "cmudict_current": Dataset(pronunciations.read_current, ("en",), pronunciations.CMU_TERMS),
-    "sigmorphon2020": Dataset(
-        pronunciations.read_sigmorphon, pronunciations.LANGUAGES, pronunciations.SIGMORPHON_TERMS
+    "multi30k": Dataset(_pairs(multi30k.read_raw), multi30k.TERMS, multi30k.RAW_PAIRS),
+    "multi30k_tokenized": Dataset(
+        _pairs(multi30k.read_tokenized), multi30k.TERMS, ("en-de", "de-en")
     ),
+    "cmudict": Dataset(_pairs(pronunciations.read_cmudict), pronunciations.CMU_TERMS),
+    "cmudict_current": Dataset(_pairs(pronunciations.read_current), pronunciations.CMU_TERMS),
+    "sigmorphon2020": Dataset(
+        _pairs(pronunciations.read_sigmorphon),
+        pronunciations.SIGMORPHON_TERMS,
+        pronunciations.LANGUAGES,
+    ),
+    "stsb": Dataset(stsb.convert, stsb.TERMS),
+    "an4": Dataset(an4.convert, an4.TERMS),
+    "cmu_dog": Dataset(cmu_dog.convert, cmu_dog.TERMS),
 }
 
 
 def prepare_dataset(name: str, language: str | None) -> Path:
-    """Return a folder in the cache with `<split>.source` and `<split>.target`."""
+    """Return a folder in the cache with a `<split>.<field>` for each split and field."""
     if name not in DATASETS:
         raise UserError(f"unknown data.dataset {name}. {suggestion(name, DATASETS)}")
     dataset = DATASETS[name]
@@ -37,8 +52,7 @@ def prepare_dataset(name: str, language: str | None) -> Path:
         raise UserError(f"data.language={language}: {name} has {', '.join(dataset.languages)}.")
 
     def convert(folder: Path) -> None:
-        for split, pairs in dataset.read(language).items():
-            for field, texts in zip(("source", "target"), zip(*pairs, strict=True), strict=True):
-                (folder / f"{split}.{field}").write_text("\n".join(texts) + "\n", encoding="utf-8")
+        with Progress(f"converting {name}"):
+            dataset.convert(language, folder)
 
     return cached("datasets", [name, language], convert)

@@ -1,8 +1,13 @@
 """Where the public files are, and their hashes."""
 
+import hashlib
+import tarfile
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from seqtrain.data.download import fetch
+from seqtrain.errors import UserError
 
 _RAW = "https://raw.githubusercontent.com"
 ORIGINS = {
@@ -10,6 +15,12 @@ ORIGINS = {
     "cmudict-0.7b": f"{_RAW}/bkumardevan07/Transformer-Grapheme-to-Phoneme-Conversion"
     "/b0087c17d9161e2b666adf4e945c966c4390b325/CMU_DATA",
     "sigmorphon2020": f"{_RAW}/sigmorphon/2020/3d9bb3658b6a964ccd127e2a6781665262516bf6",
+    "stsb": f"{_RAW}/PhilipMay/stsb-multi-mt/30de0dec4ee199b7f42351d3f1a0b19592955385",
+}
+ARCHIVES = {
+    "an4": "https://github.com/cmusphinx/an4/archive/b567d132f43304e70a2b2eca6077f22255311812",
+    "cmu_dog": "https://github.com/festvox/datasets-CMU_DoG/archive"
+    "/618a14f27546165859305649aa84e6ac8710bb63",
 }
 
 
@@ -19,3 +30,33 @@ def published(name: str) -> Path:
     hashes = {path: sha256 for sha256, path in map(str.split, lines)}
     folder, _, rest = name.partition("/")
     return fetch(f"{ORIGINS[folder]}/{rest}", name, hashes[name])
+
+
+class Archive:
+    """The files in a repository's archive. It has no stable hash, so its content is checked."""
+
+    def __init__(self, name: str) -> None:
+        self.path = fetch(f"{ARCHIVES[name]}.tar.gz", f"{name}/{name}.tar.gz", None)
+        self.files: dict[str, bytes] = {}
+        try:
+            with tarfile.open(self.path) as archive:
+                for member in archive:
+                    if member.isfile() and (stream := archive.extractfile(member)):
+                        self.files[member.name.partition("/")[2]] = stream.read()
+        except (tarfile.TarError, EOFError, OSError, zlib.error):
+            raise self._wrong() from None
+
+    def verify(self, contents: Iterable[bytes], expected: str) -> None:
+        found = hashlib.sha256()
+        try:
+            for content in contents:
+                found.update(hashlib.sha256(content).digest())
+        except (KeyError, RuntimeError, ValueError):
+            raise self._wrong() from None
+        if found.hexdigest() != expected:
+            raise self._wrong()
+
+    def _wrong(self) -> UserError:
+        return UserError(
+            f"{self.path} does not hold the published data. Delete {self.path.parent}."
+        )

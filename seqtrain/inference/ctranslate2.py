@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from seqtrain.config.fields import embeds
 from seqtrain.errors import UserError, import_extra
 from seqtrain.inference.loading import Loaded
 from seqtrain.models.transformer import Transformer
@@ -33,6 +34,8 @@ def export_ctranslate2(loaded: Loaded, folder: Path, int8: bool) -> str:
             f"CTranslate2 has no layers for a {type(model).__name__}. Only model=transformer can "
             "be exported to it."
         )
+    if embeds(loaded.config) or len(loaded.config.data.sources) > 1 or loaded.config.data.lists:
+        raise UserError("CTranslate2 turns one text into another, and this model does not.")
     for field, tokenizer in vocabulary.items():
         if not isinstance(tokenizer, Subwords):
             raise UserError(
@@ -85,8 +88,9 @@ def _layer(spec: Any, layer: Any) -> None:
     _norm(spec.self_attention.layer_norm, layer.attention_norm)
     _linears(spec.self_attention.linear, layer.attention.qkv, layer.attention.out)
     if hasattr(layer, "cross"):
-        _norm(spec.attention.layer_norm, layer.cross_norm)
-        _linears(spec.attention.linear, layer.cross.q, layer.cross.kv, layer.cross.out)
+        (norm,), (cross,) = layer.cross_norm, layer.cross
+        _norm(spec.attention.layer_norm, norm)
+        _linears(spec.attention.linear, cross.q, cross.kv, cross.out)
     _norm(spec.ffn.layer_norm, layer.ffn_norm)
     _linears([spec.ffn.linear_0, spec.ffn.linear_1], layer.ffn.up, layer.ffn.down)
 

@@ -1,0 +1,3 @@
+# The AN4 recordings.
+dataset: an4
+language: null

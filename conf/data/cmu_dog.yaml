@@ -1,0 +1,3 @@
+# CMU Document Grounded Conversations.
+dataset: cmu_dog
+language: null

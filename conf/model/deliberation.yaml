@@ -1,0 +1,2 @@
+# For grounded dialogue: an incremental encoder, and a decoder with two passes.
+kind: deliberation

@@ -1,0 +1,2 @@
+# Embed sentences so that similar ones lie close.
+kind: contrastive

@@ -1,0 +1,93 @@
+"""The files or the stream that a command reads for a model."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from pathlib import Path
+
+from seqtrain.config.schema import Config
+from seqtrain.config.sources import format_of
+from seqtrain.data.fields import AUDIO, is_source
+from seqtrain.data.files import Files, Reading, regular_file
+from seqtrain.data.kaldi import kaldi_files
+from seqtrain.data.lines import read_lines, stream_lines
+from seqtrain.data.reader import read_rows
+from seqtrain.data.records import json_rows
+from seqtrain.errors import UserError
+from seqtrain.inference.streaming import Row
+
+_SOUND_FILES = (b"RIFF", b"fLaC")
+
+
+def given_files(options: Namespace, fields: tuple[str, ...]) -> Files:
+    """From `--path`, or from a `--source` for each source field and one or more `--target`."""
+    if options.path and AUDIO in fields and options.path.is_dir():
+        return kaldi_files(options.path, fields, "--path", None)
+    if options.path:
+        return Files(fields, tables=(regular_file(options.path, "--path"),))
+    sources = [field for field in fields if is_source(field)]
+    if len(options.source) != len(sources) or not options.target:
+        each = f"one --source for each of {', '.join(sources)}, and " * bool(sources)
+        raise UserError(f"give {each}--target; or a table as --path.")
+    names = (*fields, *(f"target {n}" for n in range(2, len(options.target) + 1)))
+    sides = [(regular_file(path, "--source"),) for path in options.source]
+    sides += [(regular_file(path, "--target"),) for path in options.target]
+    return Files(names, aligned=tuple(sides))
+
+
+def rows_of(files: Files, config: Config) -> Iterator[Row]:
+    for row in read_rows(files, format_of(config.data)):
+        yield dict(zip(files.fields, row.texts, strict=True))
+
+
+def is_sound(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(4) in _SOUND_FILES or path.suffix.lower() in (".wav", ".flac")
+
+
+def prediction_rows(options: Namespace, fields: tuple[str, ...], config: Config) -> Iterator[Row]:
+    """One field comes as lines. Several come as aligned files, as a table, or as JSON on stdin."""
+    paths, encoding = options.input, config.data.encoding
+    if fields == (AUDIO,) and paths and all(map(is_sound, paths)):
+        return ({AUDIO: str(path.absolute())} for path in paths)
+    if len(paths) not in (0, 1, len(fields)):
+        raise UserError(f"--input: give one file, or one for each of {', '.join(fields)}.")
+    if len(paths) > 1:
+        return _side_by_side([read_lines(path, encoding) for path in paths], fields, paths)
+    if paths and len(fields) > 1:
+        return rows_of(Files(fields, tables=(regular_file(paths[0], "--input"),)), config)
+    if paths:
+        lines = read_lines(paths[0], encoding)
+    else:
+        typed = any(key.startswith("data.encoding") for key in options.overrides)
+        # Python would wait at exit for the lock of sys.stdin itself.
+        stdin = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
+        lines = stream_lines(stdin, "stdin", encoding if typed else "utf-8")
+    if len(fields) == 1:
+        return ({fields[0]: line} for line in lines)
+    rows = json_rows(lines, Path("stdin"), fields, format_of(config.data), Reading())
+    return (dict(zip_longest(fields, row.texts, fillvalue="")) for row in rows)
+
+
+def _side_by_side(
+    columns: list[Iterator[str]], fields: tuple[str, ...], paths: list[Path]
+) -> Iterator[Row]:
+    for number, texts in enumerate(zip_longest(*columns), 1):
+        if None in texts:
+            raise UserError(
+                f"{paths[texts.index(None)]} has no line {number}. Line-aligned files need the "
+                "same number."
+            )
+        yield dict(zip(fields, texts, strict=True))
+
+
+def with_prefixes(rows: Iterable[Row], path: Path, encoding: str) -> Iterator[Row]:
+    for number, (row, prefix) in enumerate(zip_longest(rows, read_lines(path, encoding)), 1):
+        if row is None or prefix is None:
+            raise UserError(
+                f"{path}, line {number}: it needs one line, even a blank one, for each input line."
+            )
+        yield {**row, "prefix": prefix}

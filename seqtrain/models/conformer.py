@@ -1,0 +1,106 @@
+"""A speech recogniser: subsampling, a Conformer encoder with a CTC head, and a decoder."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqtrain.data.audio import MELS, SUBSAMPLING
+from seqtrain.data.corpus import Example
+from seqtrain.data.fields import AUDIO
+from seqtrain.models.transformer import Transformer
+from seqtrain.nn.layers import ConformerLayer, Stack
+from seqtrain.nn.linear import Linear
+from seqtrain.nn.packed import Layout
+from seqtrain.vocab.vocabulary import Vocabulary
+
+_MASKS, _MOST_MELS_MASKED, _MOST_TIME_MASKED = 2, 20, 0.1  # SpecAugment
+
+
+@dataclass(frozen=True)
+class Utterances:
+    frames: Tensor  # [utterances, longest, mels]
+    lengths: Tensor  # [utterances], in frames
+    layout: Layout  # of the encoder's states
+
+
+class Conformer(Transformer):
+    mean: Tensor
+    deviation: Tensor
+    padding = 1.5
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        dim: int,
+        heads: int,
+        ffn_dim: int,
+        encoder_layers: int,
+        decoder_layers: int,
+        dropout: float,
+        kernel: int,
+        ctc_weight: float,
+    ) -> None:
+        super().__init__(vocabulary, dim, heads, ffn_dim, 0, decoder_layers, dropout)
+        self.ctc_weight, self.augments = ctc_weight, dropout > 0
+        self.register_buffer("mean", torch.zeros(MELS))
+        self.register_buffer("deviation", torch.ones(MELS))
+        channels = max(1, dim // 4)
+        self.first_halving = nn.Conv2d(1, channels, 3, stride=2, padding=1)
+        self.second_halving = nn.Conv2d(channels, channels, 3, stride=2, padding=1)
+        self.projection = Linear(channels * MELS // SUBSAMPLING, dim)
+        shape = dim, heads, ffn_dim, dropout, kernel
+        self.encoder = Stack([ConformerLayer(*shape) for _ in range(encoder_layers)], dim)
+        self.ctc = Linear(dim, len(vocabulary["target"]))
+
+    def calibrate(self, examples: Iterable[Example]) -> None:
+        """Measure each band's mean and deviation. They are stored with the weights."""
+        moments = np.zeros((3, MELS))
+        for example in examples:
+            frames = _levelled(example).astype(np.float64)
+            moments += [np.ones_like(frames).sum(0), frames.sum(0), np.square(frames).sum(0)]
+        mean, square = torch.from_numpy(moments[1:] / moments[0])
+        self.mean.copy_(mean)
+        self.deviation.copy_((square - mean**2).clamp(min=1e-4).sqrt())
+
+    def read(self, examples: Sequence[Example], end_id: int) -> Utterances:
+        frames = [torch.from_numpy(_levelled(example)) for example in examples]
+        lengths = [len(utterance) for utterance in frames]
+        layout = Layout.of([-(-length // SUBSAMPLING) for length in lengths])
+        return Utterances(nn.utils.rnn.pad_sequence(frames, True), torch.tensor(lengths), layout)
+
+    def encode(self, source: Utterances) -> Tensor:
+        x, lengths = (source.frames - self.mean) / self.deviation, source.lengths
+        if self.training and self.augments:
+            mels = torch.full_like(lengths, MELS)
+            x = x * _outside_spans(lengths, _MOST_TIME_MASKED * lengths, x.shape[1])[:, :, None]
+            x = x * _outside_spans(mels, _MOST_MELS_MASKED, MELS)[:, None]
+        x = x[:, None]
+        for halving in (self.first_halving, self.second_halving):
+            # Beyond its end an utterance is zero, whether it is padded or the longest.
+            real = torch.arange(x.shape[2], device=x.device) < lengths[:, None]
+            x = (x * real[:, None, :, None]).contiguous(memory_format=torch.channels_last)
+            x, lengths = halving(x).relu_(), (lengths + 1) // 2
+        vectors = self.projection(source.layout.unpad(x.permute(0, 2, 3, 1).flatten(2)))
+        x, rotation = self.place(vectors, source.layout.positions)
+        return self.encoder(self.dropout(x), source.layout, rotation)
+
+    def ctc_log_probs(self, states: Tensor, layout: Layout) -> Tensor:
+        """`[utterances, longest, vocabulary]`"""
+        return layout.pad(self.ctc(states).log_softmax(1, dtype=torch.float32))
+
+
+def _levelled(example: Example) -> np.ndarray:
+    """Without its own mean, an utterance is the same at any volume and through any microphone."""
+    frames = example.ids[AUDIO]
+    return frames - frames.mean(0) if len(frames) else np.zeros((1, MELS), np.float32)
+
+
+def _outside_spans(lengths: Tensor, widest: Tensor | float, size: int) -> Tensor:
+    """`[utterances, size]`: false in some random spans."""
+    width, place = torch.rand(2, _MASKS, len(lengths), device=lengths.device)
+    width = width * widest
+    offsets = torch.arange(size, device=lengths.device) - (place * (lengths - width))[:, :, None]
+    return ((offsets < 0) | (offsets >= width[:, :, None])).all(0)

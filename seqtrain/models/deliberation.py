@@ -1,0 +1,151 @@
+"""Grounded dialogue: an incremental encoder and a two-pass decoder (Li et al. 2019)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from seqtrain.data.corpus import Example
+from seqtrain.data.ragged import Array
+from seqtrain.models.transformer import CachedDecoder, Transformer
+from seqtrain.nn.layers import DecoderLayer, Memory, Stack
+from seqtrain.nn.packed import Packed
+from seqtrain.nn.transfer import to_device
+from seqtrain.search.rules import Rules
+from seqtrain.search.sampling import choose_tokens, likeliest
+from seqtrain.search.stepper import Stepper
+from seqtrain.vocab.vocabulary import Vocabulary
+
+
+class _Rows(Packed):
+    """Sequences whose ids are rows in a tensor of states."""
+
+    def take(self, states: Tensor) -> Memory:
+        return states.index_select(0, self.ids), self.layout
+
+    @classmethod
+    def at(cls, spans: Sequence[Array]) -> Self:
+        return cls(**vars(Packed.of(spans)))
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One turn of each conversation that reaches back this far."""
+
+    turns: Packed
+    passages: _Rows  # in the encoded texts
+    previous: _Rows  # in the outputs of the step before, after one row of zeros
+
+
+@dataclass(frozen=True)
+class Conversations:
+    texts: Packed  # each passage and last turn, once however often it occurs
+    steps: list[_Step]
+    last_turns: _Rows
+    reply_passages: _Rows
+
+
+class _Looped(Stack):
+    loops = True  # once for each turn, or for each token of a draft
+
+
+class Deliberation(Transformer):
+    """`encoder` reads passages, last turns and drafts. `decoder` writes the final reply."""
+
+    memories, cpu_tokens = 2, 32_768
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        dim: int,
+        heads: int,
+        ffn_dim: int,
+        encoder_layers: int,
+        decoder_layers: int,
+        dropout: float,
+        draft_length: int,
+    ) -> None:
+        super().__init__(vocabulary, dim, heads, ffn_dim, encoder_layers, decoder_layers, dropout)
+        self.tokenizer, self.draft_length = vocabulary["target"], draft_length
+        shape = dim, heads, ffn_dim, dropout, self.memories
+        layers = [DecoderLayer(*shape, causal=False) for _ in range(encoder_layers)]
+        self.incremental = _Looped(layers, dim)
+        self.drafter = _Looped([DecoderLayer(*shape) for _ in range(decoder_layers)], dim)
+
+    def read(self, examples: Sequence[Example], end_id: int) -> Conversations:
+        """Turns and passages are matched from the end. The last passage is the reply's."""
+        known: dict[bytes, Array] = {}
+        texts: list[Array] = []
+
+        def rows(ids: Array) -> Array:
+            if ids.tobytes() not in known:
+                start = known[texts[-1].tobytes()][-1] + 1 if texts else 0
+                known[ids.tobytes()] = start + np.arange(len(ids))
+                texts.append(ids)
+            return known[ids.tobytes()]
+
+        talks = [_aligned(example, end_id) for example in examples]
+        steps: list[_Step] = []
+        outputs: dict[int, Array] = {}
+        for back in range(-max(len(turns) for turns, _ in talks), 0):
+            active = [number for number, (turns, _) in enumerate(talks) if len(turns) >= -back]
+            turns = Packed.of([talks[number][0][back] for number in active])
+            passages = _Rows.at([rows(talks[number][1][back - 1]) for number in active])
+            previous = _Rows.at([outputs.get(number, np.array([0])) for number in active])
+            steps.append(_Step(turns, passages, previous))
+            spans = np.split(np.arange(len(turns.ids)) + 1, turns.layout.offsets[1:-1].tolist())
+            outputs = dict(zip(active, spans, strict=True))
+        last_turns, replies = (
+            _Rows.at([rows(talk[side][-1]) for talk in talks]) for side in (0, 1)
+        )
+        return Conversations(Packed.of(texts), steps, last_turns, replies)
+
+    def _memories(self, source: Conversations) -> tuple[list[Memory], list[Memory]]:
+        """What the first pass attends to, and what the second does. No reference is involved."""
+        texts = self.encode(source.texts)
+        context = texts.new_zeros(0, self.dim)
+        for step in source.steps:
+            memories = step.passages.take(texts), step.previous.take(F.pad(context, (0, 0, 1, 0)))
+            context = self.run(self.incremental, self.source_embedding, step.turns, *memories)
+        first = [(context, source.steps[-1].turns.layout), source.last_turns.take(texts)]
+        draft = self._draft(first)
+        encoded = self.run(self.encoder, self.target_embedding, draft)
+        return first, [source.reply_passages.take(texts), (encoded, draft.layout)]
+
+    def _draft(self, memories: list[Memory]) -> Packed:
+        """Training decodes its drafts too: a teacher-forced one would give the reference away."""
+        tokenizer, (states, layout) = self.tokenizer, memories[0]
+        marks, caps = (tokenizer.bos_id, tokenizer.eos_id), [self.draft_length] * len(layout.mask)
+        rules = Rules(*marks, caps, states.device, banned_ids=tokenizer.control_ids)
+        # Autocast would cache the weights' casts without gradients, and reuse them later.
+        kind, half = states.device.type, torch.is_autocast_enabled(states.device.type)
+        with torch.no_grad(), torch.autocast(kind, enabled=half, cache_enabled=False):
+            found = choose_tokens(CachedDecoder(self, self.drafter, *memories), rules, likeliest)
+        return to_device(Packed.of([[*f.ids, tokenizer.eos_id] for (f,) in found]), states.device)
+
+    def both_passes(self, source: Conversations, target: Packed) -> tuple[Tensor, Tensor]:
+        first, second = self._memories(source)
+        drafting = self.run(self.drafter, self.target_embedding, target, *first)
+        return drafting, self.decode(target, *second)
+
+    def forward(self, source: Conversations, target: Packed) -> Tensor:
+        return self.decode(target, *self._memories(source)[1])
+
+    def start(self, source: Conversations) -> Stepper:
+        return CachedDecoder(self, self.decoder, *self._memories(source)[1])
+
+
+def _aligned(example: Example, end_id: int) -> tuple[list[Array], list[Array]]:
+    """An example's turns, and one passage more than those. Blanks fill up at the start."""
+
+    def items(ids: Array) -> list[Array]:
+        return np.split(np.append(ids, end_id), np.flatnonzero(ids == end_id) + 1)
+
+    blank = np.array([end_id])
+    turns, passages, *_ = *map(items, example.sources), [blank]
+    steps = max(len(turns), len(passages) - 1)
+    return [blank] * (steps - len(turns)) + turns, [blank] * (steps + 1 - len(passages)) + passages

@@ -1,0 +1,172 @@
+"""Networks from transformers behind seqtrain's interfaces, so that all searches work on them."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from seqtrain.data.corpus import Example
+from seqtrain.models.encoder_decoder import EncoderDecoder, joined
+from seqtrain.nn.packed import Packed
+from seqtrain.search.stepper import Stepper
+from seqtrain.vocab.pretrained import Pretrained
+
+
+class Wrapper(nn.Module):
+    """`prompt` is a text that goes before every source."""
+
+    padding, cpu_tokens = 1.0, 768  # every layer computes on padding, so passes stay small
+
+    def __init__(self, network: Any, source: Pretrained, target: Pretrained, prompt: str) -> None:
+        super().__init__()
+        self.network, self.target = network, target
+        self.opening = np.array(source.opening + source.encode(prompt), np.int64)
+
+    def read(self, examples: Sequence[Example], end_id: int) -> Any:
+        return Packed.of([np.append(self.opening, joined(e.sources, end_id)) for e in examples])
+
+
+class PretrainedEncoder(Wrapper):
+    @property
+    def dim(self) -> int:
+        return int(self.network.config.hidden_size)
+
+    def encode(self, source: Packed) -> Tensor:
+        outputs = self.network(input_ids=source.padded(), attention_mask=source.layout.mask.long())
+        return source.layout.unpad(outputs.last_hidden_state)
+
+
+class _WithLogits(Wrapper, EncoderDecoder):
+    """`forward` gives logits, since each network has its own way from states to them."""
+
+    def loss(self, source: Packed, target: Packed, labels: Tensor, smoothing: float) -> Tensor:
+        logits = self(source, target).float()
+        return F.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
+
+    def log_probs(self, source: Packed, target: Packed) -> Iterator[Tensor]:
+        yield self(source, target).log_softmax(1, dtype=torch.float32)
+
+    def next_log_probs(self, states: Tensor) -> Tensor:
+        """A network may have more rows than its tokenizer has entries."""
+        return states[:, -1].log_softmax(1, dtype=torch.float32)[:, : len(self.target)]
+
+
+class PretrainedSeq2Seq(_WithLogits):
+    def opened(self, ids: Tensor) -> Tensor:
+        """Put the marks before `[rows, length]` that precede the start mark, as BART has one."""
+        marks = ids.new_tensor(self.target.decoder_opening[:-1])
+        return torch.cat([marks.expand(len(ids), -1), ids], 1)
+
+    def forward(self, source: Packed, target: Packed) -> Tensor:
+        inputs = self.opened(target.padded())
+        logits = self.network(
+            input_ids=source.padded(),
+            attention_mask=source.layout.mask.long(),
+            decoder_input_ids=inputs,
+            decoder_attention_mask=torch.ones_like(inputs),  # the causal mask hides padding
+            use_cache=False,
+        ).logits
+        return target.layout.unpad(logits[:, -target.layout.longest :])
+
+    def start(self, source: Packed) -> Stepper:
+        return _Seq2SeqStepper(self, source)
+
+
+class _Seq2SeqStepper:
+    def __init__(self, model: PretrainedSeq2Seq, source: Packed) -> None:
+        self.model, self.mask = model, source.layout.mask.long()
+        encoder = model.network.get_encoder()
+        self.encoded = encoder(input_ids=source.padded(), attention_mask=self.mask)
+        self.cache: Any = None
+
+    def step(self, tokens: Tensor) -> Tensor:
+        ids = tokens.reshape(-1, 1)
+        outputs = self.model.network(
+            encoder_outputs=self.encoded,
+            attention_mask=self.mask,
+            decoder_input_ids=self.model.opened(ids) if self.cache is None else ids,
+            cache=self.cache,
+            use_cache=True,
+        )
+        self.cache = outputs.cache
+        return self.model.next_log_probs(outputs.logits).unflatten(0, tokens.shape)
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        self.encoded = type(self.encoded)(last_hidden_state=self.encoded.last_hidden_state[rows])
+        self.mask = self.mask[rows]
+        if self.cache is not None:
+            self.cache.reorder_cache(rows)
+
+
+class CausalLM(_WithLogits):
+    """The target goes on where the sources end, each followed by `separator`."""
+
+    def __init__(self, network: Any, tokenizer: Pretrained, prompt: str, separator: str) -> None:
+        super().__init__(network, tokenizer, tokenizer, prompt)
+        self.separator = np.array(tokenizer.encode(separator), np.int64)
+
+    def read(self, examples: Sequence[Example], end_id: int) -> Packed:
+        contexts = [
+            np.concatenate([self.opening, *(p for ids in e.sources for p in (ids, self.separator))])
+            for e in examples
+        ]
+        return Packed.of([ids if len(ids) else [self.target.bos_id] for ids in contexts])
+
+    def forward(self, source: Packed, target: Packed) -> Tensor:
+        # The last token of the context takes the place of the target's start mark.
+        layout, contexts = target.layout, source.layout.lengths
+        rows = layout.slots // layout.longest
+        columns = contexts[rows] - 1 + layout.positions
+        ids = F.pad(source.padded(), (0, int(columns.max()) + 1 - source.layout.longest))
+        ids[rows, columns] = torch.where(layout.positions > 0, target.ids, ids[rows, columns])
+        outputs = self.network(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+        return outputs.logits[rows, columns]
+
+    def start(self, source: Packed) -> Stepper:
+        return _CausalStepper(self, source)
+
+
+class _CausalStepper:
+    """Contexts are padded on the left, so that all rows grow at the same end."""
+
+    def __init__(self, model: CausalLM, source: Packed) -> None:
+        self.model, mask = model, source.layout.mask.flip(1)
+        self.contexts = torch.zeros_like(mask, dtype=torch.long).masked_scatter(mask, source.ids)
+        self.mask = mask.long()
+        self.cache: Any = None
+        plain = model.network.model if _is_adapted(model.network) else model.network
+        self.accepted = inspect.signature(plain.forward).parameters
+
+    def step(self, tokens: Tensor) -> Tensor:
+        ids = self.contexts
+        if self.cache is not None:
+            ids, self.mask = tokens.reshape(-1, 1), F.pad(self.mask, (0, 1), value=1)
+        places = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        optional = {"position_ids": places, "logits_to_keep": 1}
+        outputs = self.model.network(
+            input_ids=ids,
+            attention_mask=self.mask,
+            cache=self.cache,
+            use_cache=True,
+            **{name: value for name, value in optional.items() if name in self.accepted},
+        )
+        self.cache = outputs.cache
+        return self.model.next_log_probs(outputs.logits).unflatten(0, tokens.shape)
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        self.contexts, self.mask = self.contexts[rows], self.mask[rows]
+        if self.cache is not None:
+            self.cache.reorder_cache(rows)
+
+
+def _is_adapted(network: Any) -> bool:
+    return hasattr(network, "merge_and_unload")
+
+
+def merged(network: Any) -> Any:
+    """The plain transformers network, with any adapters added into its weights."""
+    return network.merge_and_unload() if _is_adapted(network) else network

@@ -1,0 +1,128 @@
+"""The task of embedding sentences, each closer to its partner than to the rest of the update."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from seqtrain.data.corpus import Example
+from seqtrain.data.ragged import Array
+from seqtrain.nn.packed import Packed
+from seqtrain.nn.transfer import to_device
+from seqtrain.tasks.metrics import spearman
+from seqtrain.tasks.task import Metrics, Task, Texts, Update
+from seqtrain.vocab.vocabulary import Vocabulary
+
+_ROLES = 3  # anchor, positive, hard negative
+_ANCHORS_AT_A_TIME = 512
+
+
+@dataclass(frozen=True)
+class Batch:
+    texts: Packed
+    slots: Tensor  # [texts]: each one's place in the flattened [examples, roles]
+    examples: int
+
+
+class Contrastive(Task):
+    """InfoNCE. An example with one text is its own positive, under other dropout masks."""
+
+    model: Any  # has `read`, `encode` and `dim`
+
+    def __init__(
+        self, model: nn.Module, vocabulary: Vocabulary, temperature: float, pooling: str
+    ) -> None:
+        super().__init__(model)
+        self.end_id, self.temperature = vocabulary["source"].eos_id, temperature
+        self.pooling = pooling
+        self.padding, self.cpu_tokens = self.model.padding, self.model.cpu_tokens
+
+    def _read(self, texts: Sequence[Array]) -> Packed:
+        return self.model.read([Example(0, {"source": ids}) for ids in texts], self.end_id)
+
+    def _embed(self, texts: Packed) -> Tensor:
+        states, layout = self.model.encode(texts).float(), texts.layout
+        pooled = (
+            states[layout.offsets[:-1]] if self.pooling == "first" else layout.pad(states).sum(1)
+        )
+        return F.normalize(pooled)
+
+    def collate(self, examples: Sequence[Example]) -> Batch:
+        texts = {}
+        for number, example in enumerate(examples):
+            anchor, *others = example.sources
+            for role, ids in enumerate([anchor, *(others or [anchor])]):
+                if role < 2 or len(ids):
+                    texts[_ROLES * number + role] = ids
+        return Batch(self._read(list(texts.values())), torch.tensor(list(texts)), len(examples))
+
+    def counts(self, examples: Sequence[Example]) -> dict[str, float]:
+        return {"info_nce": len(examples)}
+
+    def target_tokens(self, examples: Sequence[Example]) -> int:
+        return sum(example.size for example in examples)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Return `[examples, roles, dim]`, with zeros for a negative that is not given."""
+        vectors = self._embed(batch.texts)
+        block = vectors.new_zeros(batch.examples * _ROLES, vectors.shape[1])
+        return {"vectors": block.index_copy(0, batch.slots, vectors).unflatten(0, (-1, _ROLES))}
+
+    def backward(self, update: Update) -> list[dict[str, Tensor]]:
+        """Gradient caching (Gao et al. 2021): only one micro-batch at a time keeps activations."""
+        once = len(update.batches) == 1
+        seeds = torch.randint(1 << 62, (len(update.batches),)).tolist()
+
+        def embed(number: int) -> Tensor:
+            torch.manual_seed(seeds[number])  # both passes get the same dropout masks
+            return update.forward(number)["vectors"]
+
+        with update.together(), torch.set_grad_enabled(once):
+            parts = [embed(number) for number in range(len(update.batches))]
+            nothing = torch.zeros(0, _ROLES, self.model.dim, device=self.device)
+            mine = torch.cat([nothing, *parts[: update.real_batches]]).detach()
+        vectors, start = update.gather(mine)
+        losses, gradients = self._differentiate(vectors)
+        loss = losses[start : start + len(mine)].sum()
+        for number, part in enumerate(parts):
+            real = number < update.real_batches
+            gradient = gradients[start : start + len(part)] if real else torch.zeros_like(part)
+            update.backward(number, ((part if once else embed(number)) * gradient).sum())
+            start += len(part)
+        return [{"info_nce": loss}]
+
+    def _differentiate(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each anchor's loss, and the gradient of their mean with respect to the vectors."""
+        vectors, losses = vectors.detach().requires_grad_(), []
+        absent = ~vectors[:, 1:].flatten(0, 1).any(1)
+        for rows in torch.arange(len(vectors), device=vectors.device).split(_ANCHORS_AT_A_TIME):
+            logits = vectors[rows, 0] @ vectors[:, 1:].flatten(0, 1).T / self.temperature
+            loss = F.cross_entropy(
+                logits.masked_fill(absent, -torch.inf), 2 * rows, reduction="none"
+            )
+            (loss.sum() / len(vectors)).backward()
+            losses.append(loss.detach())
+        assert vectors.grad is not None
+        return torch.cat(losses), vectors.grad
+
+    def sums(self, batch: Batch) -> dict[str, Tensor]:
+        return {}
+
+    def vectors(self, texts: Sequence[Array]) -> Array:
+        """`[texts, dim]`, each of length 1."""
+        return self._embed(to_device(self._read(texts), self.device)).cpu().numpy()
+
+    def predict(self, examples: Sequence[Example]) -> list[float]:
+        """The cosine of each pair of sentences."""
+        pairs = self.vectors([ids for example in examples for ids in example.sources])
+        return [round(cosine, 6) for cosine in (pairs[::2] * pairs[1::2]).sum(1).tolist()]
+
+    def metrics(self, sums: Mapping[str, float], outputs: Sequence[float], texts: Texts) -> Metrics:
+        """The loss here is the squared gap between cosines and scores, with the top score as 1."""
+        scores = np.array([float(fields["score"]) for fields in texts])
+        gaps = np.array(outputs) - scores / max(1e-9, np.abs(scores).max())
+        return {"loss": float(np.mean(gaps**2)), "spearman": spearman(outputs, scores.tolist())}
