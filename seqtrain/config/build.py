@@ -80,7 +80,7 @@ def build_model(config: Config, vocabulary: Vocabulary, stored: Path | None = No
 
 
 def build_task(config: Config, model: nn.Module, vocabulary: Vocabulary) -> Task:
-    keys = asdict(config.decode) | {"room": output_room(config, vocabulary)}
+    keys: dict[str, Any] = asdict(config.decode) | {"room": output_room(config, vocabulary)}
     decoding = Decoding(**{field.name: keys[field.name] for field in fields(Decoding)})
     if isinstance(config.task, Plugin):
         return _plug_in(

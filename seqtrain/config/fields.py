@@ -45,6 +45,7 @@ def _rooms(config: Config, vocabulary: Vocabulary) -> list[_Room]:
         return []
     assert isinstance(source, Pretrained) and isinstance(target, Pretrained)
     sources, opening = tuple(config.data.sources), len(source.opening + source.encode(model.prompt))
+    needs: list[tuple[tuple[str, ...], Pretrained, int]]  # the last is the number of marks
     if embeds(config):
         needs = [((field,), source, opening + 1) for field in (*sources, *SCORED_PAIR[:2])]
     elif is_causal(model, vocabulary):

@@ -89,7 +89,7 @@ class Recordings:
         """CTC needs a state for each token, and one more between two equal tokens."""
         frames = np.min([version.lengths() for version in self._versions], axis=0) // MELS
         states, needed = -(-frames // SUBSAMPLING), targets.lengths()
-        for row in np.flatnonzero(states < 2 * needed):
+        for row in np.flatnonzero(states < 2 * needed).tolist():
             needed[row] += (targets[row][1:] == targets[row][:-1]).sum()
         return np.asarray(states < needed)
 

@@ -31,7 +31,7 @@ class Model:
         return Runner(config, self._loaded.vocabulary, self._networks)
 
     @overload
-    def predict(self, sources: Source, *, prefixes: None = None, **options: Any) -> str: ...  # type: ignore[overload-overlap]
+    def predict(self, sources: Source, *, prefixes: None = None, **options: Any) -> str: ...
 
     @overload
     def predict(

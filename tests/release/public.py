@@ -1,0 +1,82 @@
+"""List all that seqtrain offers. Run as a program, it adds what is new to public.txt."""
+
+import contextlib
+import dataclasses
+import inspect
+import io
+import re
+import typing
+from pathlib import Path
+
+import seqtrain
+from seqtrain.cli.main import _COMMANDS, main
+from seqtrain.config import groups, schema
+from seqtrain.data.datasets import DATASETS
+from seqtrain.resources import RECIPES, TOOLS
+
+SNAPSHOT = Path(__file__).with_name("public.txt")
+_MADE_BY_SEQTRAIN = ("Model", "Stepper", "Update", "Vocabulary")
+_INTERNAL = {
+    "Vocabulary": ("digests", "tag_ids", "save", "load", "supplied"),
+    "Seq2Seq": ("token_scores", "candidates", "references"),
+    "EncoderDecoder": ("next_log_probs",),
+}
+
+
+def _arguments(name, function):
+    yield f"python {name}"
+    for place, (argument, kind) in enumerate(inspect.signature(function).parameters.items()):
+        if argument != "self":
+            yield f"python {name}({argument if kind.kind >= kind.KEYWORD_ONLY else f'{place}: {argument}'})"
+
+
+def _python():
+    for name in seqtrain.__all__:
+        value = getattr(seqtrain, name)
+        if inspect.isfunction(value):
+            yield from _arguments(name, value)
+            continue
+        yield f"python {name}"
+        for member in [*vars(value), *inspect.get_annotations(value)]:
+            built = member == "__init__" and name not in _MADE_BY_SEQTRAIN
+            if (built or not member.startswith("_")) and member not in _INTERNAL.get(name, ()):
+                found = vars(value).get(member)
+                label = f"{name}.{member}"
+                yield from _arguments(label, found) if inspect.isfunction(found) else [f"python {label}"]
+
+
+def _commands():
+    tools = [["tool", path.stem] for path in TOOLS.glob("*.py")]
+    for command in [*([name] for name in _COMMANDS), *tools]:
+        with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
+            main([*command, "--help"])
+        for option in re.findall(r"^  (?:-\w[^,]*, )?(--[\w-]+)", text.getvalue(), re.MULTILINE):
+            yield f"command {' '.join(command)} {option}"
+
+
+def _keys(prefix, hint):
+    if typing.get_origin(hint) is dict:
+        yield from _keys(f"{prefix}.*", typing.get_args(hint)[1])
+    elif dataclasses.is_dataclass(hint):
+        for field in dataclasses.fields(hint):
+            yield from _keys(f"{prefix}.{field.name}", field.type)
+    else:
+        yield f"key {prefix}"
+
+
+def offered():
+    found = {*_python(), *_commands()}
+    for section in dataclasses.fields(schema.Config):
+        for kind, hint in schema.KINDS.get(section.name, {"": section.type}).items():
+            found |= {f"{key} {kind}".strip() for key in _keys(section.name, hint)}
+    found |= {f"option {g}={option}" for g in groups.GROUPS for option in groups.options(g)}
+    found |= {f"recipe {path.stem}" for path in RECIPES.glob("*.yaml")}
+    return found | {f"dataset {name}" for name in DATASETS}
+
+
+def recorded():
+    return set(SNAPSHOT.read_text().splitlines())
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(offered() | recorded())))

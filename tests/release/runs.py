@@ -1,0 +1,48 @@
+"""Write a tiny run of each kind of model in the current format, with its outputs."""
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import seqtrain
+from seqtrain.storage import FORMAT
+from tests.jobs import job_of
+from tests.support import rows
+from tests.tiny_models import tiny_model
+
+KINDS = ["transformer", "lstm", "speech", "dialogue", "t5", "joined", "lora", "supervised"]
+
+
+def inputs(name):
+    return [json.loads(line) for line in Path(f"{name}.valid.jsonl").read_text().splitlines()]
+
+
+def outputs(run, name):
+    found = seqtrain.load(run).predict(inputs(name))
+    return found if isinstance(found, list) else found.tolist()
+
+
+def write(name, destination):
+    for kind in ("t5", "bert", "gpt2", "llama"):
+        tiny_model(Path(), kind, dim=8)
+    recipe, *keys = job_of(name, Path(), train=4, valid=2)
+    if "model.dim=32" in keys:
+        keys += ["model.dim=8", *["model.heads=2", "model.ffn_dim=8"] * (name != "lstm")]
+    keys += ["vocab=sentencepiece", "vocab.size=300"] * (name == "transformer")
+    keys += ["train.max_epochs=null", "optim.lr=0.02", "schedule=constant", "schedule.warmup_updates=0"]
+    keys += ["train.keep_checkpoints=1"]
+    recipe = recipe.removeprefix("+recipe=")
+    seqtrain.train(recipe, [*keys, "train.max_updates=6", "run.dir=run"])
+    longer = seqtrain.train(recipe, [*keys, "train.max_updates=8", "run.dir=longer"])
+    losses = [row["loss"] for row in rows(longer, "train")]
+    Path("expected.json").write_text(json.dumps({"outputs": outputs("run", name), "losses": losses}))
+    shutil.copytree(".", destination, ignore=shutil.ignore_patterns("tiny-*", "longer", ".lock", "tensorboard"))
+
+
+if __name__ == "__main__":
+    for name in KINDS:
+        with tempfile.TemporaryDirectory(prefix="seqtrain-") as folder:
+            os.chdir(folder)
+            write(name, Path(__file__).parent / f"format-{FORMAT}" / name)
