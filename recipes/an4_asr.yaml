@@ -11,7 +11,7 @@ model:
   ffn_dim: 192
   encoder_layers: 4
   decoder_layers: 1
-  dropout: 0.1
+  dropout: 0.15
 task:
   metrics: [cer, wer]
 batch:
@@ -19,6 +19,6 @@ batch:
 optim:
   lr: 4e-3
 train:
-  max_epochs: 60
+  max_epochs: 50
   valid_every: 1000
   best_by: cer

@@ -24,8 +24,8 @@ batch:
 optim:
   lr: 5e-3
 train:
-  max_epochs: 2
-  valid_every: 1000
+  max_epochs: 1
+  valid_every: 2000
   best_by: ppl
 decode:
   beam_size: 3

@@ -8,11 +8,11 @@ model:
   ffn_dim: 384
   encoder_layers: 4
   decoder_layers: 2
-  dropout: 0.1
+  dropout: 0.05
 optim:
   lr: 5e-3
 batch:
-  tokens: 4096
+  tokens: 3072
 train:
-  max_epochs: 20
-  valid_every: 1000
+  max_epochs: 12
+  valid_every: 2000

@@ -15,6 +15,6 @@ optim:
   weight_decay: 0.0
 train:
   max_epochs: 1
-  valid_every: 100
+  valid_every: 500
   log_every: 20
   best_by: spearman

@@ -1,5 +1,6 @@
 """The manual's examples, run as they are written."""
 
+import fnmatch
 import os
 import re
 import shlex
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from seqtrain.config.compose import compose
+from tests.release.public import recorded
 from tests.support import ROOT, TINY, rows, toy_pairs, write_lines
 
 
@@ -29,13 +31,42 @@ def run_commands(tmp_path, cli):
     return run
 
 
+def test_the_readme(run_commands, tmp_path):
+    (tmp_path / "recipes").mkdir()  # a recipe of the user's comes first, and keeps this short
+    (tmp_path / "recipes/translation.yaml").write_text("defaults: [translation]\ntrain: {max_updates: 2}")
+    assert len(run_commands("../README.md")[-1].splitlines()) == 5
+    exec(blocks("../README.md", "python")[0], {})
+
+
+def test_the_recipe_on_the_recipes_page(tmp_path):
+    (tmp_path / "mine.yaml").write_text(blocks("recipes.md", "yaml")[0])
+    assert compose(["+recipe=mine.yaml"]).model.dim == 512
+
+
+def test_the_manual_links_to_what_exists_and_names_real_keys():
+    keys = {line.split()[1] for line in recorded() if line.startswith("key ")}
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        text = page.read_text()
+        for path, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", text):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor.replace("-", " ") in [t.replace("-", " ") for t in titles], page
+        for key in re.findall(r"(?<![\w./])([a-z]+(?:\.[a-z_]+)+)=", text):
+            assert key.endswith("_target_") or fnmatch_any(key, keys), (page, key)
+
+
+def fnmatch_any(key, patterns):
+    return any(fnmatch.fnmatch(key, pattern) for pattern in patterns)
+
+
 def test_the_data_page(run_commands, tmp_path):
     assert len(run_commands("data.md")) == 4
     (tmp_path / "recipe.yaml").write_text(blocks("data.md", "yaml")[0])
     assert list(compose(["+recipe=recipe.yaml"]).data.corpora) == ["german", "french"]
 
 
-@pytest.mark.filterwarnings("ignore:.*length cap")
 def test_the_page_on_using_a_model(run_commands, cli):
     keys = ["train.max_updates=2", "train.save_every=1", "run.dir=runs/en-de"]
     cli("+recipe=translation", "data.train.path=pairs.tsv", *TINY, *keys)

@@ -29,6 +29,6 @@ class State:
     validations_without_gain: int = 0
     validated_update: int = 0
     validation_due: bool = False
-    finished: bool = False
+    finished_under: list[float | None] | None = None  # updates, epochs, minutes and patience
     window: dict[str, float] = field(default_factory=dict)  # sums since the last train row
     metrics_bytes: int = 0  # how much of metrics.jsonl belongs to this state

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.plan import Plan
@@ -140,7 +140,7 @@ class Trainer:
 
     def _count(self, work: Work, outcome: Outcome, seconds: float) -> None:
         state = self.state
-        state.update, state.step, state.finished = state.update + 1, state.step + 1, False
+        state.update, state.step, state.finished_under = state.update + 1, state.step + 1, None
         state.examples += len(work.indices)
         state.target_tokens += outcome.target_tokens
         state.seconds += seconds
@@ -239,7 +239,7 @@ class Trainer:
         if self.test:
             self.checkpoints.load_published()
             self._evaluate("test", {None: self.test})
-        state.finished = True
+        state.finished_under = [*astuple(self.settings.limits), self.settings.patience]
         self._save()
 
 

@@ -1,5 +1,6 @@
 """Write a Transformer in CTranslate2's format."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from seqtrain.config.fields import embeds
 from seqtrain.errors import UserError, import_extra
 from seqtrain.inference.loading import Loaded
 from seqtrain.models.transformer import Transformer
+from seqtrain.nn.layers import FeedForward
 from seqtrain.nn.positions import sinusoids
 from seqtrain.storage import require_empty, staged
 from seqtrain.vocab.subwords import Subwords
@@ -69,19 +71,35 @@ def export_ctranslate2(loaded: Loaded, folder: Path, int8: bool) -> str:
 
 def _spec(specs: Any, model: Transformer, positions: int) -> Any:
     rotary = {"pre_norm": True, "rotary_dim": 0, "rotary_interleave": True}
-    encoder = specs.TransformerEncoderSpec(len(model.encoder.layers), model.heads, **rotary)
-    decoder = specs.TransformerDecoderSpec(len(model.decoder.layers), model.heads, **rotary)
+    # The runtime adds sinusoids only if the first layer is not rotary, so a plain one that
+    # changes nothing goes in front.
+    encoder = specs.TransformerEncoderSpec(1, model.heads, pre_norm=True)
+    decoder = specs.TransformerDecoderSpec(1, model.heads, pre_norm=True)
+    encoder.layer += specs.TransformerEncoderSpec(
+        len(model.encoder.layers), model.heads, **rotary
+    ).layer
+    decoder.layer += specs.TransformerDecoderSpec(
+        len(model.decoder.layers), model.heads, **rotary
+    ).layer
     encoder.embeddings[0].weight = _array(model.source_embedding.weight)
     decoder.embeddings.weight = _array(model.target_embedding.weight)
     decoder.projection.weight = _array(model.output_weight())
     for spec, stack in ((encoder, model.encoder), (decoder, model.decoder)):
-        # A rotary decoder's spec is frozen without this table, though the runtime reads it.
-        vars(spec)["position_encodings"] = specs.transformer_spec.PositionEncoderSpec()
         spec.position_encodings.encodings = _array(sinusoids(torch.arange(positions), model.dim))
         _norm(spec.layer_norm, stack.norm)
-        for layer_spec, layer in zip(spec.layer, stack.layers, strict=True):
+        for layer_spec, layer in zip(
+            spec.layer, [_idle(stack.layers[0]), *stack.layers], strict=True
+        ):
             _layer(layer_spec, layer)
     return specs.TransformerSpec(encoder, decoder)
+
+
+def _idle(layer: nn.Module) -> nn.Module:
+    idle = copy.deepcopy(layer)
+    idle.ffn = FeedForward(len(idle.get_parameter("ffn_norm.weight")), 16)
+    for parameter in idle.parameters():
+        nn.init.zeros_(parameter)
+    return idle
 
 
 def _layer(spec: Any, layer: Any) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from seqtrain.config.hardware import Hardware, find_hardware, under_torchrun
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import Stored, read_config
+from seqtrain.config.stored import Stored
 from seqtrain.data.report import describe_report, warnings
 from seqtrain.engine.launch import launch
 from seqtrain.errors import Interrupted, UserError
@@ -122,13 +122,12 @@ def _open(
 
 
 def _is_finished(wanted: Stored, folder: RunFolder) -> bool:
-    """Whether the run has ended, and is now given neither other limits nor other test data."""
-    before = read_config(folder.path, trust=True)
-    limits = ("max_updates", "max_epochs", "max_minutes", "patience")
-    same = all(getattr(before.config.train, n) == getattr(wanted.config.train, n) for n in limits)
+    """Whether the run has ended, under the limits that it is now given."""
+    train = wanted.config.train
+    limits = [train.max_updates, train.max_epochs, train.max_minutes, train.patience]
     with suppress(DamagedError):
         for checkpoint in list(folder.checkpoints().values())[-1:]:
-            return same and bool(read_json(checkpoint / STATE)["state"]["finished"])
+            return bool(read_json(checkpoint / STATE)["state"]["finished_under"] == limits)
     return False
 
 

@@ -97,7 +97,7 @@ def test_eight_processes_build_one_mapped_copy(tmp_path, job, monkeypatch):
         finish(process)
     built = {path: path.stat().st_mtime_ns for path in tmp_path.glob("cache/ids/*/ids.values")}
     assert len(built) == 4  # two splits of two fields
-    values = prepared(job).data.train.parts[0].encoded["source"].ids.values
+    values = prepared(job).data.train.parts[0].columns["source"].ids.values
     assert isinstance(values.base, np.memmap)
     assert built == {
         path: path.stat().st_mtime_ns for path in tmp_path.glob("cache/ids/*/ids.values")

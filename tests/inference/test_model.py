@@ -40,7 +40,6 @@ def test_strings_in_and_strings_out(model):
         model.predict(["fox"], beam=3)
 
 
-@pytest.mark.filterwarnings("ignore:.*length cap")
 @pytest.mark.parametrize(
     "options", [{}, {"beam_size": 1}, {"sample": True, "temperature": 2.0}, {"mbr": 4}]
 )
@@ -59,7 +58,6 @@ def test_samples_depend_on_the_seed(model):
     assert model.predict(SOURCES, seed=1, **options) != model.predict(SOURCES, seed=2, **options)
 
 
-@pytest.mark.filterwarnings("ignore:.*length cap")
 def test_the_cache_gives_what_recomputing_gives(model, monkeypatch):
     expected = model.predict(SOURCES + ODD)
     monkeypatch.setattr(Transformer, "start", EncoderDecoder.start)
@@ -148,7 +146,6 @@ def test_a_newer_format_is_refused(tmp_path, trained):
         seqtrain.load("copy")
 
 
-@pytest.mark.filterwarnings("ignore:.*length cap")
 def test_ctranslate2_gives_the_same_greedy_output(trained, model, cli, capfd):
     snippet = cli("export", trained, "--format=ctranslate2", "--output=ct2").out
     source, target = (

@@ -27,7 +27,8 @@ def _arguments(name, function):
     yield f"python {name}"
     for place, (argument, kind) in enumerate(inspect.signature(function).parameters.items()):
         if argument != "self":
-            yield f"python {name}({argument if kind.kind >= kind.KEYWORD_ONLY else f'{place}: {argument}'})"
+            position = "" if kind.kind >= kind.KEYWORD_ONLY else f"{place}: "
+            yield f"python {name}({position}{argument})"
 
 
 def _python():
@@ -42,7 +43,9 @@ def _python():
             if (built or not member.startswith("_")) and member not in _INTERNAL.get(name, ()):
                 found = vars(value).get(member)
                 label = f"{name}.{member}"
-                yield from _arguments(label, found) if inspect.isfunction(found) else [f"python {label}"]
+                yield from (
+                    _arguments(label, found) if inspect.isfunction(found) else [f"python {label}"]
+                )
 
 
 def _commands():

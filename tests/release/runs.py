@@ -31,14 +31,23 @@ def write(name, destination):
     if "model.dim=32" in keys:
         keys += ["model.dim=8", *["model.heads=2", "model.ffn_dim=8"] * (name != "lstm")]
     keys += ["vocab=sentencepiece", "vocab.size=300"] * (name == "transformer")
-    keys += ["train.max_epochs=null", "optim.lr=0.02", "schedule=constant", "schedule.warmup_updates=0"]
+    keys += [
+        "train.max_epochs=null",
+        "optim.lr=0.02",
+        "schedule=constant",
+        "schedule.warmup_updates=0",
+    ]
     keys += ["train.keep_checkpoints=1"]
     recipe = recipe.removeprefix("+recipe=")
     seqtrain.train(recipe, [*keys, "train.max_updates=6", "run.dir=run"])
     longer = seqtrain.train(recipe, [*keys, "train.max_updates=8", "run.dir=longer"])
     losses = [row["loss"] for row in rows(longer, "train")]
-    Path("expected.json").write_text(json.dumps({"outputs": outputs("run", name), "losses": losses}))
-    shutil.copytree(".", destination, ignore=shutil.ignore_patterns("tiny-*", "longer", ".lock", "tensorboard"))
+    Path("expected.json").write_text(
+        json.dumps({"outputs": outputs("run", name), "losses": losses})
+    )
+    shutil.copytree(
+        ".", destination, ignore=shutil.ignore_patterns("tiny-*", "longer", ".lock", "tensorboard")
+    )
 
 
 if __name__ == "__main__":

@@ -23,10 +23,11 @@ def test_all_that_is_offered_is_recorded():
 
 
 def test_the_current_format_has_a_run_of_each_kind():
-    assert {path.name for path in STORED if path.parent.name == f"format-{FORMAT}"} == set(runs.KINDS)
+    assert {path.name for path in STORED if path.parent.name == f"format-{FORMAT}"} == set(
+        runs.KINDS
+    )
 
 
-@pytest.mark.filterwarnings("ignore:.*length cap")
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_stored_run_predicts_and_resumes_as_it_did(tmp_path, cli, stored):
     shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
@@ -37,4 +38,6 @@ def test_a_stored_run_predicts_and_resumes_as_it_did(tmp_path, cli, stored):
         assert runs.outputs("run", name) == expected["outputs"]
     moved = [f"data.{split}.path={name}.{split}.jsonl" for split in ("train", "valid")]
     assert "resuming after update 6" in cli("resume", "run", *moved, "train.max_updates=8").err
-    assert [row["loss"] for row in rows("run", "train")] == pytest.approx(expected["losses"], rel=1e-2, abs=1e-4)
+    assert [row["loss"] for row in rows("run", "train")] == pytest.approx(
+        expected["losses"], rel=1e-2, abs=1e-4
+    )

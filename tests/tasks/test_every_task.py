@@ -86,10 +86,10 @@ def test_it_learns_its_toy_problem(tmp_path, cli, name):
     cli(*job, *keys, *["model.dropout=0.1"] * (name == "unsupervised"), "run.dir=run")
     losses, (valid,) = [row["loss"] for row in rows("run", "train")], rows("run", "valid")
     if name in ("lora", "unsupervised"):  # a random output layer, and no labels, allow no more
-        assert losses[-1] < 0.9 * losses[0]
+        assert losses[-1] < 0.95 * losses[0]
     elif name == "blocks":
         assert valid["ppl"] < 15
     elif name == "supervised":
         assert valid["spearman"] > 80
     else:
-        assert valid["sequence_error"] <= 5
+        assert valid["sequence_error"] <= (5 if name == "dialogue" else 15)

@@ -84,7 +84,6 @@ def test_speeds_vary_by_seed_unless_dropout_is_off(speech):
     assert (plain / fast, plain / slow) == pytest.approx((1.1, 0.9), abs=0.03)
 
 
-@pytest.mark.filterwarnings("ignore:.*length cap")
 def test_a_run_stores_its_normalisation_and_transcribes_files(tmp_path, speech, cli, refused):
     cli(*speech)
     assert final_weights("run")["deviation"].max() > 2

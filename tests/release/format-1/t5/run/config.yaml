@@ -1,0 +1,155 @@
+format: 1
+seed: 1
+run:
+  dir: /tmp/seqtrain-l9pwboa8/run
+  name: finetune_t5
+data:
+  dataset: multi30k
+  language: en-de
+  train:
+    source: null
+    target: null
+    files: {}
+    path: /tmp/seqtrain-l9pwboa8/t5.train.jsonl
+    limit: null
+    tag: null
+  valid:
+    source: null
+    target: null
+    files: {}
+    path: /tmp/seqtrain-l9pwboa8/t5.valid.jsonl
+    limit: null
+    tag: null
+  test:
+    source: null
+    target: null
+    files: {}
+    path: null
+    limit: null
+    tag: null
+  corpora: {}
+  temperature: 1.0
+  valid_sets: {}
+  sources:
+  - source
+  lists: []
+  block_size: null
+  speeds:
+  - 0.9
+  - 1.1
+  columns: {}
+  max_length: {}
+  too_long: drop
+  encoding: utf-8
+  normalize: true
+  delimiter: null
+  header: null
+  quoting: null
+vocab:
+  kind: sentencepiece
+  size: 500
+  shared: true
+  target_kind: null
+  target_size: null
+  path: null
+  extend: null
+  max_unknown_rate: 0.05
+  algorithm: bpe
+  sampling: null
+model:
+  kind: pretrained
+  name: tiny-t5
+  decoder: null
+  prompt: now
+  separator: '
+
+    '
+  dropout: 0.0
+  lora_rank: null
+  lora_alpha: null
+  lora_modules: []
+task:
+  kind: seq2seq
+  label_smoothing: 0.1
+  metrics:
+  - sequence_error
+  - cer
+  bleu_tokenizer: auto
+  merge_references: false
+batch:
+  tokens: 1024
+  sentences: 10
+  micro_tokens: auto
+  valid_tokens: auto
+optim:
+  kind: adamw
+  lr: 0.02
+  weight_decay: 0.01
+  clip_norm: 1.0
+  beta1: 0.9
+  beta2: 0.98
+schedule:
+  kind: constant
+  warmup_updates: 0
+parallel:
+  kind: ddp
+  devices: auto
+  device: cpu
+  precision: auto
+  activation_checkpointing: false
+  compile: false
+  max_restarts: 3
+  timeout_minutes: 30.0
+train:
+  max_updates: 6
+  max_epochs: null
+  max_minutes: null
+  log_every: 1
+  valid_every: 2000
+  save_every: null
+  save_every_minutes: 15.0
+  keep_checkpoints: 1
+  best_by: loss
+  patience: null
+  init_from: null
+  freeze: []
+decode:
+  beam_size: 2
+  length_penalty: 1.0
+  max_length: 6
+  max_length_ratio: 1.0
+  max_input_length: 1024
+  too_long: truncate
+  allow_blank: false
+  tag: null
+  prefix: null
+  no_repeat_ngram: null
+  replace_unk: false
+  ctc_weight: 0.5
+  n_best: 1
+  mbr: null
+  sample: false
+  temperature: 1.0
+  top_k: null
+  top_p: 1.0
+  seed: 0
+chosen:
+- vocab.size
+- vocab.shared
+- decode.max_length_ratio
+- decode.max_input_length
+fingerprints:
+  data.train: 319862c2c1992868e042a36d5a7b04f4
+  data.valid: 201e08eac22fc73d3634b990287a1111
+versions:
+  python: 3.11.7
+  seqtrain: 0.1.0
+  torch: 2.13.0+cpu
+  hydra-core: 1.3.8
+  omegaconf: 2.3.1
+  sentencepiece: 0.2.3
+  sacrebleu: 2.6.0
+  safetensors: 0.8.0
+  numpy: 2.4.6
+  tensorboard: 2.22.0
+  transformers: 5.27.1
