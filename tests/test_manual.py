@@ -33,7 +33,9 @@ def run_commands(tmp_path, cli):
 
 def test_the_readme(run_commands, tmp_path):
     (tmp_path / "recipes").mkdir()  # a recipe of the user's comes first, and keeps this short
-    (tmp_path / "recipes/translation.yaml").write_text("defaults: [translation]\ntrain: {max_updates: 2}")
+    (tmp_path / "recipes/translation.yaml").write_text(
+        "defaults: [translation]\ntrain: {max_updates: 2}"
+    )
     assert len(run_commands("../README.md")[-1].splitlines()) == 5
     exec(blocks("../README.md", "python")[0], {})
 

@@ -141,6 +141,10 @@ def _check_model(config: Config) -> None:
         config.data.block_size and (embeds(config) or not isinstance(model, PretrainedConfig)),
         "data.block_size needs a causal language model, as in +recipe=finetune_lm.",
     )
+    _refuse(
+        config.data.block_size and getattr(config.task, "metrics", None),
+        "data.block_size leaves no outputs to score. Set task.metrics=[], and go by ppl.",
+    )
     target_kind = config.vocab.target_kind or config.vocab.kind
     _refuse(
         config.decode.replace_unk and not (isinstance(model, LSTMConfig) and len(sources) == 1),

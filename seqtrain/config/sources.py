@@ -59,7 +59,10 @@ def files_of(split: Split, key: str, fields: tuple[str, ...] = ("source", "targe
             )
         sides.append(expand(paths, f"{key}.{name}"))
     for name in filter(given.get, given):
-        raise UserError(f"{key}.{name} has no use here: this job reads {wanted}. Remove it.")
+        raise UserError(
+            f"{key}.{name} has no use here: this job reads {wanted}. Remove it. For a further "
+            f"text, add its name to data.sources and give {key}.files.NAME."
+        )
     return Files(fields, aligned=tuple(sides), limit=split.limit)
 
 

@@ -11,7 +11,7 @@ from seqtrain.errors import UserError, import_extra
 MELS = 80
 SUBSAMPLING = 4  # frames for each state of an encoder
 _RATE, _WINDOW, _HOP, _FFT = 16_000, 400, 160, 512
-_MOST_MINUTES = 30
+_MOST_MINUTES = 10
 
 
 class BadAudio(UserError):

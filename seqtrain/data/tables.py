@@ -25,6 +25,7 @@ _TITLE_ROWS = 20
 _HEADER_WORD = re.compile(
     r"(source|target|src|tgt|trg|input|output|text|label|word|sentence|translation|original"
     r"|question|answer|prompt|completion|response|summary|article|document|pronunciation|id"
+    r"|audio|path|file|transcript|transcription|anchor|positive|negative"
     r"|phonemes|score|english|german|french|spanish|italian|portuguese|dutch|russian|chinese"
     r"|japanese|korean|arabic|hindi|deutsch|englisch|en|de|fr|es|it|pt|nl|ru|zh|ja|ko|ar|hi|cs"
     r"|pl|tr|sv|fi|ro|uk|eng|deu|fra|spa)s?([ _-]?(\d|text|sentence|[a-z]{2}\b(?<=[ _-]..)))?"

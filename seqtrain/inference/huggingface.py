@@ -48,7 +48,9 @@ def export_huggingface(loaded: Loaded, folder: Path) -> str:
         else:
             network.generation_config = _generation(model.target, causal)
         network.save_pretrained(partial)
-    text = f"{keys.prompt} Your text.".lstrip()
+        for weights in partial.glob("*.safetensors"):  # safetensors makes them private
+            weights.chmod(partial.stat().st_mode & 0o666)
+    text = source.decode(source.encode(keys.prompt) + source.encode("Your text."))
     if isinstance(model, PretrainedEncoder):
         return _EMBEDDING.format(folder=str(folder), text=text)
     return _WRITING.format(

@@ -42,7 +42,7 @@ class Inputs:
             ids = np.zeros((0, MELS), np.float32)
             if path := self._clean(text):
                 ids = log_mel(*read_audio(locate(path, self.file))).astype(np.float32)
-            kept = ids[:limit]
+            kept = ids[:limit].copy()
         elif field in self.config.data.lists:
             items = join_items([self._clean(item) for item in split_items(text)])
             ids = np.array(encode_items(items, tokenizer.encode, tokenizer.eos_id), np.int64)

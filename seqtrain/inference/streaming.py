@@ -5,10 +5,13 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from seqtrain.data.fields import AUDIO
+
 Row = dict[str, str]
 
 _WINDOW_ROWS = 2000
 _WINDOW_CHARACTERS = 4_000_000
+_AUDIO_CHARACTERS = 20_000  # what a recording counts as, since its frames outweigh its path
 _PAUSE_SECONDS = 0.02
 
 
@@ -37,5 +40,5 @@ def windows(rows: Iterable[Row]) -> Iterator[list[Row]]:
                     yield from [window] if window else []
                     return
                 window.append(item)
-                characters += sum(map(len, item.values()))
+                characters += sum(map(len, item.values())) + _AUDIO_CHARACTERS * (AUDIO in item)
         yield window

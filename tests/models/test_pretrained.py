@@ -4,6 +4,7 @@ import sys
 import pytest
 import torch
 import transformers as hf
+from safetensors.torch import load_file, save_file
 
 import seqtrain
 from seqtrain.vocab.pretrained import Pretrained
@@ -61,6 +62,16 @@ def test_training_starts_from_the_published_weights_and_lora_leaves_them(tmp_pat
     }
     torch.testing.assert_close({name: stored[name] for name in published}, dict(published))
     assert all(weight.any() for name, weight in stored.items() if "lora_B" in name)
+
+
+def test_weights_that_are_published_apart_stay_apart(tmp_path, cli):
+    job, file = job_of("t5", tmp_path), "tiny-t5/model.safetensors"
+    weights = load_file(file)
+    save_file({**weights, "lm_head.weight": weights["shared.weight"].flip(0)}, file)
+    cli(*job, "train.max_updates=1", "run.dir=run")
+    assert "network.lm_head.weight" in final_weights("run")
+    found = json.loads(cli("evaluate", "run").out)["loss"]
+    assert found == pytest.approx(rows("run", "valid")[0]["loss"])
 
 
 def test_blocks_hold_every_token_once_with_the_last_short_one(tmp_path, cli):

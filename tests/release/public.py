@@ -19,7 +19,9 @@ _MADE_BY_SEQTRAIN = ("Model", "Stepper", "Update", "Vocabulary")
 _INTERNAL = {
     "Vocabulary": ("digests", "tag_ids", "save", "load", "supplied"),
     "Seq2Seq": ("token_scores", "candidates", "references"),
-    "EncoderDecoder": ("next_log_probs",),
+    "EncoderDecoder": ("next_log_probs", "cpu_tokens"),
+    "Task": ("cpu_tokens",),
+    "Example": ("spelling", "__init__"),
 }
 
 
