@@ -12,7 +12,7 @@ from seqtrain.data.corpus import Corpus, Example
 from seqtrain.data.plan import deal, micro_batches
 from seqtrain.data.ragged import Array
 from seqtrain.engine.gradients import autocast, too_large
-from seqtrain.engine.memory import is_out_of_memory
+from seqtrain.engine.memory import is_out_of_memory, release_memory
 from seqtrain.engine.parallel import Parallel
 from seqtrain.engine.state import Budgets
 from seqtrain.nn.transfer import to_device
@@ -31,7 +31,7 @@ def in_batches(
 ) -> Iterator[tuple[Sequence[Example], T]]:
     """Work through examples, longest first, in batches that shrink when memory runs out."""
     done = 0
-    while done < len(examples):
+    while True:
         limit, start = budgets.valid_tokens, done
         sizes = [example.size * hypotheses for example in examples[start:]]
         for cut in micro_batches(sizes, limit):
@@ -48,6 +48,9 @@ def in_batches(
                 break
             done += len(batch)
             yield batch, result
+        else:
+            return
+        release_memory()  # only now has the error let go of the failed pass
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from torch import Tensor
 from seqtrain.data.corpus import Corpus, Example
 from seqtrain.data.plan import deal, micro_batches
 from seqtrain.data.ragged import Array
-from seqtrain.engine.memory import OutOfMemory, is_out_of_memory
+from seqtrain.engine.memory import OutOfMemory, is_out_of_memory, release_memory
 from seqtrain.engine.parallel import Parallel
 from seqtrain.engine.replicas import Replica
 from seqtrain.engine.state import Budgets
@@ -205,5 +205,5 @@ class Gradients:
                 "the model does not fit in memory. Use a smaller one, or parallel=fsdp."
             )
         self.budgets.micro_tokens = limit
-        torch.cuda.empty_cache()
+        release_memory()
         log.info("out of memory: the same update again with batch.micro_tokens=%d", limit)

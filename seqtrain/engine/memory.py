@@ -1,6 +1,8 @@
 """Measure memory, reuse it, and get an error in place of death when it runs out."""
 
 import ctypes
+import gc
+import math
 import os
 import re
 import sys
@@ -14,6 +16,7 @@ _ALLOCATION_FAILED = re.compile(
     "DefaultCPUAllocator|bad_alloc|out of memory|CUBLAS_STATUS_ALLOC_FAILED"
     "|could not create a primitive|could not execute a primitive"
 )
+_ROOM_FOR_KERNELS = 1 << 27
 
 
 class OutOfMemory(MemoryError):
@@ -50,6 +53,30 @@ def tune_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 1 << 30)
         mallopt(mmap_threshold, 1 << 25)
+
+
+def release_memory() -> None:
+    """After a failure. What the allocators hoard is lost to all that does not go through them."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    with suppress(AttributeError, OSError, TypeError):  # other C libraries
+        ctypes.CDLL(None).malloc_trim(0)
+    if _unmapped_bytes() < _ROOM_FOR_KERNELS:
+        # oneDNN maps fresh pages for each new shape, and cannot use the heap's free ones.
+        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+
+
+def _unmapped_bytes() -> float:
+    """How much more the process may map, under `ulimit -d` and `ulimit -v`."""
+    if sys.platform != "linux":
+        return math.inf
+    import resource
+
+    kinds = {"VmData": resource.RLIMIT_DATA, "VmSize": resource.RLIMIT_AS}
+    limits = {field: resource.getrlimit(kind)[0] for field, kind in kinds.items()}
+    return min(
+        (n - _process_bytes(field) for field, n in limits.items() if n > 0), default=math.inf
+    )
 
 
 def container_limit(

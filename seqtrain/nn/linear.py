@@ -15,8 +15,12 @@ from torch import Tensor, nn
 _LEAST_WORK = 1 << 22  # multiplications; below this, choosing a kernel costs more than it gains
 
 
-@functools.cache
 def prefers_onednn() -> bool:
+    return _is_wide_amd() and bool(torch.backends.mkldnn.enabled)
+
+
+@functools.cache
+def _is_wide_amd() -> bool:
     with suppress(OSError), Path("/proc/cpuinfo").open() as description:
         wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
         return wide and torch.backends.mkldnn.is_available() and "AMD" in description.read(200)

@@ -7,7 +7,10 @@ import time
 
 import psutil
 import pytest
+import torch
 
+from seqtrain.engine import memory
+from seqtrain.nn.linear import prefers_onednn
 from tests.support import (
     SCRIPTED,
     assert_same_run,
@@ -211,6 +214,16 @@ def test_a_full_disk_gives_a_clear_error_and_the_previous_checkpoint_loads(job, 
     assert "Traceback" not in errors
     assert "resuming after update 2" in cli("resume", "run").err
     assert_same_run("run", "unbroken")
+
+
+@pytest.mark.parametrize(("room", "kept"), [(1 << 20, False), (1 << 30, True)])
+def test_kernels_that_need_fresh_pages_go_when_the_heap_has_taken_them(monkeypatch, room, kept):
+    monkeypatch.setattr(memory, "_process_bytes", lambda _: 1 << 30)
+    monkeypatch.setattr(resource, "getrlimit", lambda _: ((1 << 30) + room, -1))
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", True)
+    memory.release_memory()
+    assert torch.backends.mkldnn.enabled is kept
+    assert kept or not prefers_onednn()
 
 
 def test_too_little_disk_is_refused_before_update_1(job, refused, monkeypatch):
