@@ -1,5 +1,6 @@
 import bz2
 import csv
+import functools
 import gzip
 import io
 import json
@@ -18,6 +19,8 @@ from seqtrain.data.files import Files, Format, Reading, expand
 from seqtrain.data.reader import normalize, read_rows
 from seqtrain.errors import UserError
 
+# Without the time in it, so that every worker collects the same tests.
+gzipped = functools.partial(gzip.compress, mtime=0)
 FIELDS = ("source", "target")
 PAIRS = [
     ("Tea, please.", "Tee, bitte schön."),
@@ -66,7 +69,7 @@ SAVED_AS = {
     "no final newline": lambda text: text[:-1],
     "blank lines at the end": lambda text: text + "\n \n",
     "spaces": lambda text: " " + text.replace("\n", " \n "),
-    "gzip": lambda text: gzip.compress(text.encode()),
+    "gzip": lambda text: gzipped(text.encode()),
     "bzip2": lambda text: bz2.compress(text.encode()),
     "xz": lambda text: lzma.compress(text.encode()),
 }
@@ -113,7 +116,7 @@ def test_normalising_is_counted_and_can_be_switched_off(tmp_path):
 
 def test_an_endless_line_is_refused_without_being_read(tmp_path):
     path = tmp_path / "long.gz"
-    path.write_bytes(gzip.compress(b"short\n" + b"x" * 60_000_000, 1))
+    path.write_bytes(gzipped(b"short\n" + b"x" * 60_000_000, 1))
     tracemalloc.start()
     with pytest.raises(UserError, match="line 2: longer than the limit"):
         list(lines.read_lines(path))
@@ -125,7 +128,7 @@ def test_an_endless_line_is_refused_without_being_read(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (gzip.compress(TSV.encode())[:-12], "cut short"),
+        (gzipped(TSV.encode())[:-12], "cut short"),
         (b"PK\x03\x04rest", "save the sheet as CSV"),
         ("a\tb\nc\td\0\n", "line 2: a zero byte"),
         ("a\tb\nc\td\te\nf\tg\n", "line 2: 3 columns where the table has 2"),
