@@ -81,12 +81,14 @@ class Progress:
 
     def __enter__(self) -> Self:
         self._open.append(self)
-        self._thread.start()
+        with suppress(RuntimeError):  # no memory for a thread must not end a run
+            self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
         self._open.remove(self)
 
     def advance(self, amount: float = 1) -> None:

@@ -16,7 +16,7 @@ _ALLOCATION_FAILED = re.compile(
     "DefaultCPUAllocator|bad_alloc|out of memory|CUBLAS_STATUS_ALLOC_FAILED"
     "|could not create a primitive|could not execute a primitive"
 )
-_ROOM_FOR_KERNELS = 1 << 27
+_ROOM_FOR_KERNELS, _TIGHT = 1 << 27, 1 << 32
 
 
 class OutOfMemory(MemoryError):
@@ -48,11 +48,12 @@ def tune_memory() -> None:
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "96")
     # glibc would return freed tensors to Linux, which has to zero them for each reuse.
-    trim_threshold, mmap_threshold = -1, -3
+    # Under a tight limit it has to, or the heap leaves no room for a thread or a kernel.
+    trim_threshold, mmap_threshold, tight = -1, -3, _unmapped_bytes() < _TIGHT
     with suppress(AttributeError, OSError, TypeError):  # other C libraries
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 1 << 30)
-        mallopt(mmap_threshold, 1 << 25)
+        mallopt(trim_threshold, 1 << (22 if tight else 30))
+        mallopt(mmap_threshold, 1 << (18 if tight else 25))
 
 
 def release_memory() -> None:

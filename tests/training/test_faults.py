@@ -3,7 +3,9 @@
 import random
 import resource
 import signal
+import threading
 import time
+import types
 
 import psutil
 import pytest
@@ -224,6 +226,16 @@ def test_kernels_that_need_fresh_pages_go_when_the_heap_has_taken_them(monkeypat
     memory.release_memory()
     assert torch.backends.mkldnn.enabled is kept
     assert kept or not prefers_onednn()
+
+
+def test_a_run_goes_on_when_no_thread_can_report_its_progress(job, cli, monkeypatch):
+    class Impossible(threading.Thread):
+        def start(self):
+            raise RuntimeError("can't start new thread")
+
+    threads = types.SimpleNamespace(Thread=Impossible, Event=threading.Event)
+    monkeypatch.setattr("seqtrain.progress.threading", threads)
+    assert "done." in cli(*job, "train.max_updates=1").err
 
 
 def test_too_little_disk_is_refused_before_update_1(job, refused, monkeypatch):
