@@ -7,7 +7,7 @@ from seqtrain.data.datasets.rows import write_rows
 from seqtrain.data.files import Files, Format
 from seqtrain.data.reader import read_rows
 
-TERMS = "Cer et al. 2017, as copied by Philip May; each source of sentences has its own terms"
+TERMS = "the STS Benchmark, as copied by Philip May; each source of sentences has its own terms"
 _FIELDS = ("sentence1", "sentence2", "score")
 
 
