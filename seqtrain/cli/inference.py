@@ -215,7 +215,7 @@ def evaluate(arguments: list[str]) -> None:
 
 
 def _words(evaluation: "Evaluation") -> list[list[str]]:
-    return [texts.get("target", "").split() for texts in evaluation.texts]
+    return [text.split() for texts in evaluation.texts for text in texts.values()]
 
 
 def export(arguments: list[str]) -> None:

@@ -106,3 +106,13 @@ def test_help_lists_recipes_without_importing_torch():
     process = start("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "quickstart" in process.stdout.read()
     assert "torch" not in finish(process)
+
+
+def test_runs_with_the_same_references_but_other_sources_are_not_compared(
+    tmp_path, job, cli, refused
+):
+    for run, source in (("a", "fox"), ("b", "owl")):
+        (tmp_path / f"{run}.tsv").write_text(f"{source}\tFOX\n")
+        aligned = ["data.valid.source=null", "data.valid.target=null"]
+        cli(*job, *aligned, f"data.valid.path={run}.tsv", "train.max_updates=1", f"run.dir={run}")
+    assert "different data" in refused("evaluate", "a", "--compare", "b")
