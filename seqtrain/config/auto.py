@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from seqtrain.config.fields import DEFAULT_FRAMES
 from seqtrain.config.schema import Config, PretrainedConfig, TransformerConfig
 from seqtrain.config.stored import Stored
 from seqtrain.config.tree import flatten, put, to_config, to_tree
@@ -77,7 +78,7 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str,
     dim = given if isinstance(given := getattr(model, "dim", None), int) else size.dim
     batch_tokens = min(size.batch_tokens, max(256, tokens // 8))
     muon_lr = 6e-3 * math.sqrt(128 / max(dim, 96))
-    longest = 3000 if AUDIO in config.data.sources else 1024
+    longest = DEFAULT_FRAMES if AUDIO in config.data.sources else 1024
     values: dict[str, Any] = {
         "model.dim": dim,
         "model.encoder_layers": size.encoder_layers,
@@ -89,7 +90,7 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str,
         "optim.lr": {"muon": muon_lr, "adamw": muon_lr / 3, "sgd": 0.3}[config.optim.kind],
         "train.max_epochs": None if train.max_updates or train.max_minutes else size.epochs,
         "decode.max_length_ratio": _length_ratio(corpus),
-        "decode.max_input_length": max(longest, *config.data.max_length.values(), 1),
+        "decode.max_input_length": max([longest, *config.data.max_length.values()]),
     }
     if isinstance(model, PretrainedConfig):
         lr = 1e-3 if model.lora_rank else 1e-4

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 from seqtrain.config.schema import Config, ContrastiveConfig, PretrainedConfig
-from seqtrain.data.fields import AUDIO
+from seqtrain.data.fields import AUDIO, SCORED_PAIR
 from seqtrain.errors import UserError
 from seqtrain.vocab.pretrained import Pretrained
 from seqtrain.vocab.vocabulary import Vocabulary
 
-SCORED_PAIR = ("sentence1", "sentence2", "score")
-_DEFAULT_TOKENS, _DEFAULT_FRAMES = 256, 3000
+_DEFAULT_TOKENS, DEFAULT_FRAMES = 256, 3000
 
 
 def embeds(config: Config) -> bool:
@@ -72,7 +71,7 @@ def _text_limits(config: Config, rooms: list[_Room]) -> dict[str, int]:
     """Defaults give way to a model's positions. What the user has set is refused if it is over."""
     given = config.data.max_length
     fields = (*config.data.sources, *(SCORED_PAIR[:2] if embeds(config) else ["target"]))
-    limits = {f: given.get(f, _DEFAULT_FRAMES if f == AUDIO else _DEFAULT_TOKENS) for f in fields}
+    limits = {f: given.get(f, DEFAULT_FRAMES if f == AUDIO else _DEFAULT_TOKENS) for f in fields}
     for room in rooms:
         unset = [field for field in room.fields if field not in given]
         left = room.tokens - sum(given.get(field, 0) for field in room.fields)

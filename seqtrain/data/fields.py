@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 AUDIO = "audio"
 RESERVED = ("target", "prefix", "score")
+SCORED_PAIR = ("sentence1", "sentence2", "score")
 _LIKE_A_LIST = re.compile(r"""\s*\[\s*(["']|\]\s*$)""")
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
@@ -26,10 +25,6 @@ class _Rows(Packed):
 
     def take(self, states: Tensor) -> Memory:
         return states.index_select(0, self.ids), self.layout
-
-    @classmethod
-    def at(cls, spans: Sequence[Array]) -> Self:
-        return cls(**vars(Packed.of(spans)))
 
 
 @dataclass(frozen=True)
@@ -94,13 +89,13 @@ class Deliberation(Transformer):
         for back in range(-max(len(turns) for turns, _ in talks), 0):
             active = [number for number, (turns, _) in enumerate(talks) if len(turns) >= -back]
             turns = Packed.of([talks[number][0][back] for number in active])
-            passages = _Rows.at([rows(talks[number][1][back - 1]) for number in active])
-            previous = _Rows.at([outputs.get(number, np.array([0])) for number in active])
+            passages = _Rows.of([rows(talks[number][1][back - 1]) for number in active])
+            previous = _Rows.of([outputs.get(number, np.array([0])) for number in active])
             steps.append(_Step(turns, passages, previous))
             spans = np.split(np.arange(len(turns.ids)) + 1, turns.layout.offsets[1:-1].tolist())
             outputs = dict(zip(active, spans, strict=True))
         last_turns, replies = (
-            _Rows.at([rows(talk[side][-1]) for talk in talks]) for side in (0, 1)
+            _Rows.of([rows(talk[side][-1]) for talk in talks]) for side in (0, 1)
         )
         return Conversations(Packed.of(texts), steps, last_turns, replies)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -70,7 +71,7 @@ class Packed:
     layout: Layout
 
     @classmethod
-    def of(cls, sequences: Sequence[ArrayLike]) -> "Packed":
+    def of(cls, sequences: Sequence[ArrayLike]) -> Self:
         arrays = [np.asarray(sequence, np.int64) for sequence in sequences]
         return cls(torch.from_numpy(np.concatenate(arrays)), Layout.of([len(a) for a in arrays]))
 

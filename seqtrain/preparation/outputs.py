@@ -15,12 +15,10 @@ class Outputs(ExitStack):
     def __init__(self, folder: Path, inputs: Sequence[Path]) -> None:
         super().__init__()
         self._folder, self._inputs = folder, list(inputs)
-        self.paths: list[Path] = []
 
     def open(self, name: str) -> "Sink":
         path = self._folder / name
         refuse_overwriting(self._inputs, [path])
-        self.paths.append(path)
         return Sink(self.enter_context(text_output(path)).write)
 
     def examples(self, name: str, files: Files) -> "ExampleSink":

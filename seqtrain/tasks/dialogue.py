@@ -1,6 +1,5 @@
 """The task of replying in two passes: a draft, and the reply that is built on it."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from torch import Tensor
@@ -8,6 +7,7 @@ from torch import Tensor
 from seqtrain.data.corpus import Example
 from seqtrain.models.deliberation import Deliberation
 from seqtrain.nn.loss import label_scores, linear_cross_entropy, log_prob_chunks
+from seqtrain.tasks.metrics import perplexity
 from seqtrain.tasks.seq2seq import Batch, Output, Seq2Seq, scored_sums
 from seqtrain.tasks.task import Metrics, Texts
 
@@ -43,5 +43,5 @@ class Dialogue(Seq2Seq):
     def metrics(
         self, sums: Mapping[str, float], outputs: Sequence[Output], texts: Texts
     ) -> Metrics:
-        draft_ppl = math.exp(min(sums["draft"] / sums["tokens"], 700))
+        draft_ppl = perplexity(sums["draft"], sums["tokens"])
         return {**super().metrics(sums, outputs, texts), "draft_ppl": draft_ppl}

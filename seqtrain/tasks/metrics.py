@@ -1,5 +1,6 @@
 """Compare outputs with references. An output may have several, of which the closest counts."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -79,6 +80,10 @@ def text_metrics(
         wrong = sum(output not in refs for output, refs in zip(outputs, references, strict=True))
         scores["sequence_error"] = 100 * wrong / len(outputs)
     return scores
+
+
+def perplexity(cross_entropy: float, tokens: float) -> float:
+    return math.exp(min(cross_entropy / tokens, 700))  # any higher would overflow
 
 
 def spearman(first: Sequence[float], second: Sequence[float]) -> float:

@@ -1,6 +1,5 @@
 """The task of writing a target text for a source text."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +21,7 @@ from seqtrain.search.decoding import Decoding
 from seqtrain.search.rules import Found, Rules
 from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
 from seqtrain.search.stepper import Stepper
-from seqtrain.tasks.metrics import by_consensus, text_metrics
+from seqtrain.tasks.metrics import by_consensus, perplexity, text_metrics
 from seqtrain.tasks.task import Metrics, Task, Texts
 from seqtrain.vocab.symbols import Symbols
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -191,7 +190,7 @@ class Seq2Seq(Task):
         self, sums: Mapping[str, float], outputs: Sequence[Output], texts: Texts
     ) -> Metrics:
         scores: Metrics = {
-            "ppl": math.exp(min(-sums["log_prob"] / sums["tokens"], 700)),
+            "ppl": perplexity(-sums["log_prob"], sums["tokens"]),
             "accuracy": 100 * sums["correct"] / sums["tokens"],
         }
         if not self.metric_names:
