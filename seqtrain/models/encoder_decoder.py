@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from seqtrain.data.corpus import Example
 from seqtrain.data.ragged import Array
-from seqtrain.nn.linear import linear
-from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks
+from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, log_probs_of
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
 from seqtrain.search.stepper import Stepper
@@ -55,7 +53,7 @@ class EncoderDecoder(nn.Module):
         return log_prob_chunks(self(source, target), self.output_weight())
 
     def next_log_probs(self, states: Tensor) -> Tensor:
-        return torch.log_softmax(linear(states, self.output_weight()), -1, dtype=torch.float32)
+        return log_probs_of(states, self.output_weight())
 
 
 class _Recomputing:

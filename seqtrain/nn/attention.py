@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -57,25 +56,26 @@ def _attend_flash(
     return mixed
 
 
-@dataclass
-class Cache:
-    """Keys and values as `[rows, heads, length, head_dim]`."""
+class Past:
+    """The keys and values of a search so far. Reordering waits for `append`, to copy only once."""
 
-    keys: Tensor | None = None
-    values: Tensor | None = None
-
-    def append(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        if self.keys is not None and self.values is not None:
-            keys, values = torch.cat([self.keys, keys], 2), torch.cat([self.values, values], 2)
-        self.keys, self.values = keys, values
-        return keys, values
+    def __init__(self) -> None:
+        self._pairs: Tensor | None = None  # [length, rows, 2, heads, head_dim]
+        self._rows: Tensor | None = None
 
     def select(self, rows: Tensor) -> None:
-        if self.keys is not None and self.values is not None:
-            self.keys, self.values = (
-                self.keys.index_select(0, rows),
-                self.values.index_select(0, rows),
-            )
+        self._rows = rows if self._rows is None else self._rows[rows]
+
+    def append(self, keys: Tensor, values: Tensor) -> Tensor:
+        """Take `[rows, heads, head_dim]`. Return `[2, rows, heads, length, head_dim]`."""
+        before, newest = self._pairs, torch.stack([keys, values], 1)
+        self._pairs = newest.new_empty(1 if before is None else len(before) + 1, *newest.shape)
+        if before is not None and self._rows is not None:
+            torch.index_select(before, 1, self._rows, out=self._pairs[:-1])
+        elif before is not None:
+            self._pairs[:-1] = before
+        self._pairs[-1], self._rows = newest, None
+        return self._pairs.permute(2, 1, 3, 0, 4)
 
 
 class SelfAttention(nn.Module):
@@ -92,10 +92,11 @@ class SelfAttention(nn.Module):
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor, causal: bool) -> Tensor:
         return self.out(attend(*self._project(x, rotation), layout, layout, causal))
 
-    def step(self, x: Tensor, rotation: Tensor, cache: Cache) -> Tensor:
+    def step(self, x: Tensor, rotation: Tensor, past: Past) -> Tensor:
         """`x` is `[rows, dim]`: the newest token of each hypothesis."""
-        q, k, v = (part[:, :, None] for part in self._project(x, rotation))
-        return self.out(F.scaled_dot_product_attention(q, *cache.append(k, v)).flatten(1))
+        q, k, v = self._project(x, rotation)
+        keys, values = past.append(k, v)
+        return self.out(F.scaled_dot_product_attention(q[:, :, None], keys, values).flatten(1))
 
 
 class CrossAttention(nn.Module):
@@ -106,20 +107,21 @@ class CrossAttention(nn.Module):
         self.kv = Linear(dim, 2 * dim, bias=False)
         self.out = Linear(dim, dim, bias=False)
 
-    def _project(self, memory: Tensor) -> tuple[Tensor, Tensor]:
-        k, v = self.kv(memory).unflatten(1, (2, self.heads, -1)).unbind(1)
-        return k, v
+    def _project(self, memory: Tensor) -> Tensor:
+        return self.kv(memory).unflatten(1, (2, self.heads, -1))
 
     def forward(self, x: Tensor, layout: Layout, memory: Tensor, memory_layout: Layout) -> Tensor:
         q = self.q(x).unflatten(1, (self.heads, -1))
-        return self.out(attend(q, *self._project(memory), layout, memory_layout, causal=False))
+        k, v = self._project(memory).unbind(1)
+        return self.out(attend(q, k, v, layout, memory_layout, causal=False))
 
-    def start(self, memory: Tensor, layout: Layout) -> Cache:
-        return Cache(*(layout.pad(part).transpose(1, 2) for part in self._project(memory)))
+    def start(self, memory: Tensor, layout: Layout) -> Tensor:
+        """The keys and values, as `[sentences, longest, 2, heads, head_dim]`."""
+        return layout.pad(self._project(memory))
 
-    def step(self, x: Tensor, cache: Cache, mask: Tensor) -> Tensor:
+    def step(self, x: Tensor, pairs: Tensor, mask: Tensor) -> Tensor:
         """A sentence's hypotheses share its memory, so they act as its queries."""
-        assert cache.keys is not None and cache.values is not None
-        q = self.q(x).view(len(mask), -1, self.heads, cache.keys.shape[-1]).transpose(1, 2)
-        mixed = F.scaled_dot_product_attention(q, cache.keys, cache.values, mask[:, None, None])
+        keys, values = pairs.permute(2, 0, 3, 1, 4)
+        q = self.q(x).view(len(mask), -1, self.heads, keys.shape[-1]).transpose(1, 2)
+        mixed = F.scaled_dot_product_attention(q, keys, values, mask[:, None, None])
         return self.out(mixed.transpose(1, 2).reshape(len(x), -1))

@@ -6,7 +6,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqtrain.nn.attention import Cache, CrossAttention, SelfAttention
+from seqtrain.nn.attention import CrossAttention, Past, SelfAttention
 from seqtrain.nn.dropout import Dropout
 from seqtrain.nn.linear import Linear
 from seqtrain.nn.packed import Layout
@@ -102,7 +102,7 @@ class CachedLayer:
     """A decoder layer in a search, with the keys and values that it has seen."""
 
     def __init__(self, layer: Any, memories: Sequence[Memory]) -> None:
-        self.layer, self.past = layer, Cache()
+        self.layer, self.past = layer, Past()
         self.memories = [cross.start(*m) for cross, m in zip(layer.cross, memories, strict=True)]
 
     def step(self, x: Tensor, rotation: Tensor, masks: Sequence[Tensor]) -> Tensor:
@@ -117,5 +117,4 @@ class CachedLayer:
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
         self.past.select(rows)
         if sentences is not None:
-            for memory in self.memories:
-                memory.select(sentences)
+            self.memories = [memory.index_select(0, sentences) for memory in self.memories]

@@ -74,6 +74,11 @@ def label_scores(chunks: Iterable[Tensor], labels: Tensor) -> tuple[Tensor, Tens
     return torch.cat(gold), torch.cat(gold) == torch.cat(best)
 
 
+def log_probs_of(states: Tensor, weight: Tensor) -> Tensor:
+    """In float32. Where it can, it overwrites the logits, which halves its time on a CPU."""
+    logits = linear(states, weight).float()
+    return torch.log_softmax(logits, -1, out=None if logits.requires_grad else logits)
+
+
 def log_prob_chunks(states: Tensor, weight: Tensor) -> Iterator[Tensor]:
-    for rows in _chunks(states, weight):
-        yield torch.log_softmax(linear(states[rows], weight), 1, dtype=torch.float32)
+    return (log_probs_of(states[rows], weight) for rows in _chunks(states, weight))

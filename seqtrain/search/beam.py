@@ -1,9 +1,38 @@
 """Batched beam search that stops for a sentence only when no live hypothesis can win."""
 
 import torch
+from torch import Tensor
 
 from seqtrain.search.rules import NEVER, Found, Rules
 from seqtrain.search.stepper import Stepper
+
+_BLOCK = 128
+
+
+def best_continuations(
+    scores: Tensor, log_probs: Tensor, number: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each sentence's highest totals, with the hypothesis and the token of each.
+
+    A maximum is far cheaper than `topk`, so only the blocks with the highest maxima are searched.
+    """
+    vocabulary = log_probs.shape[2]
+    block = min(_BLOCK, vocabulary)
+    whole = vocabulary // block * block
+    maxima = log_probs[..., :whole].unflatten(2, (-1, block)).amax(3)
+    if whole < vocabulary:
+        maxima = torch.cat([maxima, log_probs[..., whole:].amax(2, keepdim=True)], 2)
+    bounds = (scores[:, :, None] + maxima).flatten(1)
+    blocks = bounds.topk(min(number, bounds.shape[1])).indices[:, :, None]
+
+    parents = blocks // maxima.shape[2]  # [sentences, blocks, 1]
+    places = blocks % maxima.shape[2] * block + torch.arange(block, device=blocks.device)
+    tokens = places.clamp(max=vocabulary - 1)  # [sentences, blocks, block]
+    found = log_probs.flatten(1).gather(1, (parents * vocabulary + tokens).flatten(1))
+    totals = scores.gather(1, parents[:, :, 0])[:, :, None] + found.view_as(tokens)
+    totals = totals.masked_fill_(places != tokens, NEVER).flatten(1)
+    totals, best = totals.topk(min(number, totals.shape[1]))
+    return totals, parents[:, :, 0].gather(1, best // block), tokens.flatten(1).gather(1, best)
 
 
 def beam_search(
@@ -20,11 +49,8 @@ def beam_search(
     while True:
         log_probs = rules.apply(stepper.step(tokens), history, sentences)
         width, length = history.shape[1:]
-        # A hypothesis has one way to end, so its best beam_size + 1 tokens can fill the beam.
-        best, choices = log_probs.topk(min(beam_size + 1, log_probs.shape[2]))
-        totals = (scores[:, :, None] + best).flatten(1)
-        totals, places = totals.topk(min(2 * beam_size, totals.shape[1]))
-        parents, tokens = places // best.shape[2], choices.flatten(1).gather(1, places)
+        # A hypothesis has one way to end, so twice the beam leaves enough that go on.
+        totals, parents, tokens = best_continuations(scores, log_probs, 2 * beam_size)
 
         ends = tokens == rules.eos_id
         row, place = torch.nonzero((ends & (totals > NEVER))[:, :beam_size], as_tuple=True)

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from seqtrain.engine import optimizers
 from seqtrain.nn import linear, loss
-from seqtrain.nn.attention import attend
+from seqtrain.nn.attention import Past, _attend_flash, attend
 from seqtrain.nn.dropout import Dropout
 from seqtrain.nn.packed import Layout, Packed
 from seqtrain.nn.positions import angles, rotate, rotations
@@ -64,6 +64,34 @@ def test_packed_attention(device, dtype, tolerance, causal, sequences):
             scores = scores + torch.full_like(scores, -torch.inf).triu(1)
         plain.append(torch.einsum("hqk,khd->qhd", scores.softmax(2), v).flatten(1))
     assert_same_function(fast, torch.cat(plain), inputs, tolerance)
+
+
+@pytest.mark.parametrize(("device", "dtype", "tolerance"), SETUPS)
+def test_log_probabilities_in_place(device, dtype, tolerance):
+    states, weight = (torch.randn(n, 8, device=device) for n in (9, 5000))
+    with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+        fast = loss.log_probs_of(states, weight)
+    assert_close(fast, F.log_softmax(states @ weight.T, 1), atol=10 * tolerance, rtol=0)
+
+
+def test_the_past_of_a_search_is_that_of_selecting_and_joining():
+    past, plain = Past(), torch.empty(2, 3, 2, 0, 4)
+    for selections in ([], [[2, 0, 0, 1]], [], [[3, 1, 0], [2, 2]]):
+        for rows in selections:
+            past.select(torch.tensor(rows))
+            plain = plain[:, rows]
+        newest = torch.randn(2, plain.shape[1], 2, 4)
+        plain = torch.cat([plain, newest[:, :, :, None]], 3)
+        assert torch.equal(past.append(*newest), plain)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_this_torch_takes_the_call_of_flash_attention(causal):
+    """Shapes alone, so that it needs no GPU."""
+    layout = _moved(Layout.of([5, 2]), torch.device("meta"))
+    q = torch.empty(7, 2, 16, dtype=torch.bfloat16, device="meta", requires_grad=True)
+    mixed = _attend_flash(q, q, q, layout, layout, causal)
+    assert mixed.shape == torch.autograd.grad(mixed.sum(), q)[0].shape == q.shape
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")

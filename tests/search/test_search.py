@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from seqtrain.search.beam import beam_search
+from seqtrain.search.beam import beam_search, best_continuations
 from seqtrain.search.rules import Rules
 from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
 
@@ -56,6 +56,19 @@ def test_a_wide_beam_agrees_with_exhaustive_search(penalty):
         assert [h.score(penalty) for h in hypotheses[:3]] == pytest.approx(scores, abs=1e-5)
 
 
+@pytest.mark.parametrize("vocabulary", [3, 128, 300, 5000])
+@pytest.mark.parametrize("width", [1, 5])
+def test_searching_by_blocks_finds_what_topk_does(vocabulary, width):
+    generator = torch.Generator().manual_seed(0)
+    log_probs = torch.randn(7, width, vocabulary, generator=generator)
+    log_probs[0, :, -3:] += 9  # in the last block, which may be short
+    scores = torch.randn(7, width, generator=generator)
+    best, places = (scores[:, :, None] + log_probs).flatten(1).topk(min(10, width * vocabulary))
+    totals, parents, tokens = best_continuations(scores, log_probs, 10)
+    assert torch.equal(totals, best)
+    assert torch.equal(parents * vocabulary + tokens, places)
+
+
 def test_a_long_hypothesis_wins_after_short_ones_have_ended():
     def table(_, past):
         if past[:1] == (2,):
@@ -91,9 +104,8 @@ class TestRules:
 
     @pytest.mark.parametrize("n", [1, 2, 3])
     def test_no_ngram_repeats(self, search, n):
-        ids = search(Toy(lambda *_: [1e-9, 0.8, 0.15, 0.05]), rules([9], no_repeat_ngram=n))[0][
-            0
-        ].ids
+        stepper = Toy(lambda *_: [1e-9, 0.8, 0.15, 0.05])
+        ids = search(stepper, rules([9], no_repeat_ngram=n))[0][0].ids
         grams = [tuple(ids[start : start + n]) for start in range(len(ids) - n + 1)]
         assert len(set(grams)) == len(grams) >= 3
 
