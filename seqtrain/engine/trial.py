@@ -1,5 +1,6 @@
 """Before update 1, try everything that could otherwise fail late."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -27,37 +28,42 @@ def _first_batch(indices: Array, sizes: Array, limit: int, padding: float) -> Ar
     return indices[micro_batches(sizes[indices].tolist(), limit, padding)[0]]
 
 
-def _costliest_work(trainer: Trainer) -> Iterator[Array]:
-    """One micro-batch of the longest examples, and one of the longest among ordinary ones."""
-    sizes, plan, padding = trainer.plan.sizes, trainer.plan, trainer.replica.task.padding
-    ranks, budgets = trainer.parallel.size, trainer.gradients.budgets
-    most = -(-plan.sentences // ranks) if plan.sentences else len(sizes)
+def costliest_batches(sizes: Array, limit: int, padding: float, most: int) -> Iterator[Array]:
+    """The micro-batches of `most` examples or fewer with the largest block and the most tokens."""
+    longest = _longest(sizes, min(most, limit))
+    number = min(len(longest), max(1, int(padding * limit) // int(sizes.max())))
+    shortest = _longest(-sizes, number)
+    # The block has room for `number` examples, and as many of them are long as the limit allows.
+    totals = sizes[longest[:number]].cumsum() + np.append(0, sizes[shortest].cumsum())[-2::-1]
+    long = max(1, int((totals <= limit).sum()))
+    mixed = np.append(longest[:long], shortest[: number - long])
+    mixed = _first_batch(mixed, sizes, limit, padding)
+    yield mixed
+    cuts = micro_batches(sizes[longest].tolist(), limit, padding)
+    fullest = max((longest[cut] for cut in cuts), key=lambda batch: sizes[batch].sum())
+    if sizes[fullest].sum() > 1.1 * sizes[mixed].sum():  # an outlier has left little room
+        yield fullest
 
-    def limit() -> int:
-        return (
-            budgets.micro_tokens
-            if plan.sentences
-            else min(budgets.micro_tokens, -(-plan.tokens // ranks))
-        )
 
-    longest = _longest(sizes, min(most, limit()))
-    yield _first_batch(longest, sizes, limit(), padding)
-    if padding > 1:  # the padded block is largest where one long example joins short ones
-        mixed = np.append(longest[0], plan.epoch(trainer.state.epoch).order[: len(longest) - 1])
-        yield _first_batch(mixed, sizes, limit(), padding)
+def _try_training(trainer: Trainer) -> None:
+    plan, ranks, gradients = trainer.plan, trainer.parallel.size, trainer.gradients
+    limit, most = gradients.budgets.micro_tokens, len(plan.sizes)
+    if plan.sentences:
+        most = math.ceil(plan.sentences / ranks)
+    else:
+        limit = min(limit, math.ceil(plan.tokens / ranks))
+    for indices in costliest_batches(plan.sizes, limit, trainer.replica.task.padding, most):
+        gradients.compute(Work(np.repeat(indices, ranks), (0, 0, 0)), trainer.state.loss_scale)
 
 
 def try_everything(trainer: Trainer) -> None:
     """Run the costliest batches, which settles their sizes, and compute every metric once."""
     with Progress("trying the costliest batches"):
-        for number, indices in enumerate(_costliest_work(trainer)):
-            for_all_ranks = np.repeat(indices, trainer.parallel.size)
-            trainer.gradients.compute(Work(for_all_ranks, (0, 0, number)), trainer.state.loss_scale)
+        _try_training(trainer)
         with trainer.replica.unsharded() as task:
             names = _try_evaluation(trainer, task, trainer.valid)
-            if trainer.test and trainer.test.sizes.max() > max(
-                c.sizes.max() for c in trainer.valid.values()
-            ):
+            longest = max(corpus.sizes.max() for corpus in trainer.valid.values())
+            if trainer.test and trainer.test.sizes.max() > longest:
                 _try_evaluation(trainer, task, {None: trainer.test})
     if trainer.settings.best_by not in names:
         raise UserError(
@@ -73,10 +79,6 @@ def _try_evaluation(trainer: Trainer, task: Task, sets: Mapping[str | None, Corp
         indices = _first_batch(_longest(corpus.sizes, limit), corpus.sizes, limit, 1)
         indices = _longest(corpus.sizes, len(indices) * trainer.parallel.size)
         metrics = trainer.evaluator(task, corpus, "trying a validation batch", indices).metrics
-        keys = [
-            key
-            for key, value in metrics.items()
-            if not isinstance(value, str) and key != "examples"
-        ]
+        keys = [k for k, value in metrics.items() if not isinstance(value, str) and k != "examples"]
         names += (keys if not names else []) + [f"{name}/{key}" for key in keys if name]
     return names

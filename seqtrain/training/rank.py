@@ -168,7 +168,7 @@ def _budgets(
     fitting = [Budgets(**found) for found in known if found and found["hardware"] == hardware]
     fresh = Budgets(
         pass_tokens(batch.micro_tokens, parallel.device, cpu_tokens),
-        pass_tokens(batch.valid_tokens, parallel.device, 2 * cpu_tokens),
+        pass_tokens(batch.valid_tokens, parallel.device, cpu_tokens),
         hardware,
     )
     return parallel.gather(min(fitting or [fresh], key=lambda budgets: budgets.micro_tokens))[0]

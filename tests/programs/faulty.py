@@ -35,12 +35,12 @@ class Hungry(Transformer):
 
 
 class Scripted(seqtrain.Seq2Seq):
-    """Counts its backward passes from 1, leaving out the two trials before update 1."""
+    """Counts its backward passes from 1, leaving out the trial before update 1."""
 
     def __init__(self, model, vocabulary, decoding, poison=(), scores=(), rank=0, nap=0):
         super().__init__(model, vocabulary, decoding)
         self.poison, self.scores, self.nap = poison, scores, nap
-        self.update, self.chosen = -2, _rank() == rank
+        self.update, self.chosen = -1, _rank() == rank
 
     def backward(self, update):
         self.update += 1
