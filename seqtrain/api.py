@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 from seqtrain.config.compose import compose, with_values
 from seqtrain.errors import UserError
 from seqtrain.progress import console
+from seqtrain.storage import Folder
 from seqtrain.training.start import start
 
 if TYPE_CHECKING:
     from seqtrain.inference.model import Model
-
-Folder = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

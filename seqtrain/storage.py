@@ -10,6 +10,8 @@ from typing import Any, TextIO
 
 from seqtrain.errors import UserError
 
+Folder = str | os.PathLike[str]
+
 FORMAT = 1
 PARTIAL = ".partial"
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqtrain.cli.shell import Parser
+from seqtrain.data.fields import Fields
 from seqtrain.errors import UserError
-from seqtrain.inference.streaming import Row, windows
+from seqtrain.inference.streaming import windows
 from seqtrain.progress import Progress, log
 from seqtrain.storage import one_line, refuse_overwriting, text_output
 
@@ -27,9 +28,7 @@ _METRIC_KEYS = ("task.metrics", "task.bleu_tokenizer", "task.merge_references")
 def _parser(command: Callable[[list[str]], None]) -> Parser:
     parser = Parser(prog=f"seqtrain {command.__name__}", description=command.__doc__)
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder or its model folder")
-    parser.add_argument(
-        "--trust", action="store_true", help="run the classes that the folder names"
-    )
+    parser.add_trust()
     if command is not export:
         parser.add_argument("overrides", nargs="*", metavar="key=value", help=", ".join(_KEYS))
         parser.add_argument(
@@ -55,8 +54,8 @@ def _runner(options: Namespace, folders: list[Path], keys: tuple[str, ...] = _KE
 
 def _stream(
     runner: "Runner",
-    rows: Iterable[Row],
-    answer: Callable[[list["Example"], list[Row]], Iterable[str]],
+    rows: Iterable[Fields],
+    answer: Callable[[list["Example"], list[Fields]], Iterable[str]],
     output: Path | None,
     progress: Progress,
 ) -> None:
@@ -116,16 +115,16 @@ def predict(arguments: list[str]) -> None:
         runner.seq2seq()
         rows = with_prefixes(rows, options.prefixes, config.data.encoding)
 
-    def vectors(examples: list["Example"], _: list[Row]) -> Iterator[str]:
+    def vectors(examples: list["Example"], _: list[Fields]) -> Iterator[str]:
         for vector in runner.encode(examples):
             yield f"[{', '.join(f'{value:.7g}' for value in vector)}]"
 
-    def plain(examples: list["Example"], _: list[Row]) -> Iterator[str]:
+    def plain(examples: list["Example"], _: list[Fields]) -> Iterator[str]:
         for text in runner.predict(examples):
             runner.counts["joined"] += one_line(text) != text
             yield one_line(text)
 
-    def detailed(examples: list["Example"], window: list[Row]) -> Iterator[str]:
+    def detailed(examples: list["Example"], window: list[Fields]) -> Iterator[str]:
         for example, row, found in zip(examples, window, runner.n_best(examples), strict=True):
             hypotheses = [asdict(hypothesis) for hypothesis in found]
             source = {field: row[field] for field in fields} if fields[1:] else row[fields[0]]
@@ -162,7 +161,7 @@ def score(arguments: list[str]) -> None:
     runner.inputs.file = files.paths[0]
     total, rows = _count(rows_of(files, runner.config)), rows_of(files, runner.config)
 
-    def answer(examples: list["Example"], window: list[Row]) -> Iterator[str]:
+    def answer(examples: list["Example"], window: list[Fields]) -> Iterator[str]:
         for scored in runner.score(examples, [row["target"] for row in window]):
             yield _json(asdict(scored)) if options.jsonl else f"{scored.log_prob:.6f}"
 
@@ -194,9 +193,8 @@ def evaluate(arguments: list[str]) -> None:
                 "parallel.devices: evaluate uses one device. Only predict and score use more."
             )
         if aligned or options.path:
-            data = scoring.given_files(
-                runner, given_files(options, evaluation_fields(runner.config))
-            )
+            files = given_files(options, evaluation_fields(runner.config))
+            data = scoring.other_data(runner, files)
         else:
             data = scoring.own_data(runner, options.split)
         return runner, scoring.evaluate(runner, data)

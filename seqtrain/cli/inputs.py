@@ -8,14 +8,13 @@ from pathlib import Path
 
 from seqtrain.config.schema import Config
 from seqtrain.config.sources import format_of
-from seqtrain.data.fields import AUDIO, is_source
+from seqtrain.data.fields import AUDIO, Fields, is_source
 from seqtrain.data.files import Files, Reading, regular_file
 from seqtrain.data.kaldi import kaldi_files
 from seqtrain.data.lines import read_lines, stream_lines
 from seqtrain.data.reader import read_rows
 from seqtrain.data.records import json_rows
 from seqtrain.errors import UserError
-from seqtrain.inference.streaming import Row
 
 _SOUND_FILES = (b"RIFF", b"fLaC")
 
@@ -36,7 +35,7 @@ def given_files(options: Namespace, fields: tuple[str, ...]) -> Files:
     return Files(names, aligned=tuple(sides))
 
 
-def rows_of(files: Files, config: Config) -> Iterator[Row]:
+def rows_of(files: Files, config: Config) -> Iterator[Fields]:
     for row in read_rows(files, format_of(config.data)):
         yield dict(zip(files.fields, row.texts, strict=True))
 
@@ -48,7 +47,9 @@ def is_sound(path: Path) -> bool:
         return stream.read(4) in _SOUND_FILES or path.suffix.lower() in (".wav", ".flac")
 
 
-def prediction_rows(options: Namespace, fields: tuple[str, ...], config: Config) -> Iterator[Row]:
+def prediction_rows(
+    options: Namespace, fields: tuple[str, ...], config: Config
+) -> Iterator[Fields]:
     """One field comes as lines. Several come as aligned files, as a table, or as JSON on stdin."""
     paths, encoding = options.input, config.data.encoding
     if fields == (AUDIO,) and paths and all(map(is_sound, paths)):
@@ -74,7 +75,7 @@ def prediction_rows(options: Namespace, fields: tuple[str, ...], config: Config)
 
 def _side_by_side(
     columns: list[Iterator[str]], fields: tuple[str, ...], paths: list[Path]
-) -> Iterator[Row]:
+) -> Iterator[Fields]:
     for number, texts in enumerate(zip_longest(*columns), 1):
         if None in texts:
             raise UserError(
@@ -84,7 +85,7 @@ def _side_by_side(
         yield dict(zip(fields, texts, strict=True))
 
 
-def with_prefixes(rows: Iterable[Row], path: Path, encoding: str) -> Iterator[Row]:
+def with_prefixes(rows: Iterable[Fields], path: Path, encoding: str) -> Iterator[Fields]:
     for number, (row, prefix) in enumerate(zip_longest(rows, read_lines(path, encoding)), 1):
         if row is None or prefix is None:
             raise UserError(

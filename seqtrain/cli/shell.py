@@ -15,19 +15,17 @@ from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.progress import console, printable
 
 _USERS_FAULT = (
-    errno.ENOENT,
-    errno.EACCES,
-    errno.EISDIR,
-    errno.ENOTDIR,
-    errno.EROFS,
-    errno.EEXIST,
+    errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.EROFS, errno.EEXIST,
     errno.ENAMETOOLONG,
-)
+)  # fmt: skip
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See {self.prog} --help.")
+
+    def add_trust(self) -> None:
+        self.add_argument("--trust", action="store_true", help="run the classes that RUN names")
 
 
 def run_command(command: Callable[[], None]) -> int:

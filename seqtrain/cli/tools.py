@@ -14,13 +14,9 @@ if TYPE_CHECKING:
 
 N = TypeVar("N", int, float)
 _READING_KEYS = (
-    "data.columns",
-    "data.encoding",
-    "data.normalize",
-    "data.delimiter",
-    "data.header",
+    "data.columns", "data.encoding", "data.normalize", "data.delimiter", "data.header",
     "data.quoting",
-)
+)  # fmt: skip
 
 
 def at_least(least: N) -> Callable[[str], N]:

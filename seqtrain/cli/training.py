@@ -58,9 +58,7 @@ def resume(arguments: list[str]) -> None:
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="hardware, logging, limits"
     )
-    parser.add_argument(
-        "--trust", action="store_true", help="run the classes that the folder names"
-    )
+    parser.add_trust()
     options = parser.parse_intermixed_args(arguments)
     folder = options.run.absolute()
     if folder.name == "model" and (folder.parent / "data_report.json").is_file():

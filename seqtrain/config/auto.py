@@ -78,20 +78,21 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str,
     dim = given if isinstance(given := getattr(model, "dim", None), int) else size.dim
     batch_tokens = min(size.batch_tokens, max(256, tokens // 8))
     muon_lr = 6e-3 * math.sqrt(128 / max(dim, 96))
+    few_epochs = epochs < size.epochs / 2
+    dropout = min(size.dropout, 0.1 if epochs > 3 else 0.0) if few_epochs else size.dropout
     longest = DEFAULT_FRAMES if AUDIO in config.data.sources else 1024
     values: dict[str, Any] = {
         "model.dim": dim,
         "model.encoder_layers": size.encoder_layers,
         "model.decoder_layers": size.decoder_layers,
-        "model.dropout": size.dropout
-        if epochs >= size.epochs / 2
-        else min(size.dropout, 0.1 if epochs > 3 else 0.0),
+        "model.dropout": dropout,
         "batch.tokens": max(batch_tokens, int(16 * np.median(corpus.sizes))),
         "optim.lr": {"muon": muon_lr, "adamw": muon_lr / 3, "sgd": 0.3}[config.optim.kind],
         "train.max_epochs": None if train.max_updates or train.max_minutes else size.epochs,
-        "decode.max_length_ratio": _length_ratio(corpus),
         "decode.max_input_length": max([longest, *config.data.max_length.values()]),
     }
+    if config.decode.max_length_ratio == "auto":
+        values["decode.max_length_ratio"] = _length_ratio(corpus)
     if isinstance(model, PretrainedConfig):
         lr = 1e-3 if model.lora_rank else 1e-4
         values["optim.lr"] = 100 * lr if config.optim.kind == "sgd" else lr

@@ -208,13 +208,8 @@ def check_typed(config: Config, typed: Collection[str]) -> None:
     no_tables = not any(split.path for split in splits(data).values())
     sampling_keys = ("decode.temperature", "decode.top_k", "decode.top_p", "decode.seed")
     table_keys = ("data.columns.", "data.delimiter", "data.header", "data.quoting")
-    building_keys = (
-        "vocab.kind",
-        "vocab.size",
-        "vocab.shared",
-        "vocab.target_",
-        "vocab.algorithm",
-        "vocab.decompose",
+    building_keys = tuple(
+        f"vocab.{name}" for name in ("kind", "size", "shared", "target_", "algorithm", "decompose")
     )
     model, pretrained = config.model, isinstance(config.model, PretrainedConfig)
     own_vocab_keys = (*building_keys, "vocab.path", "vocab.extend", "vocab.sampling")

@@ -11,23 +11,15 @@ from pathlib import Path
 import yaml
 
 from seqtrain.config.schema import PLUGGABLE, Config, Plugin
-from seqtrain.config.tree import flatten, put, to_config, to_tree
+from seqtrain.config.tree import flatten, put, shown, to_config, to_tree
 from seqtrain.errors import UserError
 from seqtrain.run_folder import CONFIG, WEIGHTS
 from seqtrain.storage import FORMAT, damaged, without_format, write_text
 
 _PACKAGES = (
-    "seqtrain",
-    "torch",
-    "hydra-core",
-    "omegaconf",
-    "sentencepiece",
-    "sacrebleu",
-    "safetensors",
-    "numpy",
-    "tensorboard",
-    "transformers",
-)
+    "seqtrain", "torch", "hydra-core", "omegaconf", "sentencepiece", "sacrebleu", "safetensors",
+    "numpy", "tensorboard", "transformers",
+)  # fmt: skip
 # Files may move, because they are compared by content.
 _FREE = (
     "run.*", "parallel.*", "batch.micro_tokens", "batch.valid_tokens", "train.log_every",
@@ -116,11 +108,7 @@ def continued(stored: Stored, wanted: Config, folder: Path) -> Stored:
                 "A limit can only grow" if key in _LIMITS else "That would change the training"
             )
             raise UserError(
-                f"{folder} holds a run with {key}={_shown(old)}, not {_shown(new)}. {allowed}: "
+                f"{folder} holds a run with {key}={shown(old)}, not {shown(new)}. {allowed}: "
                 "choose another run.dir, with train.init_from to start from this model."
             )
     return Stored(to_config(tree), stored.chosen, stored.fingerprints)
-
-
-def _shown(value: object) -> str:
-    return "null" if value is None else str(value)

@@ -135,7 +135,7 @@ def _convert(hint: Any, value: Any, key: str, rules: Mapping[str, Any], tree: Tr
         quote = " Put it in quotes." * (
             str in alternatives(hint) and isinstance(value, bool | float)
         )
-        raise UserError(f"{key}={_shown(value)}: expected {describe(hint)}.{quote}")
+        raise UserError(f"{key}={shown(value)}: expected {describe(hint)}.{quote}")
     for rule, (holds, words) in _BOUNDS.items():
         if rule in rules and type(result) in (int, float) and not holds(result, rules[rule]):
             raise UserError(f"{key}={result}: it must be {words} {rules[rule]}.")
@@ -147,7 +147,7 @@ def _convert_section(hint: Any, values: Any, key: str, rules: Mapping[str, Any],
     if not isinstance(values, dict):
         example = fields(hint)[0].name if is_dataclass(hint) else "source"
         raise UserError(
-            f"{key}={_shown(values)}: {key} is a section. Set a key in it, such as "
+            f"{key}={shown(values)}: {key} is a section. Set a key in it, such as "
             f"{prefix}{example}."
         )
     if hint is Plugin:
@@ -192,7 +192,7 @@ def _absolute(value: Any, key: str) -> Any:
     return value and os.path.abspath(os.path.expanduser(value))
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     return "null" if value is None else str(value)
 
 

@@ -80,14 +80,10 @@ def build_vocabulary(
     seed = config.seed if text_bytes(train) > _SAMPLE_BYTES else None
     key = [rows, settings, list(tags), seed, may_grow, ready and ready.digests]
     vocabulary = Vocabulary.load(cached("vocab", key, learn))
-    for field, tokenizer in vocabulary.items() if not (ready or may_grow) else ():
-        size = (field == "target" and vocab.target_size) or vocab.size
-        if len(tokenizer) < int(size) and not (vocabulary.shared and field == "target"):
-            log.info(
-                "the text gives only %d of the %s entries that vocab.size allows",
-                len(tokenizer),
-                size,
-            )
+    for side, tokenizer in vocabulary.items() if not (ready or may_grow) else ():
+        found, size = len(tokenizer), _size(vocab, side)
+        if found < size and not (vocabulary.shared and side == "target"):
+            log.info("the text gives only %d of the %d entries that vocab.size allows", found, size)
     return vocabulary
 
 
@@ -123,11 +119,14 @@ def _sample(train: Sequence[Selection], fields: Sequence[str], seed: int) -> lis
     return texts
 
 
+def _size(vocab: VocabConfig, side: str) -> int:
+    return int((side == "target" and vocab.target_size) or vocab.size)
+
+
 def _learn(
-    vocab: VocabConfig, field: str, texts: list[str], tags: Sequence[str], may_grow: bool
+    vocab: VocabConfig, side: str, texts: list[str], tags: Sequence[str], may_grow: bool
 ) -> Tokenizer:
-    kind = (field == "target" and vocab.target_kind) or vocab.kind
-    size = int((field == "target" and vocab.target_size) or vocab.size)
+    kind, size = (side == "target" and vocab.target_kind) or vocab.kind, _size(vocab, side)
     if kind != "sentencepiece":
         return Symbols.train(texts, kind, size, tags, getattr(vocab, "decompose", False))
     algorithm = getattr(vocab, "algorithm", "bpe")

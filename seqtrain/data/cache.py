@@ -13,7 +13,7 @@ from seqtrain.errors import UserError
 from seqtrain.progress import Progress
 from seqtrain.storage import remove_partial, staged, write_text
 
-_LAYOUT = 1  # raise this when readers, tokenizers or cached files change
+_LAYOUT = 2  # raise this when readers, tokenizers or cached files change
 _LARGE_FILE = 1 << 26
 
 

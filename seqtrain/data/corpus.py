@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqtrain.data.encode import TokenLists, Tokens
-from seqtrain.data.fields import AUDIO, is_source
+from seqtrain.data.fields import AUDIO, Fields, is_source, side_of
 from seqtrain.data.ragged import Array
 from seqtrain.data.recordings import Recordings
 from seqtrain.data.selection import Selection
@@ -68,7 +68,7 @@ class Part:
     def _column(self, field: str) -> Tokens | Recordings:
         if field == AUDIO:
             return Recordings(self.texts, self.policy.speeds)
-        tokenizer = self.vocabulary["source" if is_source(field) else "target"]
+        tokenizer = self.vocabulary[side_of(field)]
         kind = TokenLists if field in self.texts.lists else Tokens
         return kind(self.texts, field, tokenizer, self.policy.sampling)
 
@@ -166,7 +166,7 @@ class Corpus:
         for index in np.unique(np.linspace(0, len(self) - 1, most, dtype=int)):
             yield from self.examples([index])
 
-    def texts(self) -> Iterator[dict[str, str]]:
+    def texts(self) -> Iterator[Fields]:
         """Every example's texts as they were read."""
         for part in self.parts:
             fields, rows = part.texts.fields, part.first_rows().tolist()

@@ -3,7 +3,9 @@
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+Fields = Mapping[str, str]  # one example's texts, by field
 
 AUDIO = "audio"
 RESERVED = ("target", "prefix", "score")
@@ -14,6 +16,11 @@ _LIKE_A_LIST = re.compile(r"""\s*\[\s*(["']|\]\s*$)""")
 def is_source(field: str) -> bool:
     """Further references are called `target 2` and so on."""
     return field.partition(" ")[0] not in RESERVED
+
+
+def side_of(field: str) -> str:
+    """Which of the two tokenizers a field goes through."""
+    return "source" if is_source(field) else "target"
 
 
 def normalize(text: str) -> str:

@@ -1,5 +1,6 @@
 """The frames of a corpus's audio files, computed once and mapped into memory."""
 
+import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -47,6 +48,7 @@ def _refuse(texts: Texts, faults: dict[int, str]) -> None:
         )
 
 
+@functools.lru_cache(16)  # a `Texts` lasts for one start, which asks twice
 def audio_fingerprint(texts: Texts) -> str:
     """The hash of all the audio. It is read again only once a file has been touched."""
     paths = _paths(texts).values()

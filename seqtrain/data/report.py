@@ -12,7 +12,7 @@ from seqtrain.data.ragged import Array
 from seqtrain.progress import count
 
 Report = dict[str, Any]
-HIGH_UNKNOWN_RATE = 0.05
+_HIGH_UNKNOWN_RATE = 0.05
 _FATES = ("dropped", "truncated", "flawed")
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
@@ -99,9 +99,9 @@ def _field(part: Part, field: str) -> Report:
     }
 
 
-def describe_unknown(field: Mapping[str, Any]) -> str:
-    commonest = " ".join(repr(unit[:20]) for unit, _ in field["commonest_unknown"][:5])
-    return f"{field['unknown_rate']:.2%} unknown" + (f" (commonest: {commonest})" * bool(commonest))
+def describe_unknown(figures: Mapping[str, Any]) -> str:
+    commonest = " ".join(repr(unit[:20]) for unit, _ in figures["commonest_unknown"][:5])
+    return f"{figures['unknown_rate']:.2%} unknown" + f" (commonest: {commonest})" * bool(commonest)
 
 
 def describe_report(report: Report) -> Iterator[str]:
@@ -115,14 +115,13 @@ def describe_report(report: Report) -> Iterator[str]:
         for fate in _FATES:
             for why, rows in part[fate].items():
                 yield f"  {fate}, {why}: {_some_lines(rows)}"
-        for side, field in part["fields"].items():
-            lengths = field["lengths"]
+        for field, figures in part["fields"].items():
+            lengths = figures["lengths"]
             yield (
-                f"  {side}: {count(field['tokens'], field['unit'])}; length median "
-                f"{lengths['p50']}, "
-                f"99% {lengths['p99']}, longest {lengths['max']:,} (limit "
-                f"{field['max_length']:,})"
-            ) + f"; {describe_unknown(field)}" * (side != AUDIO)
+                f"  {field}: {count(figures['tokens'], figures['unit'])}; length median "
+                f"{lengths['p50']}, 99% {lengths['p99']}, longest {lengths['max']:,} (limit "
+                f"{figures['max_length']:,})"
+            ) + f"; {describe_unknown(figures)}" * (field != AUDIO)
         for kind in ("examples", "sources"):
             if (rows := part.get(f"{kind}_also_in_training")) and rows["count"]:
                 yield f"  {kind} also in training: {_some_lines(rows)}"
@@ -137,9 +136,9 @@ def warnings(report: Report) -> Iterator[str]:
     for name, part in report.items():
         if part["slips_near"]:
             yield f"{name}: the two sides seem to slip out of line near {part['slips_near']}."
-        for side, field in part["fields"].items():
-            if field["unknown_rate"] > HIGH_UNKNOWN_RATE:
-                yield f"{name}: the {side} tokens are {describe_unknown(field)}."
+        for field, figures in part["fields"].items():
+            if figures["unknown_rate"] > _HIGH_UNKNOWN_RATE:
+                yield f"{name}: the {field} tokens are {describe_unknown(figures)}."
         for why, rows in (part["dropped"] | part["flawed"]).items():
             if "too short" in why:
                 yield f"{name}: {why}: {_some_lines(rows)}, first at {rows['first']}."

@@ -15,7 +15,7 @@ from seqtrain.engine.state import Budgets, State
 from seqtrain.errors import RunError, UserError
 from seqtrain.nn.weights import check_shapes, load_tensors, named_weights, save_tensors
 from seqtrain.run_folder import OPTIMIZER, STATE, WEIGHTS, RunFolder, checksum
-from seqtrain.storage import read_json, remove, remove_partial, staged, write_json
+from seqtrain.storage import PARTIAL, read_json, remove, remove_partial, staged, write_json
 
 
 @contextmanager
@@ -121,7 +121,7 @@ class Checkpoints:
     def _prune(self, state: State) -> None:
         for update, folder in list(self.folder.checkpoints().items())[: -self.keep]:
             if update != state.best_update:
-                remove(folder.rename(folder.with_name(f".{folder.name}.old.partial")))
+                remove(folder.rename(folder.with_name(f".{folder.name}.old{PARTIAL}")))
 
 
 def _is_finite(tensor: Tensor) -> bool:

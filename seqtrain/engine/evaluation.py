@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from seqtrain.data.corpus import Corpus, Example
+from seqtrain.data.fields import Fields
 from seqtrain.data.plan import deal, micro_batches
 from seqtrain.data.ragged import Array
 from seqtrain.engine.gradients import autocast, too_large
@@ -57,7 +58,7 @@ def in_batches(
 class Evaluation:
     metrics: Metrics
     outputs: list[Any]
-    texts: list[dict[str, str]]
+    texts: list[Fields]
 
 
 @dataclass(frozen=True)

@@ -61,9 +61,8 @@ class Trainer:
     def run(self) -> None:
         state, settings = self.state, self.settings
         self._clock = time.monotonic()
-        with Progress(
-            "training", 1.0 if settings.limits != Limits() else None, done=self._progress()
-        ) as bar:
+        total = 1.0 if settings.limits != Limits() else None
+        with Progress("training", total, done=self._progress()) as bar:
             while True:
                 if state.validation_due:
                     self._validate()
@@ -71,10 +70,8 @@ class Trainer:
                     break
                 outcome, lr = self._update()
                 signal = self._agree()
-                bar.done, bar.note = (
-                    self._progress(),
-                    f"update {state.update:,}, epoch {state.epoch}",
-                )
+                bar.done = self._progress()
+                bar.note = f"update {state.update:,}, epoch {state.epoch}"
 
                 state.validation_due = self.done or _every(settings.valid_every, state.update)
                 if self.done or _every(settings.log_every, state.update):
@@ -231,11 +228,8 @@ class Trainer:
         if state.validated_update != state.update:  # resumed with a limit that it had passed
             self._validate()
         if self._progress() < 1:
-            log.info(
-                "stopping early: no better %s in %s validations",
-                self.settings.best_by,
-                self.settings.patience,
-            )
+            best_by, patience = self.settings.best_by, self.settings.patience
+            log.info("stopping early: no better %s in %s validations", best_by, patience)
         if self.test:
             self.checkpoints.load_published()
             self._evaluate("test", {None: self.test})

@@ -30,7 +30,7 @@ print(target.decode(result[0].hypotheses[0]))"""
 
 def export_ctranslate2(loaded: Loaded, folder: Path, int8: bool) -> str:
     """Return a program that uses the exported model."""
-    model, vocabulary = loaded.network, loaded.vocabulary
+    model, vocabulary = loaded.model, loaded.vocabulary
     if type(model) is not Transformer:
         raise UserError(
             f"CTranslate2 has no layers for a {type(model).__name__}. Only model=transformer can "
@@ -38,10 +38,10 @@ def export_ctranslate2(loaded: Loaded, folder: Path, int8: bool) -> str:
         )
     if embeds(loaded.config) or len(loaded.config.data.sources) > 1 or loaded.config.data.lists:
         raise UserError("CTranslate2 turns one text into another, and this model does not.")
-    for field, tokenizer in vocabulary.items():
+    for side, tokenizer in vocabulary.items():
         if not isinstance(tokenizer, Subwords):
             raise UserError(
-                f"the export has to carry {field}.spm, but this model's {field} vocabulary is not "
+                f"the export has to carry {side}.spm, but this model's {side} vocabulary is not "
                 "SentencePiece. Train with vocab=sentencepiece."
             )
     require_empty(folder)
@@ -63,8 +63,8 @@ def export_ctranslate2(loaded: Loaded, folder: Path, int8: bool) -> str:
     with staged(folder) as partial:
         partial.mkdir()
         spec.save(str(partial))
-        for field, tokenizer in vocabulary.items():
-            (partial / f"{field}.spm").write_bytes(tokenizer.to_bytes())
+        for side, tokenizer in vocabulary.items():
+            (partial / f"{side}.spm").write_bytes(tokenizer.to_bytes())
     tag = next((f"[{source.pieces[id]!r}] + " for id in source.tags.values()), "")
     return _SNIPPET.format(folder=str(folder), tag=tag, beam_size=decode.beam_size)
 

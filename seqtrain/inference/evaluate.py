@@ -20,7 +20,7 @@ from seqtrain.tasks.seq2seq import Seq2Seq
 _RESAMPLES = 1000
 
 
-def given_files(runner: Runner, files: Files) -> list[Selection]:
+def other_data(runner: Runner, files: Files) -> list[Selection]:
     texts = read_texts(files, runner.config.data)
     return [Selection.whole("test", texts, source_tag(runner.config, None, "decode.tag"))]
 

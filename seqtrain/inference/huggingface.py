@@ -30,7 +30,7 @@ print(SentenceTransformer({folder!r}).encode([{text!r}]))"""
 
 def export_huggingface(loaded: Loaded, folder: Path) -> str:
     """Return a program that uses the exported model."""
-    model, keys, source = loaded.network, loaded.config.model, loaded.vocabulary["source"]
+    model, keys, source = loaded.model, loaded.config.model, loaded.vocabulary["source"]
     if not isinstance(model, Wrapper):
         raise UserError(
             f"transformers has no class for a {type(model).__name__}. Only model=pretrained can be "

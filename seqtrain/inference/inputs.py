@@ -1,7 +1,7 @@
 """Turn raw inputs into examples, just as training has turned its own."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from seqtrain.config.sources import source_tag
 from seqtrain.data.audio import MELS, BadAudio, log_mel, read_audio
 from seqtrain.data.corpus import Example
 from seqtrain.data.encode import cut_items, encode_items
-from seqtrain.data.fields import AUDIO, is_source, join_items, normalize, split_items
+from seqtrain.data.fields import AUDIO, Fields, join_items, normalize, side_of, split_items
 from seqtrain.data.ragged import Array
 from seqtrain.data.recordings import locate
 from seqtrain.errors import UserError
@@ -36,7 +36,7 @@ class Inputs:
 
     def encode(self, field: str, text: str) -> tuple[Array, int | None]:
         """Return the ids, and the limit that they have been cut to, if any."""
-        side = "source" if is_source(field) else "target"
+        side = side_of(field)
         tokenizer, limit = self.vocabulary[side], self.limits.get(field) or self.limits[side]
         if field == AUDIO:
             ids = np.zeros((0, MELS), np.float32)
@@ -52,11 +52,11 @@ class Inputs:
             kept = ids[:limit]
         return kept, limit if len(kept) < len(ids) else None
 
-    def examples(self, rows: Sequence[Mapping[str, str]], first: int = 0) -> list[Example]:
+    def examples(self, rows: Sequence[Fields], first: int = 0) -> list[Example]:
         tag = self.vocabulary.tag_ids(source_tag(self.config, None, "decode.tag"))
         return [self._example(index, row, tag) for index, row in enumerate(rows, first)]
 
-    def _example(self, index: int, row: Mapping[str, str], tag: list[int]) -> Example:
+    def _example(self, index: int, row: Fields, tag: list[int]) -> Example:
         decode, first = self.config.decode, self.fields[0]
         try:
             encoded = {field: self.encode(field, text) for field, text in row.items()}

@@ -1,7 +1,6 @@
 """Read model folders."""
 
 import copy
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,24 +18,23 @@ from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.ensemble import Ensemble
 from seqtrain.nn.weights import load_weights
 from seqtrain.run_folder import WEIGHTS
+from seqtrain.storage import Folder
 from seqtrain.vocab.vocabulary import Vocabulary
-
-Folder = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class Loaded:
     config: Config
     vocabulary: Vocabulary
-    network: nn.Module
+    model: nn.Module
 
     def on_devices(self) -> list[nn.Module]:
-        """One network for each of `parallel.devices`. Threads on a CPU share the same one."""
+        """One model for each of `parallel.devices`. Threads on a CPU share the same one."""
         hardware = find_hardware(self.config.parallel)
         if hardware.device_type == "cpu":
-            return [self.network] * hardware.ranks
-        copies = [self.network, *(copy.deepcopy(self.network) for _ in range(1, hardware.ranks))]
-        return [network.to(f"cuda:{number}") for number, network in enumerate(copies)]
+            return [self.model] * hardware.ranks
+        copies = [self.model, *(copy.deepcopy(self.model) for _ in range(1, hardware.ranks))]
+        return [model.to(f"cuda:{number}") for number, model in enumerate(copies)]
 
 
 def load_folders(folders: Sequence[Folder], trust: bool) -> Loaded:
@@ -44,7 +42,7 @@ def load_folders(folders: Sequence[Folder], trust: bool) -> Loaded:
     members = [_load_folder(find_model(Path(folder).expanduser()), trust) for folder in folders]
     if len(members) == 1:
         return members[0]
-    networks = []
+    models = []
     for folder, member in zip(folders, members, strict=True):
         if member.vocabulary.digests != members[0].vocabulary.digests:
             raise UserError(
@@ -53,13 +51,13 @@ def load_folders(folders: Sequence[Folder], trust: bool) -> Loaded:
             )
         config = member.config
         if (
-            not isinstance(member.network, EncoderDecoder)
+            not isinstance(member.model, EncoderDecoder)
             or embeds(config)
             or AUDIO in config.data.sources
         ):
             raise UserError(f"{folder} is not a text-to-text model, so it cannot join an ensemble.")
-        networks.append(member.network)
-    return replace(members[0], network=Ensemble(networks))
+        models.append(member.model)
+    return replace(members[0], model=Ensemble(models))
 
 
 def _load_folder(folder: Path, trust: bool) -> Loaded:
@@ -67,6 +65,6 @@ def _load_folder(folder: Path, trust: bool) -> Loaded:
     # The hardware of training says nothing about this machine.
     config.parallel, config.batch.valid_tokens = ParallelConfig(devices=1), "auto"
     vocabulary = Vocabulary.load(folder)
-    network = build.build_model(config, vocabulary, folder / WEIGHTS)
-    load_weights(network, folder / WEIGHTS)
-    return Loaded(config, vocabulary, network.eval())
+    model = build.build_model(config, vocabulary, folder / WEIGHTS)
+    load_weights(model, folder / WEIGHTS)
+    return Loaded(config, vocabulary, model.eval())

@@ -23,12 +23,12 @@ class Model:
 
     def __init__(self, loaded: Loaded) -> None:
         self._loaded = loaded
-        self._networks = loaded.on_devices()
+        self._models = loaded.on_devices()
 
     def _runner(self, options: dict[str, Any]) -> Runner:
         values = {f"decode.{name}": value for name, value in options.items()}
         config = with_values(self._loaded.config, values) if values else self._loaded.config
-        return Runner(config, self._loaded.vocabulary, self._networks)
+        return Runner(config, self._loaded.vocabulary, self._models)
 
     @overload
     def predict(self, sources: Source, *, prefixes: None = None, **options: Any) -> str: ...

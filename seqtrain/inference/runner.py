@@ -46,10 +46,10 @@ class Hypothesis:
 class Runner:
     """Works through examples with fixed settings, on all devices, and counts what is notable."""
 
-    def __init__(self, config: Config, vocabulary: Vocabulary, networks: Sequence[nn.Module]):
+    def __init__(self, config: Config, vocabulary: Vocabulary, models: Sequence[nn.Module]):
         self.config, self.vocabulary = config, vocabulary
-        self.tasks = [build.build_task(config, network, vocabulary).eval() for network in networks]
-        self.device = next(networks[0].parameters()).device
+        self.tasks = [build.build_task(config, model, vocabulary).eval() for model in models]
+        self.device = self.tasks[0].device
         limit = pass_tokens(config.batch.valid_tokens, self.device, 2 * self.tasks[0].cpu_tokens)
         self.budgets = Budgets(limit, limit)
         self.counts: Counter[str] = Counter()
@@ -70,8 +70,7 @@ class Runner:
             )
 
         def on_device(task: Task, share: np.ndarray) -> list[T]:
-            device = next(task.parameters()).device
-            mine = [examples[position] for position in share]
+            device, mine = task.device, [examples[position] for position in share]
             with torch.no_grad(), autocast(device, precision_of(self.config.parallel, device)):
                 batches = in_batches(
                     lambda b: work(task, b), mine, hypotheses, self.budgets, refuse

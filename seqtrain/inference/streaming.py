@@ -5,9 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from seqtrain.data.fields import AUDIO
-
-Row = dict[str, str]
+from seqtrain.data.fields import AUDIO, Fields
 
 _WINDOW_ROWS = 2000
 _WINDOW_CHARACTERS = 4_000_000
@@ -15,9 +13,9 @@ _AUDIO_CHARACTERS = 20_000  # what a recording counts as, since its frames outwe
 _PAUSE_SECONDS = 0.02
 
 
-def windows(rows: Iterable[Row]) -> Iterator[list[Row]]:
+def windows(rows: Iterable[Fields]) -> Iterator[list[Fields]]:
     """A window ends when it is full or the input pauses, so typed lines are answered at once."""
-    arrivals: queue.Queue[Row | BaseException | None] = queue.Queue(maxsize=64)
+    arrivals: queue.Queue[Fields | BaseException | None] = queue.Queue(maxsize=64)
 
     def read() -> None:
         try:
@@ -29,7 +27,7 @@ def windows(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
     threading.Thread(target=read, daemon=True).start()
     while True:
-        window: list[Row] = []
+        window: list[Fields] = []
         characters = 0
         with suppress(queue.Empty):
             while len(window) < _WINDOW_ROWS and characters < _WINDOW_CHARACTERS:

@@ -14,9 +14,8 @@ from seqtrain.data.reader import read_rows, reading_progress
 from seqtrain.data.texts import text_hash
 from seqtrain.preparation.outputs import Outputs
 
-_SHORT = (
-    10  # characters added to both sides of a ratio, so that "No." may become "Auf keinen Fall."
-)
+# Characters added to both sides of a ratio, so that "No." may become "Auf keinen Fall."
+_SHORT = 10
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqtrain.data.corpus import Example
+from seqtrain.data.fields import Fields
 from seqtrain.data.ragged import Array
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
 from seqtrain.tasks.metrics import spearman
-from seqtrain.tasks.task import Metrics, Task, Texts, Update
+from seqtrain.tasks.task import Metrics, Task, Update
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _ROLES = 3  # anchor, positive, hard negative
@@ -121,7 +122,9 @@ class Contrastive(Task):
         pairs = self.vectors([ids for example in examples for ids in example.sources])
         return [round(cosine, 6) for cosine in (pairs[::2] * pairs[1::2]).sum(1).tolist()]
 
-    def metrics(self, sums: Mapping[str, float], outputs: Sequence[float], texts: Texts) -> Metrics:
+    def metrics(
+        self, sums: Mapping[str, float], outputs: Sequence[float], texts: Sequence[Fields]
+    ) -> Metrics:
         """The loss here is the squared gap between cosines and scores, with the top score as 1."""
         scores = np.array([float(fields["score"]) for fields in texts])
         gaps = np.array(outputs) - scores / max(1e-9, np.abs(scores).max())

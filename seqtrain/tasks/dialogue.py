@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from torch import Tensor
 
 from seqtrain.data.corpus import Example
+from seqtrain.data.fields import Fields
 from seqtrain.models.deliberation import Deliberation
 from seqtrain.nn.loss import label_scores, linear_cross_entropy, log_prob_chunks
 from seqtrain.tasks.metrics import perplexity
 from seqtrain.tasks.seq2seq import Batch, Output, Seq2Seq, scored_sums
-from seqtrain.tasks.task import Metrics, Texts
+from seqtrain.tasks.task import Metrics
 
 _TERMS = ("draft", "cross_entropy")
 
@@ -23,10 +24,8 @@ class Dialogue(Seq2Seq):
         return dict.fromkeys(_TERMS, self.target_tokens(examples))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        passes, weight = (
-            self.model.both_passes(batch.source, batch.target),
-            self.model.output_weight(),
-        )
+        passes = self.model.both_passes(batch.source, batch.target)
+        weight = self.model.output_weight()
         return {
             term: linear_cross_entropy(states, weight, batch.labels, self.label_smoothing)
             for term, states in zip(_TERMS, passes, strict=True)
@@ -41,7 +40,7 @@ class Dialogue(Seq2Seq):
         return {**final, "draft": draft["cross_entropy"]}
 
     def metrics(
-        self, sums: Mapping[str, float], outputs: Sequence[Output], texts: Texts
+        self, sums: Mapping[str, float], outputs: Sequence[Output], texts: Sequence[Fields]
     ) -> Metrics:
         draft_ppl = perplexity(sums["draft"], sums["tokens"])
         return {**super().metrics(sums, outputs, texts), "draft_ppl": draft_ppl}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from seqtrain.data.corpus import Example
-from seqtrain.data.fields import is_source
+from seqtrain.data.fields import Fields, is_source
 from seqtrain.data.ragged import Array
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.lstm import LSTM
@@ -22,7 +22,7 @@ from seqtrain.search.rules import Found, Rules
 from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
 from seqtrain.search.stepper import Stepper
 from seqtrain.tasks.metrics import by_consensus, perplexity, text_metrics
-from seqtrain.tasks.task import Metrics, Task, Texts
+from seqtrain.tasks.task import Metrics, Task
 from seqtrain.vocab.symbols import Symbols
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -176,7 +176,7 @@ class Seq2Seq(Task):
             for id, place in zip(ids, attended.tolist(), strict=True)
         ])  # fmt: skip
 
-    def references(self, texts: Texts) -> dict[int, list[str]]:
+    def references(self, texts: Sequence[Fields]) -> dict[int, list[str]]:
         """Map the examples that are scored to their references."""
         groups: dict[object, tuple[int, list[str]]] = {}
         for index, fields in enumerate(texts):
@@ -187,7 +187,7 @@ class Seq2Seq(Task):
         return dict(groups.values())
 
     def metrics(
-        self, sums: Mapping[str, float], outputs: Sequence[Output], texts: Texts
+        self, sums: Mapping[str, float], outputs: Sequence[Output], texts: Sequence[Fields]
     ) -> Metrics:
         scores: Metrics = {
             "ppl": perplexity(-sums["log_prob"], sums["tokens"]),

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from seqtrain.data.corpus import Example
+from seqtrain.data.fields import Fields
 
 Metrics = dict[str, float | str]
-Texts = Sequence[Mapping[str, str]]
 
 
 class Update(Protocol):
@@ -85,6 +85,8 @@ class Task(nn.Module):
         """Return one output for each example. Those that are not None are logged as text."""
         return [None] * len(examples)
 
-    def metrics(self, sums: Mapping[str, float], outputs: Sequence[Any], texts: Texts) -> Metrics:
+    def metrics(
+        self, sums: Mapping[str, float], outputs: Sequence[Any], texts: Sequence[Fields]
+    ) -> Metrics:
         """Score a whole split. `texts` holds each example's fields as they were read."""
         return {}

@@ -79,17 +79,12 @@ def prepare(
         data = open_data(stored.config, sources, vocabulary, train)
         stored = auto.settle(stored, auto.for_plan(stored.config, data.plan))
         report = build_report(train.parts, data.evaluation_parts)
-    if (
-        embeds(config)
-        and getattr(config.model, "dropout", None) == 0
-        and len(config.data.sources) < 2
-    ):
+    unsupervised = embeds(config) and len(config.data.sources) == 1
+    if unsupervised and getattr(config.model, "dropout", None) == 0:
         log.warning("with model.dropout=0 a sentence equals its own positive, so little is learnt")
     if sources.held_out:
-        log.info(
-            "no validation data is given, so %d training examples are held out",
-            len(data.valid[None]),
-        )
+        held = len(data.valid[None])
+        log.info("no validation data is given, so %d training examples are held out", held)
     sentences = len(train) / len(data.plan.epoch(1))
     if sentences < 3 < len(train) and not config.batch.sentences:
         log.warning(
@@ -109,11 +104,11 @@ def fill_cache(config: Config) -> Iterator[str]:
 
 def _check_coverage(report: Report, most: float) -> None:
     for name, part in report.items():
-        for side, field in part["fields"].items() if name.startswith("train") else ():
-            if field["unknown_rate"] > most:
+        for field, figures in part["fields"].items() if name.startswith("train") else ():
+            if figures["unknown_rate"] > most:
                 raise UserError(
-                    f"the vocabulary does not fit {part['files'][0]}: the {side} tokens are "
-                    f"{describe_unknown(field)}. Choose another, add entries with "
+                    f"the vocabulary does not fit {part['files'][0]}: the {field} tokens are "
+                    f"{describe_unknown(figures)}. Choose another, add entries with "
                     "vocab.extend=N, or raise vocab.max_unknown_rate."
                 )
 

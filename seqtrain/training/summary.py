@@ -19,7 +19,7 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
     chosen = [f"{key}={_short(values[key])}" for key in shown]
     if chosen:
         yield f"chosen for this corpus: {' '.join(chosen)}"
-    sizes = ", ".join(f"{field} {len(tokenizer):,}" for field, tokenizer in vocabulary.items())
+    sizes = ", ".join(f"{side} {len(tokenizer):,}" for side, tokenizer in vocabulary.items())
     yield f"vocabulary: {sizes}{' (shared)' if vocabulary.shared else ''}"
 
     parameters = list(trainer.replica.task.parameters())
@@ -40,11 +40,9 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
             yield f"  {part.name}: {share.drawn:,} examples per epoch, {passes:.2f} passes"
 
     updates, minutes = planned_updates(config, plan), config.train.max_minutes
-    ends = (
-        [f"{updates / len(epoch):,.1f} epochs in all, about {count(updates, 'update')}"]
-        if updates
-        else []
-    )
+    ends = []
+    if updates:
+        ends += [f"{updates / len(epoch):,.1f} epochs in all, about {count(updates, 'update')}"]
     ends += [f"{minutes:g} minutes"] if minutes else []
     yield f"length: {', or '.join(ends) or 'no limit'}; best model by {config.train.best_by}"
 

@@ -1,4 +1,4 @@
-"""The tokenizer of each field, and the folder that stores them."""
+"""The tokenizer of each side, and the folder that stores them."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -20,8 +20,8 @@ class Vocabulary(Mapping[str, Tokenizer]):
     def __init__(self, tokenizers: Mapping[str, Tokenizer]) -> None:
         self._tokenizers = dict(tokenizers)
 
-    def __getitem__(self, field: str) -> Tokenizer:
-        return self._tokenizers[field]
+    def __getitem__(self, side: str) -> Tokenizer:
+        return self._tokenizers[side]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tokenizers)
@@ -31,7 +31,7 @@ class Vocabulary(Mapping[str, Tokenizer]):
 
     @property
     def digests(self) -> dict[str, str]:
-        return {field: tokenizer.digest for field, tokenizer in self.items()}
+        return {side: tokenizer.digest for side, tokenizer in self.items()}
 
     @property
     def shared(self) -> bool:
@@ -50,25 +50,25 @@ class Vocabulary(Mapping[str, Tokenizer]):
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         index = {}
-        for field, tokenizer in self.items():
-            name = ("shared" if self.shared else field) + tokenizer.suffix
+        for side, tokenizer in self.items():
+            name = ("shared" if self.shared else side) + tokenizer.suffix
             (folder / name).write_bytes(tokenizer.to_bytes())
-            index[field] = {"file": name, "sha256": tokenizer.digest}
-        write_json(folder / INDEX, {"fields": index})
+            index[side] = {"file": name, "sha256": tokenizer.digest}
+        write_json(folder / INDEX, {"sides": index})
 
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
         loaded: dict[str, Tokenizer] = {}
-        fields = {}
+        sides = {}
         try:
-            for field, entry in read_json(folder / INDEX)["fields"].items():
+            for side, entry in read_json(folder / INDEX)["sides"].items():
                 name = Path(entry["file"]).name
                 if name not in loaded:
                     loaded[name] = _read_tokenizer(folder / name, entry["sha256"])
-                fields[field] = loaded[name]
+                sides[side] = loaded[name]
         except (KeyError, TypeError, AttributeError) as error:
             raise damaged(folder / INDEX, f"it lacks {error}") from None
-        return cls(fields)
+        return cls(sides)
 
     @classmethod
     def supplied(cls, path: Path) -> "Vocabulary":

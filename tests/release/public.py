@@ -12,7 +12,9 @@ import seqtrain
 from seqtrain.cli.main import _COMMANDS, main
 from seqtrain.config import groups, schema
 from seqtrain.data.datasets import DATASETS
+from seqtrain.nn.packed import Layout
 from seqtrain.resources import RECIPES, TOOLS
+from seqtrain.vocab.symbols import Symbols
 
 SNAPSHOT = Path(__file__).with_name("public.txt")
 _MADE_BY_SEQTRAIN = ("Model", "Stepper", "Update", "Vocabulary")
@@ -31,6 +33,16 @@ def _arguments(name, function):
         if argument != "self":
             position = "" if kind.kind >= kind.KEYWORD_ONLY else f"{place}: "
             yield f"python {name}({position}{argument})"
+
+
+def _handed_over():
+    """The manual's members of what a plugged-in class gets from public types."""
+    layout, tokenizer = Layout.of([1]), Symbols.train(["a"], "char", 9, [], False)
+    for label, value, members in (
+        ("Packed.layout", layout, "lengths offsets positions mask pad unpad"),
+        ("Vocabulary[side]", tokenizer, "__len__ encode decode bos_id eos_id"),
+    ):
+        yield from (f"python {label}.{name}" for name in members.split() if hasattr(value, name))
 
 
 def _python():
@@ -70,7 +82,7 @@ def _keys(prefix, hint):
 
 
 def offered():
-    found = {*_python(), *_commands()}
+    found = {*_python(), *_handed_over(), *_commands()}
     for section in dataclasses.fields(schema.Config):
         for kind, hint in schema.KINDS.get(section.name, {"": section.type}).items():
             found |= {f"{key} {kind}".strip() for key in _keys(section.name, hint)}

@@ -28,10 +28,8 @@ def convert(_: str, folder: Path) -> None:
             )
             for name, text in sorted(zip(names, texts, strict=True)):
                 ending = "wav" if f"wav/{name}.wav" in archive.files else "flac"
-                audio, path = (
-                    archive.files[f"wav/{name}.{ending}"],
-                    f"wav/{Path(name).name}.{ending}",
-                )
+                audio = archive.files[f"wav/{name}.{ending}"]
+                path = f"wav/{Path(name).name}.{ending}"
                 (folder / path).write_bytes(audio)
                 rows.append((path, re.sub(r"</?s>|\(.*\)", "", text).strip()))
                 yield text.encode() + soundfile.read(io.BytesIO(audio), dtype="int16")[0].tobytes()

@@ -16,10 +16,8 @@ def _read(pattern: str, pair: str) -> dict[str, Iterable[tuple[str, str]]]:
         return read_lines(published("multi30k/data/task1/" + pattern.format(split, language)))
 
     source, target = pair.split("-")
-    return {
-        split: zip(
-            lines(name, source), lines(name, target), strict=False
-        )  # some end in a blank line
+    return {  # not strict, since some files end in a blank line
+        split: zip(lines(name, source), lines(name, target), strict=False)
         for split, name in _SPLITS.items()
     }
 

@@ -1,7 +1,7 @@
 format: 1
 seed: 1
 run:
-  dir: /tmp/seqtrain-cogwfxi1/run
+  dir: /tmp/seqtrain-85uih48v/run
   name: cmu_dog_dialogue
 data:
   dataset: cmu_dog
@@ -10,14 +10,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-cogwfxi1/dialogue.train.jsonl
+    path: /tmp/seqtrain-85uih48v/dialogue.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-cogwfxi1/dialogue.valid.jsonl
+    path: /tmp/seqtrain-85uih48v/dialogue.valid.jsonl
     limit: null
     tag: null
   test:
@@ -107,7 +107,7 @@ train:
   max_epochs: null
   max_minutes: null
   log_every: 1
-  valid_every: 1000
+  valid_every: 2000
   save_every: null
   save_every_minutes: 15.0
   keep_checkpoints: 1

@@ -1,7 +1,7 @@
 format: 1
 seed: 1
 run:
-  dir: /tmp/seqtrain-m04hio84/run
+  dir: /tmp/seqtrain-uo6jrnsb/run
   name: an4_asr
 data:
   dataset: an4
@@ -10,14 +10,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-m04hio84/speech.train.jsonl
+    path: /tmp/seqtrain-uo6jrnsb/speech.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-m04hio84/speech.valid.jsonl
+    path: /tmp/seqtrain-uo6jrnsb/speech.valid.jsonl
     limit: null
     tag: null
   test:
@@ -134,8 +134,8 @@ decode:
 chosen:
 - vocab.size
 - vocab.shared
-- decode.max_length_ratio
 - decode.max_input_length
+- decode.max_length_ratio
 fingerprints:
   data.train: cd87ec240d1432aec52b877197ab07eefbc45bc99030322c
   data.valid: 0224f889ab16961aa121954903d047072d083a87d3669948

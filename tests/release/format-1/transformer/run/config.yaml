@@ -1,7 +1,7 @@
 format: 1
 seed: 1
 run:
-  dir: /tmp/seqtrain-cb_ccvyl/run
+  dir: /tmp/seqtrain-3va6s2q3/run
   name: translation
 data:
   dataset: null
@@ -10,14 +10,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-cb_ccvyl/transformer.train.jsonl
+    path: /tmp/seqtrain-3va6s2q3/transformer.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-cb_ccvyl/transformer.valid.jsonl
+    path: /tmp/seqtrain-3va6s2q3/transformer.valid.jsonl
     limit: null
     tag: null
   test:
@@ -133,8 +133,8 @@ decode:
 chosen:
 - vocab.shared
 - batch.tokens
-- decode.max_length_ratio
 - decode.max_input_length
+- decode.max_length_ratio
 - train.valid_every
 fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4

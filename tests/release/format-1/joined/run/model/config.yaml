@@ -1,7 +1,7 @@
 format: 1
 seed: 1
 run:
-  dir: /tmp/seqtrain-x0_dvjwv/run
+  dir: /tmp/seqtrain-mpphtxsc/run
   name: bert2gpt2
 data:
   dataset: multi30k
@@ -10,14 +10,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-x0_dvjwv/joined.train.jsonl
+    path: /tmp/seqtrain-mpphtxsc/joined.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-x0_dvjwv/joined.valid.jsonl
+    path: /tmp/seqtrain-mpphtxsc/joined.valid.jsonl
     limit: null
     tag: null
   test:
@@ -136,8 +136,8 @@ decode:
 chosen:
 - vocab.size
 - vocab.shared
-- decode.max_length_ratio
 - decode.max_input_length
+- decode.max_length_ratio
 fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4
   data.valid: 201e08eac22fc73d3634b990287a1111

@@ -1,7 +1,7 @@
 format: 1
 seed: 1
 run:
-  dir: /tmp/seqtrain-4n4bi_0j/run
+  dir: /tmp/seqtrain-11q5b3o9/run
   name: finetune_lm
 data:
   dataset: null
@@ -10,14 +10,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-4n4bi_0j/lora.train.jsonl
+    path: /tmp/seqtrain-11q5b3o9/lora.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-4n4bi_0j/lora.valid.jsonl
+    path: /tmp/seqtrain-11q5b3o9/lora.valid.jsonl
     limit: null
     tag: null
   test:
@@ -137,8 +137,8 @@ chosen:
 - vocab.size
 - vocab.shared
 - batch.tokens
-- decode.max_length_ratio
 - decode.max_input_length
+- decode.max_length_ratio
 - train.valid_every
 fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4

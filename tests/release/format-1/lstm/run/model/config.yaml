@@ -1,7 +1,7 @@
 format: 1
 seed: 1
 run:
-  dir: /tmp/seqtrain-o3xv8cxb/run
+  dir: /tmp/seqtrain-2hgddqez/run
   name: translation
 data:
   dataset: null
@@ -10,14 +10,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-o3xv8cxb/lstm.train.jsonl
+    path: /tmp/seqtrain-2hgddqez/lstm.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-o3xv8cxb/lstm.valid.jsonl
+    path: /tmp/seqtrain-2hgddqez/lstm.valid.jsonl
     limit: null
     tag: null
   test:
@@ -131,8 +131,8 @@ chosen:
 - vocab.size
 - vocab.shared
 - batch.tokens
-- decode.max_length_ratio
 - decode.max_input_length
+- decode.max_length_ratio
 - train.valid_every
 fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4

@@ -1,7 +1,7 @@
 format: 1
 seed: 1
 run:
-  dir: /tmp/seqtrain-x2395ym8/run
+  dir: /tmp/seqtrain-gf7div8t/run
   name: simcse
 data:
   dataset: stsb
@@ -10,14 +10,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-x2395ym8/supervised.train.jsonl
+    path: /tmp/seqtrain-gf7div8t/supervised.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-x2395ym8/supervised.valid.jsonl
+    path: /tmp/seqtrain-gf7div8t/supervised.valid.jsonl
     limit: null
     tag: null
   test:
@@ -103,7 +103,7 @@ train:
   max_epochs: null
   max_minutes: null
   log_every: 1
-  valid_every: 100
+  valid_every: 500
   save_every: null
   save_every_minutes: 15.0
   keep_checkpoints: 1
@@ -135,8 +135,8 @@ chosen:
 - vocab.size
 - vocab.shared
 - batch.tokens
-- decode.max_length_ratio
 - decode.max_input_length
+- decode.max_length_ratio
 fingerprints:
   data.train: e1b841675c742367d3377eae242d9f61
   data.valid: ca9b5656bf8bedcc14ac6e9b7391e3cb

@@ -1,7 +1,7 @@
 format: 1
 seed: 1
 run:
-  dir: /tmp/seqtrain-l9pwboa8/run
+  dir: /tmp/seqtrain-icgb6ede/run
   name: finetune_t5
 data:
   dataset: multi30k
@@ -10,14 +10,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-l9pwboa8/t5.train.jsonl
+    path: /tmp/seqtrain-icgb6ede/t5.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-l9pwboa8/t5.valid.jsonl
+    path: /tmp/seqtrain-icgb6ede/t5.valid.jsonl
     limit: null
     tag: null
   test:
@@ -136,8 +136,8 @@ decode:
 chosen:
 - vocab.size
 - vocab.shared
-- decode.max_length_ratio
 - decode.max_input_length
+- decode.max_length_ratio
 fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4
   data.valid: 201e08eac22fc73d3634b990287a1111
