@@ -13,12 +13,13 @@ from seqtrain.data.fields import split_items
 from seqtrain.data.ragged import Array, Ragged, RaggedWriter, map_array
 from seqtrain.data.texts import Texts
 from seqtrain.progress import Progress
-from seqtrain.storage import read_json, write_json
 from seqtrain.vocab.tokenizer import Tokenizer
 
 _BLOCK_BYTES = 1 << 19
 _BLOCKS_WORTH_A_POOL = 24
-_UNKNOWNS_KEPT = 10_000
+_ROWS_FOR_UNKNOWNS = 1000
+
+_Block = tuple[Array, Array, Array]  # the ids of some rows, their lengths and their unknown counts
 
 
 class Tokens:
@@ -35,7 +36,15 @@ class Tokens:
         folder = cached("ids", key, lambda folder: _write(texts, field, tokenizer, folder))
         self.ids = Ragged(folder / "ids", _id_type(tokenizer), len(texts))
         self.unknown = map_array(folder / "unknown", np.uint16, len(texts))  # as UNK or as bytes
-        self.commonest_unknown = read_json(folder / "summary.json")["commonest_unknown"]
+
+    def commonest_unknown(self, rows: Array) -> list[tuple[str, int]]:
+        """What the vocabulary lacks most, in a spread of those of these rows that lack anything."""
+        odd = rows[self.unknown[rows] > 0]
+        texts = self._texts.read(self._field, odd[:: 1 + len(odd) // _ROWS_FOR_UNKNOWNS].tolist())
+        if self._field in self._texts.lists:
+            texts = chain.from_iterable(map(split_items, texts))
+        lacking = functools.cache(self._tokenizer.unknown)
+        return Counter(chain.from_iterable(map(lacking, texts))).most_common(10)
 
     def lengths(self) -> Array:
         return self.ids.lengths()
@@ -84,29 +93,21 @@ def _id_type(tokenizer: Tokenizer) -> type:
     return np.uint16 if len(tokenizer) <= 1 << 16 else np.uint32
 
 
-def _encode_block(
-    texts: Texts, field: str, tokenizer: Tokenizer, rows: range
-) -> tuple[Array, Array, Array, Counter[str]]:
+def _encode_block(texts: Texts, field: str, tokenizer: Tokenizer, rows: range) -> _Block:
     lines = list(texts.read(field, rows))
-    encode, lacking = tokenizer.encode, tokenizer.unknown
-    if field in texts.lists:  # the same passages come again and again
-        encode, lacking = functools.cache(encode), functools.cache(lacking)
+    if field in texts.lists:
+        encode = functools.cache(tokenizer.encode)  # the same passages come again and again
         encoded = [encode_items(line, encode, tokenizer.eos_id) for line in lines]
     else:
-        encoded = [encode(line) for line in lines]
+        encoded = [tokenizer.encode(line) for line in lines]
     lengths = np.array([len(ids) for ids in encoded])
     ids: Array = np.fromiter(chain.from_iterable(encoded), _id_type(tokenizer))
     owners = np.repeat(np.arange(len(lines)), lengths)[np.isin(ids, tokenizer.fallback_ids)]
     unknown = np.bincount(owners, minlength=len(lines))
-    odd = [lines[number] for number in np.flatnonzero(unknown)]
-    items = chain.from_iterable(map(split_items, odd)) if field in texts.lists else odd
-    seen = Counter(chain.from_iterable(map(lacking, items)))
-    return ids, lengths, unknown.clip(max=65535).astype(np.uint16), seen
+    return ids, lengths, unknown.clip(max=65535).astype(np.uint16)
 
 
-def _encode_blocks(
-    texts: Texts, field: str, tokenizer: Tokenizer
-) -> Iterator[tuple[Array, Array, Array, Counter[str]]]:
+def _encode_blocks(texts: Texts, field: str, tokenizer: Tokenizer) -> Iterator[_Block]:
     offsets = texts.column(field).offsets
     starts = np.searchsorted(offsets, np.arange(0, offsets[-1], _BLOCK_BYTES))
     bounds = np.unique([0, *starts, len(texts)]).tolist()
@@ -121,17 +122,12 @@ def _encode_blocks(
 
 
 def _write(texts: Texts, field: str, tokenizer: Tokenizer, folder: Path) -> None:
-    commonest: Counter[str] = Counter()
     with (
         Progress(f"encoding the {field} texts", len(texts), "lines") as progress,
         RaggedWriter(folder / "ids") as writer,
         (folder / "unknown").open("wb") as unknown_counts,
     ):
-        for ids, lengths, unknown, seen in _encode_blocks(texts, field, tokenizer):
+        for ids, lengths, unknown in _encode_blocks(texts, field, tokenizer):
             writer.extend(ids.tobytes(), lengths)
             unknown_counts.write(unknown.tobytes())
-            commonest.update(seen)
-            if len(commonest) > 10 * _UNKNOWNS_KEPT:
-                commonest = Counter(dict(commonest.most_common(_UNKNOWNS_KEPT)))
             progress.advance(len(lengths))
-    write_json(folder / "summary.json", {"commonest_unknown": commonest.most_common(10)})

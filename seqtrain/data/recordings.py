@@ -72,7 +72,9 @@ class Recordings:
         folder = cached("frames", key, lambda folder: _write(texts, speeds, folder))
         self._versions = [Ragged(folder / str(speed), np.float16, len(texts)) for speed in speeds]
         self.unknown = np.zeros(len(texts), np.uint16)
-        self.commonest_unknown: list[tuple[str, int]] = []
+
+    def commonest_unknown(self, rows: Array) -> list[tuple[str, int]]:
+        return []
 
     def lengths(self) -> Array:
         return self._versions[0].lengths() // MELS

@@ -95,7 +95,7 @@ def _field(part: Part, field: str) -> Report:
         "max_length": part.policy.max_length[field],
         "unknown_tokens": unknown,
         "unknown_rate": unknown / max(1, tokens),
-        "commonest_unknown": encoded.commonest_unknown if unknown else [],
+        "commonest_unknown": encoded.commonest_unknown(part.rows),
     }
 
 

@@ -110,8 +110,9 @@ def _locate(
     keys = " and ".join(f"data.columns.{field}" for field in fields)
     if named and widths and (usual := widths.most_common(1)[0][0]) != len(fields):
         raise UserError(
-            f"{path} has {usual} columns and no header with {' and '.join(named)}. Set {keys} "
-            f"to names or to numbers from 1. Its first row is {shown}."
+            f"{path} has {max(usual, width(top[first][1]))} columns and no header with "
+            f"{' and '.join(named)}. Set {keys} to names or to numbers from 1. Its first row is "
+            f"{shown}."
         )
     columns = [int(name) - 1 if name.isdecimal() else n for n, name in enumerate(wanted)]
     if format.header:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from seqtrain.config import auto
 from seqtrain.config.schema import Config
 from seqtrain.config.sources import format_of, read_sources
@@ -34,9 +36,8 @@ def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]
             encoded = Tokens(texts, "source", tokenizer)
             tokens = len(encoded.ids.values)
             rate = int(encoded.unknown.sum()) / max(1, tokens)
-            unknown = describe_unknown(
-                {"unknown_rate": rate, "commonest_unknown": encoded.commonest_unknown}
-            )
+            commonest = encoded.commonest_unknown(np.arange(len(texts)))
+            unknown = describe_unknown({"unknown_rate": rate, "commonest_unknown": commonest})
             amount = f"{count(tokens, 'token')}, {tokens / len(texts):.1f} a line"
             yield f"  {texts.files.paths[0]}: {amount}, {unknown}"
     yield f"to use it: vocab.path={folder}"

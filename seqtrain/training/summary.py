@@ -25,7 +25,8 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
     parameters = list(trainer.replica.task.parameters())
     frozen = sum(parameter.numel() for parameter in parameters if not parameter.requires_grad)
     total = count(sum(parameter.numel() for parameter in parameters), "parameter")
-    yield f"model: {total}" + (f", {frozen:,} of them frozen" if frozen else "")
+    origin = f"; first weights from {config.train.init_from}" if config.train.init_from else ""
+    yield f"model: {total}" + (f", {frozen:,} of them frozen" if frozen else "") + origin
 
     epoch = plan.epoch(trainer.state.epoch)
     sentences = len(epoch.order) / len(epoch)

@@ -42,8 +42,15 @@ def test_duplicates_overlap_and_unknowns_are_reported(tmp_path, job):
     assert report["valid"]["examples_also_in_training"]["lines"] == [2]
     assert report["valid"]["sources_also_in_training"]["lines"] == [2, 3]
     source = report["valid"]["fields"]["source"]
-    assert (source["unknown_rate"], source["commonest_unknown"]) == (1 / 5, [["😀", 1]])
+    assert (source["unknown_rate"], source["commonest_unknown"]) == (1 / 5, [("😀", 1)])
     assert any("also occur in training" in line for line in warnings(report))
+
+
+def test_held_out_examples_report_their_own_unknowns(tmp_path):
+    train = write_split(tmp_path, "train", [(f"a word{n}", "c") for n in range(40)])
+    ready = prepared(["+recipe=translation", "vocab=word", "vocab.size=5", *train])
+    held = {texts["source"].split()[1] for texts in ready.data.valid[None].texts()}
+    assert dict(ready.report["valid"]["fields"]["source"]["commonest_unknown"]).keys() == held
 
 
 def test_held_out_examples_are_seeded_and_share_no_source_with_training(tmp_path):

@@ -184,6 +184,11 @@ def test_columns_go_by_name_number_or_nested_key(tmp_path):
     assert table(tmp_path, stream.getvalue(), columns=nested) == PAIRS
 
 
+def test_a_refusal_counts_a_named_column_that_is_empty(tmp_path):
+    with pytest.raises(UserError, match="has 4 columns and no header"):
+        table(tmp_path, "No;Ours;Theirs;Remark\n1;a;b;\n2;c;d;\n")
+
+
 def test_numbers_in_json_stay_as_written(tmp_path):
     assert table(tmp_path, '{"source": 1.10, "target": true}') == [("1.10", "true")]
 

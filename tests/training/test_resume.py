@@ -179,7 +179,7 @@ def tuning(tmp_path, trained):
 
 
 def test_fine_tuning_keeps_the_tokenizer_and_the_frozen_parts(tmp_path, trained, tuning, cli):
-    cli(*tuning, "train.freeze=[encoder,*embedding]")
+    assert f"weights from {trained}" in cli(*tuning, "train.freeze=[encoder,*embedding]").err
     assert (tmp_path / "run/model/shared.spm").read_bytes() == (
         trained / "model/shared.spm"
     ).read_bytes()
