@@ -14,7 +14,8 @@ from seqtrain.progress import count
 def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]:
     config, plan, vocabulary = stored.config, data.plan, data.vocabulary
     values = flatten(to_tree(config))
-    unused = "vocab." if isinstance(config.model, PretrainedConfig) else ()
+    pretrained = isinstance(config.model, PretrainedConfig)
+    unused = "vocab." if pretrained or config.vocab.path or config.train.init_from else ()
     shown = (k for k in stored.chosen if values.get(k) is not None and not k.startswith(unused))
     chosen = [f"{key}={_short(values[key])}" for key in shown]
     if chosen:

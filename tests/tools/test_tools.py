@@ -102,10 +102,10 @@ def test_a_built_vocabulary_shows_its_coverage_and_trains(tmp_path, job, cli):
     assert "other: 2 tokens, 2.0 a line, 50.00% unknown (commonest: 'zebra')" in result.out
     keys = [key for key in job if key != "vocab=word"]
     other = ["data.valid.source=other", "data.valid.target=other"]
-    assert (
-        "warning: valid: the source tokens are 50.00% unknown"
-        in cli("check", *keys, *other, "vocab.path=vocab").err
-    )
+    checked = cli("check", *keys, *other, "vocab.path=vocab")
+    assert "warning: valid: the source tokens are 50.00% unknown" in checked.err
+    assert "chosen for this corpus" in checked.out
+    assert "vocab.size=" not in checked.out + checked.err
 
 
 def test_averaged_checkpoints_make_a_model(trained, cli, refused):
