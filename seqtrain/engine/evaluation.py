@@ -44,14 +44,14 @@ def in_batches(
                     raise
                 if len(batch) == 1:
                     raise refuse(batch[0]) from None
-                budgets.valid_tokens = sum(sizes[cut]) // 2
+                budgets.valid_tokens, cause = sum(sizes[cut]) // 2, str(error)
                 log.info("out of memory: going on with batch.valid_tokens=%d", budgets.valid_tokens)
                 break
             done += len(batch)
             yield batch, result
         else:
             return
-        release_memory()  # only now has the error let go of the failed pass
+        release_memory(cause)  # only now has the error let go of the failed pass
 
 
 @dataclass(frozen=True)

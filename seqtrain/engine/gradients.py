@@ -116,8 +116,8 @@ class Gradients:
             try:
                 return self._attempt(work, share, loss_scale, upcoming)
             except OutOfMemory as failure:
-                failed_here = bool(failure.args)
-            self._shrink(share if failed_here else None)
+                cause = str(failure)  # empty if it was another rank
+            self._shrink(share, cause)
 
     def scale(self, factor: float) -> None:
         if factor != 1:
@@ -147,7 +147,7 @@ class Gradients:
         self._seed(work)
         task.train()
         replica.begin()
-        terms, failed = [], False
+        terms, cause = [], ""
         try:
             terms = task.backward(_Update(self, batches, len(share.batches), counts, scale))
         except Exception as error:
@@ -155,7 +155,7 @@ class Gradients:
                 raise
             if replica.sharded:
                 raise RestartSmaller(self._smaller_limit(share)) from None
-            failed = True
+            cause = repr(error)
         self._tensors = replica.finish()
         self.scale(1 / scale)
         # Added up in float64, since a long float32 sum drifts on a CPU.
@@ -164,7 +164,7 @@ class Gradients:
         measured += [
             sum((t[name].double() for t in terms), measured[0].new_zeros(())) for name in counts
         ]
-        if upcoming and not failed and parallel.device.type == "cuda":
+        if upcoming and not cause and parallel.device.type == "cuda":
             self._prefetched = self._share(upcoming)  # while the GPU is still busy
 
         square, *sums = torch.stack(measured).tolist()  # the update's one wait for the device
@@ -173,11 +173,11 @@ class Gradients:
                 **{f"term {name}": value for name, value in zip(counts, sums, strict=True)},
                 "square": square if replica.sharded or parallel.leads else 0.0,
                 "tokens": task.target_tokens(examples),
-                "failed": failed,
+                "failed": bool(cause),
             }
         )
         if totals["failed"]:
-            raise OutOfMemory("here") if failed else OutOfMemory()
+            raise OutOfMemory(cause)
         summed = {name: totals[f"term {name}"] for name in counts}
         return Outcome(summed, counts, int(totals["tokens"]), totals["square"] ** 0.5)
 
@@ -194,16 +194,16 @@ class Gradients:
             raise too_large(self.corpus, longest, "data.max_length.*")
         return max(totals) // 2
 
-    def _shrink(self, failed_share: _Share | None) -> None:
+    def _shrink(self, share: _Share, cause: str) -> None:
         limit = self.budgets.micro_tokens
         with self.parallel.together():
-            if failed_share and failed_share.groups:
-                limit = self._smaller_limit(failed_share)
+            if cause and share.groups:
+                limit = self._smaller_limit(share)
         limit = min(self.parallel.gather(limit))
         if limit == self.budgets.micro_tokens:
             raise UserError(
                 "the model does not fit in memory. Use a smaller one, or parallel=fsdp."
             )
         self.budgets.micro_tokens = limit
-        release_memory()
+        release_memory(cause)
         log.info("out of memory: the same update again with batch.micro_tokens=%d", limit)

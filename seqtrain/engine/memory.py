@@ -12,9 +12,10 @@ from pathlib import Path
 
 import torch
 
+_KERNEL_FAILED = "could not create a primitive"
 _ALLOCATION_FAILED = re.compile(
     "DefaultCPUAllocator|bad_alloc|out of memory|CUBLAS_STATUS_ALLOC_FAILED"
-    "|could not create a primitive|could not execute a primitive"
+    f"|{_KERNEL_FAILED}|could not execute a primitive"
 )
 _ROOM_FOR_KERNELS, _TIGHT = 1 << 27, 1 << 32
 
@@ -56,14 +57,15 @@ def tune_memory() -> None:
         mallopt(mmap_threshold, 1 << (18 if tight else 25))
 
 
-def release_memory() -> None:
+def release_memory(cause: str) -> None:
     """After a failure. What the allocators hoard is lost to all that does not go through them."""
     gc.collect()
     torch.cuda.empty_cache()
     with suppress(AttributeError, OSError, TypeError):  # other C libraries
         ctypes.CDLL(None).malloc_trim(0)
-    if _unmapped_bytes() < _ROOM_FOR_KERNELS:
-        # oneDNN maps fresh pages for each new shape, and cannot use the heap's free ones.
+    # oneDNN maps fresh pages for each new shape, and cannot use the heap's free ones. Once that
+    # has failed, it never builds another kernel.
+    if _KERNEL_FAILED in cause or _unmapped_bytes() < _ROOM_FOR_KERNELS:
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
 
 

@@ -218,12 +218,19 @@ def test_a_full_disk_gives_a_clear_error_and_the_previous_checkpoint_loads(job, 
     assert_same_run("run", "unbroken")
 
 
-@pytest.mark.parametrize(("room", "kept"), [(1 << 20, False), (1 << 30, True)])
-def test_kernels_that_need_fresh_pages_go_when_the_heap_has_taken_them(monkeypatch, room, kept):
+@pytest.mark.parametrize(
+    ("room", "cause", "kept"),
+    [
+        (1 << 20, "bad_alloc", False),
+        (1 << 30, "bad_alloc", True),
+        (1 << 30, "could not create a primitive", False),
+    ],
+)
+def test_kernels_that_need_fresh_pages_go_when_they_find_none(monkeypatch, room, cause, kept):
     monkeypatch.setattr(memory, "_process_bytes", lambda _: 1 << 30)
     monkeypatch.setattr(resource, "getrlimit", lambda _: ((1 << 30) + room, -1))
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", True)
-    memory.release_memory()
+    memory.release_memory(cause)
     assert torch.backends.mkldnn.enabled is kept
     assert kept or not prefers_onednn()
 
