@@ -10,9 +10,11 @@ model:
   decoder_layers: 2
   dropout: 0.05
 optim:
-  lr: 5e-3
+  lr: 6e-3
+schedule:
+  decay_share: 1.0
 batch:
   tokens: 3072
 train:
-  max_epochs: 12
+  max_epochs: 16
   valid_every: 2000
