@@ -71,7 +71,8 @@ def seqtrain_curve(budgets: list[float]) -> Curve:
     """One run for each budget. Its time includes its start and its validation."""
     curve = []
     for minutes in budgets:
-        keys = f"train.max_minutes={minutes}", "train.valid_every=null", "task.bleu_tokenizer=none"
+        keys = [f"train.max_minutes={minutes}", "train.valid_every=null", "model.dropout=auto"]
+        keys.append("task.bleu_tokenizer=none")
         lines = watch(trainers.seqtrain(WORK, fresh("seqtrain"), *keys)).lines
         (row,) = (r for r in seqtrain.Run(RUNS / "seqtrain").metrics if r["split"] == "valid")
         curve.append((lines[-1][0] / 60, row["bleu"]))

@@ -1,7 +1,7 @@
 """Choose the settings that were left at `auto`, from the size of the corpus."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from seqtrain.data.fields import AUDIO
 from seqtrain.data.plan import Plan
 
 _UNLIMITED_SYMBOLS = {"char": 20_000, "word": 50_000}
+_SHAPE = ("dim", "ffn_dim", "encoder_layers", "decoder_layers")
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,15 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str,
     """The model and its training. `flops` is what a time budget buys, if there is one."""
     tokens = int(corpus.sizes.sum())
     size = next(size for size in _SIZES if tokens <= size.tokens)
-    epochs: float = size.epochs
     if flops is not None:
         # The largest model that still sees ten tokens for each weight.
         affordable = [s for s in _SIZES if flops / s.flops_per_token > 10 * s.flops_per_token / 6]
         size = min(size, (affordable or _SIZES[:1])[-1], key=lambda s: s.dim)
-        epochs = flops / size.flops_per_token / tokens
     train, model = config.train, config.model
-    dim = given if isinstance(given := getattr(model, "dim", None), int) else size.dim
+    given = {name: n for name in _SHAPE if isinstance(n := getattr(model, name, None), int)}
+    shape = replace(size, **given)
+    epochs = size.epochs if flops is None else flops / shape.flops_per_token / tokens
+    dim = shape.dim
     batch_tokens = min(size.batch_tokens, max(256, tokens // 8))
     muon_lr = 6e-3 * math.sqrt(128 / max(dim, 96))
     few_epochs = epochs < size.epochs / 2

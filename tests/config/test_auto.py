@@ -1,0 +1,32 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from seqtrain.config.auto import for_corpus
+from seqtrain.config.compose import compose
+
+
+def chosen(tokens, *keys, flops=None):
+    config = compose(["+recipe=translation", "decode.max_length_ratio=2", *keys])
+    return for_corpus(config, SimpleNamespace(sizes=np.full(tokens // 50, 50)), flops)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "dim", "batch", "epochs"),
+    [(100_000, 96, 1024, 60), (100_050, 128, 2048, 24), (30_000_000, 512, 25_000, 12)],
+)
+def test_the_corpus_sets_the_sizes_of_the_manual(tokens, dim, batch, epochs):
+    values = chosen(tokens)
+    assert (values["model.dim"], values["batch.tokens"]) == (dim, batch)
+    assert values["train.max_epochs"] == epochs
+
+
+def test_a_budget_makes_the_model_smaller_and_never_larger():
+    dims = [chosen(10_000_000, flops=flops)["model.dim"] for flops in (1e12, 1e14, 1e20)]
+    assert dims == [96, 128, 256]
+
+
+def test_dropout_goes_when_the_budget_buys_few_epochs_of_the_given_model():
+    assert chosen(500_000, flops=2e13)["model.dropout"] == 0.1
+    assert chosen(500_000, "model.dim=512", flops=2e13)["model.dropout"] == 0
