@@ -11,13 +11,12 @@ parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
 parser.add_argument("--marian", action="store_true", help="a download of 600 MB")
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--minutes", type=float, default=15, help="that Eole trains for")
-parser.add_argument("--eole-lr", type=float, default=4e-3)
 options = parser.parse_args()
 
 if "throughput" in options.only:
     names = ["seqtrain", "eole", "transformers", *["marian"] * options.marian]
     throughput.compare(names, options.rounds)
 if "quality" in options.only:
-    quality.compare_training(options.minutes, options.eole_lr)
+    quality.compare_training(options.minutes)
 if "decoding" in options.only:
     quality.compare_decoding(options.rounds)

@@ -17,6 +17,8 @@ from benchmarks.watch import SEQTRAIN, print_table, spread, watch
 
 RUNS = HOME / "runs"
 Curve = list[tuple[float, float]]  # minutes since the launch, and BLEU
+# The best of the trials in docs/benchmarks.md.
+EOLE_SETTINGS = {"batch_size": 1240, "learning_rate": 3e-3, "dropout": [0.0], "weight_decay": 0.1}
 
 
 def fresh(name: str) -> Path:
@@ -46,20 +48,19 @@ def eole_translate(model: Path) -> tuple[list[str], float]:
     return [joined(line.split(" ")) for line in lines_of(output)], sum(map(float, seconds))
 
 
-def eole_curve(minutes: float, lr: float, points: int = 5) -> Curve:
+def eole_curve(minutes: float, points: int = 5) -> Curve:
     """One run, annealed to end at about that time."""
 
     def train(updates: int) -> list[float]:
         command = trainers.eole(
-            WORK, fresh("eole"), "Rotary", train_steps=updates, learning_rate=lr,
-            decay_method="cosine", warmup_steps=updates // 10, weight_decay=0.1,
-            save_checkpoint_steps=updates // points,
+            WORK, fresh("eole"), "Rotary", train_steps=updates, decay_method="cosine",
+            warmup_steps=updates // 10, save_checkpoint_steps=updates // points, **EOLE_SETTINGS,
         )  # fmt: skip
         lines = watch(command).lines
         return [at for at, line in lines if re.search(trainers.UPDATE_LINES["eole"], line)]
 
-    probe = train(40)
-    stride = round((60 * minutes - probe[0]) * 35 / (probe[39] - probe[4]) / points)
+    probe = train(150)
+    stride = round((60 * minutes - probe[0]) * 140 / (probe[149] - probe[9]) / points)
     times = train(stride * points)
     return [
         (times[update - 1] / 60, bleu(eole_translate(RUNS / f"eole/step_{update}")[0]))
@@ -92,9 +93,9 @@ def plot(curves: dict[str, Curve], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None})
 
 
-def compare_training(minutes: float, lr: float) -> None:
+def compare_training(minutes: float) -> None:
     curves = {
-        "Eole": eole_curve(minutes, lr),
+        "Eole": eole_curve(minutes),
         "seqtrain": seqtrain_curve([share * minutes for share in (0.06, 0.13, 0.235)]),
     }
     (RUNS / "curves.json").write_text(json.dumps(curves))

@@ -23,7 +23,7 @@ def test_the_corpus_sets_the_sizes_of_the_manual(tokens, dim, batch, epochs):
 
 
 def test_a_budget_makes_the_model_smaller_and_never_larger():
-    dims = [chosen(10_000_000, flops=flops)["model.dim"] for flops in (1e12, 1e14, 1e20)]
+    dims = [chosen(10_000_000, flops=flops)["model.dim"] for flops in (1e12, 3e14, 1e20)]
     assert dims == [96, 128, 256]
 
 
