@@ -14,6 +14,7 @@ from benchmarks.peers.environments import HOME, python_of
 from benchmarks.peers.workload import QUALITY as WORK
 from benchmarks.peers.workload import lines_of
 from benchmarks.watch import SEQTRAIN, print_table, spread, watch
+from seqtrain.engine.memory import tune_memory
 
 RUNS = HOME / "runs"
 Curve = list[tuple[float, float]]  # minutes since the launch, and BLEU
@@ -96,7 +97,7 @@ def plot(curves: dict[str, Curve], path: Path) -> None:
 def compare_training(minutes: float) -> None:
     curves = {
         "Eole": eole_curve(minutes),
-        "seqtrain": seqtrain_curve([share * minutes for share in (0.06, 0.13, 0.235)]),
+        "seqtrain": seqtrain_curve([share * minutes for share in (0.06, 0.13, 0.235, 0.48)]),
     }
     (RUNS / "curves.json").write_text(json.dumps(curves))
     rows = [[n, " · ".join(f"{m:.1f}: {b:.1f}" for m, b in c)] for n, c in curves.items()]
@@ -109,6 +110,7 @@ def compare_decoding(rounds: int) -> None:
     """On the models that `compare_training` has left."""
     import ctranslate2
 
+    tune_memory()  # as `seqtrain predict` does
     sources, model = lines_of(WORK.text("valid.source")), seqtrain.load(RUNS / "seqtrain")
     pieces = [line.split(" ") for line in lines_of(WORK.folder / "valid.source")]
 

@@ -81,7 +81,7 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str,
     batch_tokens = min(size.batch_tokens, max(256, tokens // 8))
     muon_lr = 6e-3 * math.sqrt(128 / max(dim, 96))
     few_epochs = epochs < size.epochs / 2
-    dropout = min(size.dropout, 0.1 if epochs > 3 else 0.0) if few_epochs else size.dropout
+    dropout = min(size.dropout, 0.1 if epochs > 5 else 0.0) if few_epochs else size.dropout
     longest = DEFAULT_FRAMES if AUDIO in config.data.sources else 1024
     values: dict[str, Any] = {
         "model.dim": dim,
