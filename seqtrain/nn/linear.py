@@ -1,7 +1,7 @@
 """Matrix products through the CPU library that is fastest for them.
 
-torch's default, MKL, leaves AVX-512 unused on AMD processors, where oneDNN is twice as fast. The
-choice goes by the processor and not by a timing, so that a resume rounds as its run did.
+torch's default, MKL, leaves AVX-512 unused on AMD processors, where oneDNN is up to twice as fast.
+The choice goes by the processor and not by a timing, so that a resume rounds as its run did.
 """
 
 import functools
