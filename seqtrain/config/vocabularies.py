@@ -87,6 +87,12 @@ def build_vocabulary(
     return vocabulary
 
 
+def comes_ready(config: Config) -> bool:
+    """Whether the vocabulary is given, and not learnt from this corpus."""
+    pretrained = isinstance(config.model, PretrainedConfig)
+    return bool(pretrained or config.vocab.path or config.train.init_from)
+
+
 def _ready(config: Config) -> Vocabulary | None:
     supplied = Vocabulary.supplied(Path(config.vocab.path)) if config.vocab.path else None
     if not config.train.init_from:

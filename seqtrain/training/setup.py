@@ -9,10 +9,10 @@ from seqtrain.config.checks import check_config
 from seqtrain.config.corpora import Data, open_data, training_corpus
 from seqtrain.config.fields import embeds
 from seqtrain.config.hardware import Hardware
-from seqtrain.config.schema import Config, PretrainedConfig
+from seqtrain.config.schema import Config
 from seqtrain.config.sources import Sources, read_sources
 from seqtrain.config.stored import Stored, continued, read_config, write_config
-from seqtrain.config.vocabularies import build_vocabulary, text_bytes
+from seqtrain.config.vocabularies import build_vocabulary, comes_ready, text_bytes
 from seqtrain.data.report import Report, build_report, describe_report, describe_unknown
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress, log, printable
@@ -91,7 +91,7 @@ def prepare(
             "batch.tokens=%d holds only %.1f sentences. To count sentences, use batch.sentences.",
             data.plan.tokens, sentences,
         )  # fmt: skip
-    if config.vocab.path or config.train.init_from or isinstance(config.model, PretrainedConfig):
+    if comes_ready(config):
         _check_coverage(report, config.vocab.max_unknown_rate)
     return Prepared(stored, data, report, earlier is not None)
 

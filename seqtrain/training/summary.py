@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from seqtrain.config.auto import planned_updates
 from seqtrain.config.corpora import Data
-from seqtrain.config.schema import PretrainedConfig
 from seqtrain.config.stored import Stored
 from seqtrain.config.tree import flatten, to_tree
+from seqtrain.config.vocabularies import comes_ready
 from seqtrain.engine.trainer import Trainer
 from seqtrain.progress import count
 
@@ -14,8 +14,7 @@ from seqtrain.progress import count
 def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]:
     config, plan, vocabulary = stored.config, data.plan, data.vocabulary
     values = flatten(to_tree(config))
-    pretrained = isinstance(config.model, PretrainedConfig)
-    unused = "vocab." if pretrained or config.vocab.path or config.train.init_from else ()
+    unused = "vocab." if comes_ready(config) else ()
     shown = (k for k in stored.chosen if values.get(k) is not None and not k.startswith(unused))
     chosen = [f"{key}={_short(values[key])}" for key in shown]
     if chosen:
