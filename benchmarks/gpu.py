@@ -13,12 +13,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.arithmetic import clock, flops_per_token, matmul_rates
 from benchmarks.watch import print_table, spread
+from seqtrain.allocator import tune_memory
 from seqtrain.config.compose import compose
-from seqtrain.config.hardware import Hardware
-from seqtrain.engine.parallel import Parallel
+from seqtrain.distributed.devices import Hardware
+from seqtrain.distributed.group import Parallel
+from seqtrain.run.assemble import assemble
+from seqtrain.run.prepare import prepare
 from seqtrain.run_folder import RunFolder
-from seqtrain.training.rank import assemble
-from seqtrain.training.setup import prepare
 
 
 def write_corpus(folder: Path, pairs: int, words: int) -> list[str]:
@@ -85,6 +86,7 @@ def main() -> None:
     parser.add_argument("--updates", type=int, default=30)
     parser.add_argument("keys", nargs="*", help="such as parallel.compile=true")
     options = parser.parse_args()
+    tune_memory()
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     with tempfile.TemporaryDirectory() as name:
         folder = RunFolder(Path(name))

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from seqtrain.inference.model import Model
     from seqtrain.inference.runner import Hypothesis
     from seqtrain.models.encoder_decoder import EncoderDecoder
+    from seqtrain.nn.dropout import Dropout
     from seqtrain.nn.packed import Packed
     from seqtrain.search.stepper import Stepper
     from seqtrain.tasks.seq2seq import Seq2Seq
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
     from seqtrain.vocab.vocabulary import Vocabulary
 
 __all__ = [
-    "EncoderDecoder", "Example", "Hypothesis", "Model", "Packed", "Run", "RunError", "Seq2Seq",
-    "Stepper", "Task", "Update", "UserError", "Vocabulary", "load", "train",
+    "Dropout", "EncoderDecoder", "Example", "Hypothesis", "Model", "Packed", "Run", "RunError",
+    "Seq2Seq", "Stepper", "Task", "Update", "UserError", "Vocabulary", "load", "train",
 ]  # fmt: skip
 
 # Imported on first use, so that `seqtrain --help` does not wait for torch.
@@ -29,6 +30,7 @@ _HOMES = {
     "inference.model": ("Model",),
     "inference.runner": ("Hypothesis",),
     "models.encoder_decoder": ("EncoderDecoder",),
+    "nn.dropout": ("Dropout",),
     "nn.packed": ("Packed",),
     "search.stepper": ("Stepper",),
     "tasks.seq2seq": ("Seq2Seq",),

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from seqtrain.config.compose import compose, with_values
 from seqtrain.errors import UserError
 from seqtrain.progress import console
+from seqtrain.run.start import start
 from seqtrain.storage import Folder
-from seqtrain.training.start import start
 
 if TYPE_CHECKING:
     from seqtrain.inference.model import Model
@@ -41,7 +41,12 @@ def train(recipe: Folder, overrides: Sequence[str] = (), *, verbose: bool = Fals
 
 
 def load(
-    run: Folder | Sequence[Folder], *, device: str = "auto", devices: int = 1, trust: bool = False
+    run: Folder | Sequence[Folder],
+    *,
+    device: str = "auto",
+    devices: int = 1,
+    precision: str = "auto",
+    trust: bool = False,
 ) -> "Model":
     """Load a run or model folder, or several as an ensemble.
 
@@ -54,5 +59,9 @@ def load(
     if not folders:
         raise UserError("load needs at least one run or model folder.")
     loaded = load_folders(folders, trust)
-    hardware = {"parallel.device": device, "parallel.devices": devices}
+    hardware = {
+        "parallel.device": device,
+        "parallel.devices": devices,
+        "parallel.precision": precision,
+    }
     return Model(replace(loaded, config=with_values(loaded.config, hardware)))

@@ -14,11 +14,11 @@ import torch
 from safetensors.torch import load_file
 
 from seqtrain.config.compose import compose
-from seqtrain.config.hardware import Hardware
-from seqtrain.engine.parallel import Parallel
+from seqtrain.distributed.devices import Hardware
+from seqtrain.distributed.group import Parallel
+from seqtrain.run.assemble import assemble
+from seqtrain.run.prepare import prepare
 from seqtrain.run_folder import RunFolder
-from seqtrain.training.rank import assemble
-from seqtrain.training.setup import prepare
 
 ROOT = Path(__file__).parent.parent
 WORDS = [
@@ -129,14 +129,15 @@ def finish(process, status=0, timeout=240):
     return errors
 
 
-def torchrun(ranks, *arguments):
+def torchrun(ranks, *arguments, env=None, timeout=240):
     """Start ranks as torchrun does, without the seconds that torchrun itself takes."""
     shared = {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     module, *rest = arguments
-    processes = [start(*rest, module=module, env={**shared, "RANK": str(n)}) for n in range(ranks)]
+    places = ({"RANK": str(n), "LOCAL_RANK": str(n)} for n in range(ranks))
+    processes = [start(*rest, module=module, env=shared | (env or {}) | own) for own in places]
     try:
         for process in processes:
-            finish(process)
+            finish(process, timeout=timeout)
     finally:
         for process in processes:
             process.kill()

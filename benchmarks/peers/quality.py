@@ -14,7 +14,7 @@ from benchmarks.peers.environments import HOME, python_of
 from benchmarks.peers.workload import QUALITY as WORK
 from benchmarks.peers.workload import lines_of
 from benchmarks.watch import SEQTRAIN, print_table, spread, watch
-from seqtrain.engine.memory import tune_memory
+from seqtrain.allocator import tune_memory
 
 RUNS = HOME / "runs"
 Curve = list[tuple[float, float]]  # minutes since the launch, and BLEU

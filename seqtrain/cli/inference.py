@@ -39,9 +39,9 @@ def _parser(command: Callable[[list[str]], None]) -> Parser:
 
 
 def _runner(options: Namespace, folders: list[Path], keys: tuple[str, ...] = _KEYS) -> "Runner":
+    from seqtrain.allocator import tune_memory
     from seqtrain.config.compose import override
     from seqtrain.config.overrides import split_override
-    from seqtrain.engine.memory import tune_memory
     from seqtrain.inference.loading import load_folders
     from seqtrain.inference.runner import Runner
 

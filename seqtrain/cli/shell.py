@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from seqtrain.engine.signals import interrupt, on_stop_signals
+from seqtrain.distributed.signals import interrupt, on_stop_signals
 from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.progress import console, printable
 

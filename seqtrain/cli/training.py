@@ -3,17 +3,18 @@
 from collections import Counter
 from pathlib import Path
 
+from seqtrain.allocator import tune_memory
 from seqtrain.cli.shell import Parser
 from seqtrain.config.compose import compose, override
-from seqtrain.config.hardware import under_torchrun
 from seqtrain.config.overrides import sweep
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import as_yaml, read_config
 from seqtrain.config.tree import to_tree
+from seqtrain.distributed.devices import under_torchrun
 from seqtrain.errors import UserError
 from seqtrain.progress import log
+from seqtrain.run.start import new_folder, start
 from seqtrain.run_folder import CONFIG
-from seqtrain.training.start import new_folder, start
 
 
 def train(arguments: list[str], only_check: bool = False) -> None:
@@ -29,6 +30,7 @@ def train(arguments: list[str], only_check: bool = False) -> None:
     if options.cfg:
         print("---\n".join(as_yaml(to_tree(config)) for config in configs), end="")
         return
+    tune_memory()
     if options.multirun:
         _give_each_a_folder(configs)
     for number, (job, config) in enumerate(zip(jobs, configs, strict=True)):
@@ -72,4 +74,5 @@ def resume(arguments: list[str]) -> None:
     config = override(config, options.overrides)
     if config.run.dir != str(folder):
         raise UserError("run.dir cannot change in a resume. Move the folder, and resume it there.")
+    tune_memory()
     start(config)

@@ -13,7 +13,9 @@ from torch import nn
 from seqtrain.config.fields import embeds, output_room
 from seqtrain.config.pretrained import build_pretrained
 from seqtrain.config.schema import AdamWConfig, Config, MuonConfig, OptimConfig, Plugin, SGDConfig
-from seqtrain.engine.optimizers import SGD, AdamW, Muon, Optimizer, layer_matrices
+from seqtrain.distributed.group import Parallel
+from seqtrain.engine.muon import Muon, layer_matrices
+from seqtrain.engine.optimizers import SGD, AdamW, Optimizer
 from seqtrain.errors import UserError, suggestion
 from seqtrain.models.conformer import Conformer
 from seqtrain.models.deliberation import Deliberation
@@ -124,7 +126,7 @@ def freeze(model: nn.Module, patterns: list[str]) -> None:
         raise UserError("train.freeze leaves nothing to train. Remove a part from it.")
 
 
-def build_optimizer(optim: OptimConfig, model: nn.Module) -> Optimizer:
+def build_optimizer(optim: OptimConfig, model: nn.Module, parallel: Parallel) -> Optimizer:
     parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
     if isinstance(optim, SGDConfig):
         return SGD(parameters, optim.momentum, optim.weight_decay)
@@ -135,4 +137,4 @@ def build_optimizer(optim: OptimConfig, model: nn.Module) -> Optimizer:
     matrices = {name: p for name, p in parameters.items() if id(p) in suited}
     others = {name: p for name, p in parameters.items() if name not in matrices}
     rest = AdamW(others, optim.beta1, optim.beta2, optim.weight_decay)
-    return Muon(matrices, rest, optim.momentum, optim.weight_decay)
+    return Muon(matrices, rest, parallel, momentum=optim.momentum, weight_decay=optim.weight_decay)

@@ -1,20 +1,14 @@
 """Every config key, with its type, default, bounds and meaning."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
-Auto = Literal["auto"]
+from seqtrain.distributed.config import ParallelConfig
+from seqtrain.keys import Auto, key
+
 Paths = str | list[str] | None
 Metric = Literal["bleu", "chrf", "wer", "cer", "sequence_error"]
 VocabKind = Literal["sentencepiece", "char", "word"]
-
-
-def key(default: Any, doc: str, **rules: Any) -> Any:
-    """Rules: the bounds `least`, `above`, `most` and `below`; `path` for names of files."""
-    metadata = {"doc": doc, **rules}
-    if callable(default):
-        return field(default_factory=default, metadata=metadata)
-    return field(default=default, metadata=metadata)
 
 
 @dataclass
@@ -222,20 +216,6 @@ class ScheduleConfig:
 @dataclass
 class LinearConfig(ScheduleConfig):
     decay_share: float = key(0.7, "The final share of the run that decays to 0.", above=0, most=1)
-
-
-@dataclass
-class ParallelConfig:
-    kind: str = key("ddp", "")
-    devices: int | Auto = key("auto", "Processes to start; `auto`: every GPU, or one CPU.", least=1)
-    device: Literal["auto", "cpu", "cuda"] = key("auto", "`auto`: CUDA if there is a GPU.")
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = key(
-        "auto", "`auto`: float32 on a CPU; on a GPU bfloat16, or else scaled float16."
-    )
-    activation_checkpointing: bool = key(False, "Recompute each layer to save memory.")
-    compile: bool = key(False, "Run the layers through `torch.compile`.")
-    max_restarts: int = key(3, "How often to restart after a rank dies or stalls.", least=0)
-    timeout_minutes: float = key(30.0, "How long a rank waits for the others.", above=0)
 
 
 @dataclass

@@ -87,7 +87,7 @@ def build_vocabulary(
     return vocabulary
 
 
-def comes_ready(config: Config) -> bool:
+def uses_existing_vocab(config: Config) -> bool:
     """Whether the vocabulary is given, and not learnt from this corpus."""
     pretrained = isinstance(config.model, PretrainedConfig)
     return bool(pretrained or config.vocab.path or config.train.init_from)

@@ -1,7 +1,10 @@
 """Random access to encoded examples and their sizes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +14,21 @@ from seqtrain.data.ragged import Array
 from seqtrain.data.recordings import Recordings
 from seqtrain.data.selection import Selection
 from seqtrain.vocab.vocabulary import Vocabulary
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def thread_safe(function: Function) -> Function:
+    """Mark a `collate` or `read` that may run ahead of training, on another thread.
+
+    It must not draw from a global generator or depend on anything that training changes.
+    """
+    function.thread_safe = True  # type: ignore[attr-defined]
+    return function
+
+
+def is_thread_safe(function: object) -> bool:
+    return hasattr(function, "thread_safe")
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,16 @@ class Example:
     index: int
     ids: Mapping[str, Array]
     spelling: Sequence[str] = ()  # of each source token, if `decode.replace_unk` needs it
+    update_seed: int = 0  # of the update that has drawn it; 0 outside training
+
+    @property
+    def seed(self) -> int:
+        """A number that depends on the run's seed, the update and this example alone."""
+        return (self.update_seed + self.index * 0x9E3779B97F4A7C15) % (1 << 62)
+
+    def random(self) -> np.random.Generator:
+        """Return a new generator from `seed`. Its draws are the same on any number of devices."""
+        return np.random.default_rng(self.seed)
 
     @property
     def sources(self) -> list[Array]:
@@ -98,7 +126,9 @@ class Part:
         """The row in which each example begins."""
         return self.rows
 
-    def example(self, number: int, index: int, random: np.random.Generator | None) -> Example:
+    def example(
+        self, number: int, index: int, update_seed: int, random: np.random.Generator | None
+    ) -> Example:
         row, limits, first = int(self.rows[number]), self.policy.max_length, self.texts.fields[0]
         ids = {f: column.get(row, limits[f], random) for f, column in self.columns.items()}
         spelling: list[str] = []
@@ -107,7 +137,7 @@ class Part:
             spelling = [""] * len(self._tag) + self.vocabulary["source"].spell(text)
         if len(self._tag):
             ids[first] = np.append(self._tag, ids[first])
-        return Example(index, ids, spelling)
+        return Example(index, ids, spelling, update_seed)
 
 
 class Blocks(Part):
@@ -127,13 +157,16 @@ class Blocks(Part):
     def first_rows(self) -> Array:
         return self._first_rows
 
-    def example(self, number: int, index: int, random: np.random.Generator | None) -> Example:
+    def example(
+        self, number: int, index: int, update_seed: int, random: np.random.Generator | None
+    ) -> Example:
         column, (start, end) = self.columns["target"], self._bounds[number : number + 2]
         assert isinstance(column, Tokens)
         first = self._first_lines[number]
         rows = self.rows[first : self._starts.searchsorted(end)]
         stream = np.concatenate([p for row in rows for p in (column.ids[row], self._line_end)])
-        return Example(index, {"target": stream[start - self._starts[first] :][: end - start]})
+        block = stream[start - self._starts[first] :][: end - start]
+        return Example(index, {"target": block}, update_seed=update_seed)
 
 
 class Corpus:
@@ -142,23 +175,26 @@ class Corpus:
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = parts
         self.sizes = np.concatenate([p.sizes for p in parts]) if len(parts) > 1 else parts[0].sizes
-        self._starts = np.cumsum([0, *(len(part.sizes) for part in parts)])
+        self._starts = [0, *accumulate(len(part.sizes) for part in parts)]
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def _locate(self, index: int) -> tuple[Part, int]:
-        number = int(self._starts.searchsorted(index, side="right")) - 1
-        return self.parts[number], int(index - self._starts[number])
+        number = bisect_right(self._starts, index) - 1
+        return self.parts[number], index - self._starts[number]
 
     def examples(self, indices: Sequence[int] | Array, seed: Sequence[int] = ()) -> list[Example]:
         """An example's segmentation or speed, where they vary, depend on `seed` and its index."""
+        update_seed = (
+            int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) if seed else 0
+        )
         examples = []
         for index in map(int, indices):
             part, number = self._locate(index)
             varies = seed and (part.policy.sampling or part.policy.speeds)
             random = np.random.default_rng([*seed, index]) if varies else None
-            examples.append(part.example(number, index, random))
+            examples.append(part.example(number, index, update_seed, random))
         return examples
 
     def spread(self, most: int) -> Iterator[Example]:

@@ -1,5 +1,6 @@
 """What the name of a field means, and how a field holds a list of texts."""
 
+import functools
 import json
 import re
 import unicodedata
@@ -13,6 +14,7 @@ SCORED_PAIR = ("sentence1", "sentence2", "score")
 _LIKE_A_LIST = re.compile(r"""\s*\[\s*(["']|\]\s*$)""")
 
 
+@functools.cache
 def is_source(field: str) -> bool:
     """Further references are called `target 2` and so on."""
     return field.partition(" ")[0] not in RESERVED

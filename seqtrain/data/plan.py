@@ -94,7 +94,7 @@ class Plan:
         return np.array(bounds)
 
 
-def deal(indices: Array, sizes: Array, ranks: int) -> list[Array]:
+def split_over_ranks(indices: Array, sizes: Array, ranks: int) -> list[Array]:
     """Give each rank about the same cost. A rank's examples come longest first."""
     ordered = indices[np.argsort(-sizes[indices].astype(np.int64), kind="stable")]
     if ranks == 1:

@@ -9,9 +9,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from seqtrain.distributed.group import Parallel
+from seqtrain.distributed.shards import local, local_part, whole
 from seqtrain.engine.optimizers import Optimizer
-from seqtrain.engine.parallel import Parallel, local, local_part, whole
-from seqtrain.engine.state import Budgets, State
+from seqtrain.engine.state import State, TokenLimits
 from seqtrain.errors import RunError, UserError
 from seqtrain.nn.weights import check_shapes, load_tensors, named_weights, save_tensors
 from seqtrain.run_folder import OPTIMIZER, STATE, WEIGHTS, RunFolder, checksum
@@ -21,7 +22,7 @@ from seqtrain.storage import PARTIAL, read_json, remove, remove_partial, staged,
 @contextmanager
 def writing(folder: RunFolder, parallel: Parallel) -> Iterator[None]:
     """Guard what rank 0 writes, so that a full disk ends all ranks with one message."""
-    with parallel.together():
+    with parallel.sync_errors():
         try:
             yield
         except OSError as error:
@@ -67,10 +68,10 @@ class Checkpoints:
             for key, tensor in tensors.items():
                 local(tensor).copy_(local_part(stored[key], tensor))
 
-    def save(self, state: State, budgets: Budgets) -> None:
+    def save(self, state: State, token_limits: TokenLimits) -> None:
         files = {name: self._collect(tensors) for name, tensors in self._files.items()}
         with writing(self.folder, self.parallel):
-            if not self.parallel.leads:
+            if not self.parallel.is_main:
                 return
             if not all(_is_finite(t) for tensors in files.values() for t in tensors.values()):
                 raise RunError(
@@ -82,21 +83,21 @@ class Checkpoints:
                 for name, tensors in files.items():
                     save_tensors(tensors, partial / name)
                 checksums = {name: checksum(partial / name) for name in files}
-                write_json(partial / STATE, _record(state, budgets, checksums))
+                write_json(partial / STATE, _record(state, token_limits, checksums))
             self._prune(state)
 
-    def amend(self, state: State, budgets: Budgets) -> None:
+    def amend(self, state: State, token_limits: TokenLimits) -> None:
         """Record in this update's checkpoint what has been decided since it was saved."""
         with writing(self.folder, self.parallel):
-            if self.parallel.leads:
+            if self.parallel.is_main:
                 path = self.folder.checkpoint(state.update) / STATE
-                write_json(path, _record(state, budgets, read_json(path)["checksums"]))
+                write_json(path, _record(state, token_limits, read_json(path)["checksums"]))
                 self._prune(state)
 
     def publish(self, update: int) -> None:
         """Make the weights of a checkpoint those of `model/`."""
         with writing(self.folder, self.parallel):
-            if self.parallel.leads:
+            if self.parallel.is_main:
                 with staged(self.folder / "model" / WEIGHTS) as partial:
                     shutil.copyfile(self.folder.checkpoint(update) / WEIGHTS, partial)
 
@@ -116,7 +117,7 @@ class Checkpoints:
 
     def _collect(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         gathered = ((name, whole(tensor.detach())) for name, tensor in tensors.items())
-        return {name: tensor.cpu() for name, tensor in gathered if self.parallel.leads}
+        return {name: tensor.cpu() for name, tensor in gathered if self.parallel.is_main}
 
     def _prune(self, state: State) -> None:
         for update, folder in list(self.folder.checkpoints().items())[: -self.keep]:
@@ -128,5 +129,7 @@ def _is_finite(tensor: Tensor) -> bool:
     return bool(tensor.isfinite().all())
 
 
-def _record(state: State, budgets: Budgets, checksums: dict[str, int]) -> dict[str, object]:
-    return {"state": asdict(state), "budgets": asdict(budgets), "checksums": checksums}
+def _record(
+    state: State, token_limits: TokenLimits, checksums: dict[str, int]
+) -> dict[str, object]:
+    return {"state": asdict(state), "budgets": asdict(token_limits), "checksums": checksums}

@@ -10,12 +10,14 @@ import torch
 
 from seqtrain.data.corpus import Corpus, Example
 from seqtrain.data.fields import Fields
-from seqtrain.data.plan import deal, micro_batches
+from seqtrain.data.plan import micro_batches, split_over_ranks
 from seqtrain.data.ragged import Array
-from seqtrain.engine.gradients import autocast, too_large
-from seqtrain.engine.memory import is_out_of_memory, release_memory
-from seqtrain.engine.parallel import Parallel
-from seqtrain.engine.state import Budgets
+from seqtrain.distributed.failures import is_out_of_memory
+from seqtrain.distributed.group import Parallel
+from seqtrain.engine.memory import release_memory
+from seqtrain.engine.precision import autocast, kernel_settings
+from seqtrain.engine.state import TokenLimits
+from seqtrain.engine.train_step import too_large
 from seqtrain.nn.transfer import to_device
 from seqtrain.progress import Progress, log
 from seqtrain.tasks.task import Metrics, Task
@@ -27,13 +29,13 @@ def in_batches(
     work: Callable[[Sequence[Example]], T],
     examples: Sequence[Example],
     hypotheses: int,
-    budgets: Budgets,
+    token_limits: TokenLimits,
     refuse: Callable[[Example], Exception],
 ) -> Iterator[tuple[Sequence[Example], T]]:
     """Work through examples, longest first, in batches that shrink when memory runs out."""
     done = 0
     while True:
-        limit, start = budgets.valid_tokens, done
+        limit, start = token_limits.valid_tokens, done
         sizes = [example.size * hypotheses for example in examples[start:]]
         for cut in micro_batches(sizes, limit):
             batch = examples[start + cut.start : start + cut.stop]
@@ -44,8 +46,10 @@ def in_batches(
                     raise
                 if len(batch) == 1:
                     raise refuse(batch[0]) from None
-                budgets.valid_tokens, cause = sum(sizes[cut]) // 2, str(error)
-                log.info("out of memory: going on with batch.valid_tokens=%d", budgets.valid_tokens)
+                token_limits.valid_tokens, cause = sum(sizes[cut]) // 2, str(error)
+                log.info(
+                    "out of memory: going on with batch.valid_tokens=%d", token_limits.valid_tokens
+                )
                 break
             done += len(batch)
             yield batch, result
@@ -64,7 +68,7 @@ class Evaluation:
 @dataclass(frozen=True)
 class Evaluator:
     parallel: Parallel
-    budgets: Budgets
+    token_limits: TokenLimits
     precision: torch.dtype = torch.float32
     check_signals: Callable[[], None] = lambda: None
 
@@ -74,9 +78,11 @@ class Evaluator:
         """Score the corpus, or only these of its examples."""
         parallel = self.parallel
         indices = np.arange(len(corpus)) if indices is None else np.sort(indices)
-        mine = corpus.examples(deal(indices, corpus.sizes, parallel.size)[parallel.rank])
+        mine = corpus.examples(
+            split_over_ranks(indices, corpus.sizes, parallel.world_size)[parallel.rank]
+        )
         with Progress(label, sum(example.size for example in mine)) as progress:
-            with parallel.together():
+            with parallel.sync_errors():
                 share = self._score(task, corpus, mine, progress)
             sums: Counter[str] = Counter()
             counts: Counter[str] = Counter()
@@ -85,7 +91,7 @@ class Evaluator:
                 sums.update(rank_sums)
                 counts.update(rank_counts)
                 outputs.update(rank_outputs)
-            self.budgets.valid_tokens = min(parallel.gather(self.budgets.valid_tokens))
+            self.token_limits.valid_tokens = min(parallel.gather(self.token_limits.valid_tokens))
 
             ordered = [outputs[index] for index in indices.tolist()]
             texts = [fields for index, fields in enumerate(corpus.texts()) if index in outputs]
@@ -107,8 +113,13 @@ class Evaluator:
         sums: Counter[str] = Counter()
         outputs: dict[int, Any] = {}
         task.eval()
-        with torch.no_grad(), autocast(self.parallel.device, self.precision):
-            batches = in_batches(score, examples, task.hypotheses, self.budgets, refuse)
+        device = self.parallel.device
+        with (
+            torch.no_grad(),
+            autocast(device, self.precision),
+            kernel_settings(device, self.precision),
+        ):
+            batches = in_batches(score, examples, task.hypotheses, self.token_limits, refuse)
             for batch, (terms, predictions) in batches:
                 sums.update(terms)
                 outputs.update(zip((example.index for example in batch), predictions, strict=True))

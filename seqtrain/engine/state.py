@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Budgets:
+class TokenLimits:
     """The most tokens in one pass on one device. They shrink when memory runs out."""
 
     micro_tokens: int

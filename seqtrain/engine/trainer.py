@@ -7,21 +7,23 @@ from dataclasses import astuple, dataclass
 
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.plan import Plan
+from seqtrain.distributed.signals import StopRequest
 from seqtrain.engine.checkpoints import Checkpoints, writing
 from seqtrain.engine.evaluation import Evaluator
-from seqtrain.engine.gradients import Gradients, Outcome, Work
+from seqtrain.engine.feeder import UpdateSpec
 from seqtrain.engine.memory import peak_bytes
 from seqtrain.engine.optimizers import Optimizer
 from seqtrain.engine.reporting import Reporter
 from seqtrain.engine.schedule import Limits, Schedule
-from seqtrain.engine.signals import StopRequest
 from seqtrain.engine.state import State
+from seqtrain.engine.train_step import StepResult, TrainStep
 from seqtrain.errors import Interrupted, RunError
 from seqtrain.progress import Progress, log
 from seqtrain.tasks.task import Metrics
 
 MAX_SKIP_STREAK = 10
 _LOSS_SCALE_PERIOD = 2000
+_MOST_DRIFT = 1e-5  # cards of two generations may round an optimizer step differently
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Trainer:
 
     settings: Settings
     plan: Plan
-    gradients: Gradients
+    step: TrainStep
     optimizer: Optimizer
     evaluator: Evaluator
     checkpoints: Checkpoints
@@ -55,7 +57,7 @@ class Trainer:
     reporter: Reporter | None = None
 
     def __post_init__(self) -> None:
-        self.parallel, self.replica = self.gradients.parallel, self.gradients.replica
+        self.parallel, self.replica = self.step.parallel, self.step.replica
         self._saved_update, self._saved_at = self.state.update, self.state.elapsed
 
     def run(self) -> None:
@@ -94,21 +96,18 @@ class Trainer:
         seconds = state.elapsed + ahead * max(0.01, state.seconds / max(1, state.update))
         return self.settings.limits.progress(state.update + ahead, epochs, seconds)
 
-    def _update(self) -> tuple[Outcome, float]:
+    def _update(self) -> tuple[StepResult, float]:
         state, settings, started = self.state, self.settings, time.monotonic()
         if state.step == len(self.plan.epoch(state.epoch)):
             state.epoch, state.step = state.epoch + 1, 0
         work, upcoming = self._work(0), self._work(1)
         assert work is not None
-        outcome = self.gradients.compute(work, state.loss_scale, upcoming)
-        while not outcome.finite and state.loss_scale > 1:  # float16 overflowed: skip no data
-            state.loss_scale /= 2
-            outcome = self.gradients.compute(work, state.loss_scale)
+        outcome = self._compute(work, upcoming)
 
         lr = settings.schedule.lr(state.update + 1, self._progress(), self._progress(ahead=1))
         if outcome.finite:
             if settings.clip_norm and outcome.grad_norm > settings.clip_norm:
-                self.gradients.scale(settings.clip_norm / outcome.grad_norm)
+                self.step.scale(settings.clip_norm / outcome.grad_norm)
             self.optimizer.step(lr)
             state.skip_streak = 0
         else:
@@ -118,10 +117,21 @@ class Trainer:
         self._count(work, outcome, time.monotonic() - started)
         return outcome, lr
 
-    def _work(self, ahead: int) -> Work | None:
+    def _compute(self, spec: UpdateSpec, upcoming: UpdateSpec | None) -> StepResult:
+        """If float16 gradients overflow, repeat the update at a lower scale and skip no data."""
+        scale = self.state.loss_scale
+        result = self.step.compute(spec, scale, upcoming)
+        while result.loss_is_finite and not result.finite and scale > 1:
+            scale /= 2
+            result = self.step.compute(spec, scale)
+        if result.finite:  # otherwise the scale was not the cause
+            self.state.loss_scale = scale
+        return result
+
+    def _work(self, ahead: int) -> UpdateSpec | None:
         epoch, step = self.plan.epoch(self.state.epoch), self.state.step + ahead
         seed = self.plan.seed, self.state.epoch, step
-        return Work(epoch[step], seed) if step < len(epoch) else None
+        return UpdateSpec(epoch[step], seed) if step < len(epoch) else None
 
     def _skip(self) -> None:
         state = self.state
@@ -135,7 +145,7 @@ class Trainer:
                 + "Start again with a lower optim.lr or a longer schedule.warmup_updates."
             )
 
-    def _count(self, work: Work, outcome: Outcome, seconds: float) -> None:
+    def _count(self, work: UpdateSpec, outcome: StepResult, seconds: float) -> None:
         state = self.state
         state.update, state.step, state.finished_under = state.update + 1, state.step + 1, None
         state.examples += len(work.indices)
@@ -150,7 +160,7 @@ class Trainer:
     def _agree(self) -> int:
         """Take rank 0's clock, and return a signal that any rank has received."""
         now = time.monotonic()
-        passed = now - self._clock if self.parallel.leads else 0
+        passed = now - self._clock if self.parallel.is_main else 0
         agreed = self.parallel.sum({"passed": passed, "signals": self.stop.number})
         self.state.elapsed, self._clock = self.state.elapsed + agreed["passed"], now
         return max(self.parallel.gather(self.stop.number)) if agreed["signals"] else 0
@@ -165,7 +175,7 @@ class Trainer:
             if self.reporter:
                 write(self.reporter)
 
-    def _log(self, outcome: Outcome, lr: float) -> None:
+    def _log(self, outcome: StepResult, lr: float) -> None:
         state, window = self.state, self.state.window
         terms = {
             name: window.get(f"sum/{name}", math.nan) / max(1, window.get(f"count/{name}", 0))
@@ -190,10 +200,16 @@ class Trainer:
         state = self.state
         self._report(lambda reporter: setattr(state, "metrics_bytes", reporter.sync()))
         if state.update == self._saved_update:
-            self.checkpoints.amend(state, self.gradients.budgets)
+            self.checkpoints.amend(state, self.step.token_limits)
         else:
+            if (drift := self.replica.drift()) > _MOST_DRIFT:
+                raise RunError(
+                    f"the ranks' weights differ by {drift:.1e} at update {state.update:,}, so they "
+                    "are not saved. Earlier checkpoints are intact. Look for a faulty GPU, or for "
+                    "code of your own that changes weights on one rank."
+                )
             with Progress("saving a checkpoint"):
-                self.checkpoints.save(state, self.gradients.budgets)
+                self.checkpoints.save(state, self.step.token_limits)
         self._saved_update, self._saved_at = state.update, state.elapsed
 
     def _evaluate(self, split: str, sets: Mapping[str | None, Corpus]) -> Metrics:

@@ -8,7 +8,9 @@ import numpy as np
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.plan import micro_batches
 from seqtrain.data.ragged import Array
-from seqtrain.engine.gradients import Work
+from seqtrain.distributed.failures import is_out_of_memory
+from seqtrain.engine.feeder import UpdateSpec
+from seqtrain.engine.train_step import model_too_large
 from seqtrain.engine.trainer import Trainer
 from seqtrain.errors import UserError, suggestion
 from seqtrain.progress import Progress
@@ -45,15 +47,35 @@ def costliest_batches(sizes: Array, limit: int, padding: float, most: int) -> It
         yield fullest
 
 
+def most_sequences(sizes: Array, limit: int, padding: float, most: int) -> Array:
+    """The micro-batch of the shortest examples.
+
+    Flash attention's backward pass pads every sequence by 128 tokens, so this is its worst.
+    """
+    return _first_batch(_longest(-sizes, min(most, limit)), sizes, limit, padding)
+
+
 def _try_training(trainer: Trainer) -> None:
-    plan, ranks, gradients = trainer.plan, trainer.parallel.size, trainer.gradients
-    limit, most = gradients.budgets.micro_tokens, len(plan.sizes)
+    plan, step, ranks = trainer.plan, trainer.step, trainer.parallel.world_size
+    limit, most = step.token_limits.micro_tokens, len(plan.sizes)
     if plan.sentences:
         most = math.ceil(plan.sentences / ranks)
     else:
         limit = min(limit, math.ceil(plan.tokens / ranks))
-    for indices in costliest_batches(plan.sizes, limit, trainer.replica.task.padding, most):
-        gradients.compute(Work(np.repeat(indices, ranks), (0, 0, 0)), trainer.state.loss_scale)
+    padding = trainer.replica.task.padding
+    batches = list(costliest_batches(plan.sizes, limit, padding, most))
+    if trainer.parallel.device.type == "cuda":
+        batches.append(most_sequences(plan.sizes, limit, padding, most))
+    for indices in batches:
+        step.compute(UpdateSpec(np.repeat(indices, ranks), (0, 0, 0)), trainer.state.loss_scale)
+    try:
+        trainer.optimizer.rehearse()
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise model_too_large() from None
+        raise
+    step.release()
+    trainer.replica.tune()
 
 
 def try_everything(trainer: Trainer) -> None:
@@ -75,9 +97,9 @@ def try_everything(trainer: Trainer) -> None:
 def _try_evaluation(trainer: Trainer, task: Task, sets: Mapping[str | None, Corpus]) -> list[str]:
     names: list[str] = []
     for name, corpus in sets.items():
-        limit = max(1, trainer.evaluator.budgets.valid_tokens // task.hypotheses)
+        limit = max(1, trainer.evaluator.token_limits.valid_tokens // task.hypotheses)
         indices = _first_batch(_longest(corpus.sizes, limit), corpus.sizes, limit, 1)
-        indices = _longest(corpus.sizes, len(indices) * trainer.parallel.size)
+        indices = _longest(corpus.sizes, len(indices) * trainer.parallel.world_size)
         metrics = trainer.evaluator(task, corpus, "trying a validation batch", indices).metrics
         keys = [k for k, value in metrics.items() if not isinstance(value, str) and k != "examples"]
         names += (keys if not names else []) + [f"{name}/{key}" for key in keys if name]

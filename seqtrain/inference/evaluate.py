@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from seqtrain.config.corpora import evaluation_corpus
-from seqtrain.config.hardware import precision_of
 from seqtrain.config.sources import read_sources, read_texts, source_tag
 from seqtrain.data.files import Files
 from seqtrain.data.selection import Selection
+from seqtrain.distributed.group import Parallel
 from seqtrain.engine.evaluation import Evaluation, Evaluator
-from seqtrain.engine.parallel import Parallel
 from seqtrain.errors import UserError
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import log
@@ -50,8 +49,7 @@ def evaluate(runner: Runner, selections: Sequence[Selection]) -> Evaluation:
                     "%d examples are cut to decode.max_input_length: %s (first: %s)",
                     len(rows), why, part.texts.origin(rows[0]),
                 )  # fmt: skip
-    precision = precision_of(runner.config.parallel, runner.device)
-    evaluator = Evaluator(Parallel(runner.device), runner.budgets, precision)
+    evaluator = Evaluator(Parallel(runner.device), runner.token_limits, runner.precision)
     return evaluator(runner.tasks[0], corpus, "evaluating")
 
 

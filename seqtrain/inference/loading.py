@@ -9,10 +9,10 @@ from torch import nn
 
 from seqtrain.config import build
 from seqtrain.config.fields import embeds
-from seqtrain.config.hardware import find_hardware
 from seqtrain.config.schema import Config, ParallelConfig
 from seqtrain.config.stored import find_model, read_config
 from seqtrain.data.fields import AUDIO
+from seqtrain.distributed.devices import find_hardware
 from seqtrain.errors import UserError
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.ensemble import Ensemble

@@ -12,14 +12,15 @@ import torch
 from torch import nn
 
 from seqtrain.config import build
-from seqtrain.config.hardware import pass_tokens, precision_of
 from seqtrain.config.schema import Config
 from seqtrain.data.corpus import Example
-from seqtrain.data.plan import deal
+from seqtrain.data.plan import split_over_ranks
 from seqtrain.data.ragged import Array
+from seqtrain.distributed.devices import pass_tokens
+from seqtrain.distributed.group import Parallel
 from seqtrain.engine.evaluation import in_batches
-from seqtrain.engine.gradients import autocast
-from seqtrain.engine.state import Budgets
+from seqtrain.engine.precision import autocast, choose_precision, kernel_settings
+from seqtrain.engine.state import TokenLimits
 from seqtrain.errors import UserError
 from seqtrain.inference.inputs import Inputs
 from seqtrain.nn.transfer import to_device
@@ -50,8 +51,11 @@ class Runner:
         self.config, self.vocabulary = config, vocabulary
         self.tasks = [build.build_task(config, model, vocabulary).eval() for model in models]
         self.device = self.tasks[0].device
+        setting = config.parallel.precision
+        precisions = {choose_precision(setting, Parallel(task.device)) for task in self.tasks}
+        self.precision = precisions.pop() if len(precisions) == 1 else torch.float16
         limit = pass_tokens(config.batch.valid_tokens, self.device, 2 * self.tasks[0].cpu_tokens)
-        self.budgets = Budgets(limit, limit)
+        self.token_limits = TokenLimits(limit, limit)
         self.counts: Counter[str] = Counter()
         self.inputs = Inputs(config, vocabulary, self.counts)
 
@@ -71,19 +75,20 @@ class Runner:
 
         def on_device(task: Task, share: np.ndarray) -> list[T]:
             device, mine = task.device, [examples[position] for position in share]
-            with torch.no_grad(), autocast(device, precision_of(self.config.parallel, device)):
+            with torch.no_grad(), autocast(device, self.precision):
                 batches = in_batches(
-                    lambda b: work(task, b), mine, hypotheses, self.budgets, refuse
+                    lambda b: work(task, b), mine, hypotheses, self.token_limits, refuse
                 )
                 return [result for _, results in batches for result in results]
 
         sizes = np.array([example.size for example in examples], np.int64)
-        shares = deal(np.arange(len(examples)), sizes, len(self.tasks))
-        if len(shares) == 1:
-            parts = [on_device(self.tasks[0], shares[0])]
-        else:
-            with ThreadPoolExecutor(len(shares)) as pool:
-                parts = list(pool.map(on_device, self.tasks, shares))
+        shares = split_over_ranks(np.arange(len(examples)), sizes, len(self.tasks))
+        with kernel_settings(self.device, self.precision):
+            if len(shares) == 1:
+                parts = [on_device(self.tasks[0], shares[0])]
+            else:
+                with ThreadPoolExecutor(len(shares)) as pool:
+                    parts = list(pool.map(on_device, self.tasks, shares))
         results = [result for part in parts for result in part]
         return [results[position] for position in np.argsort(np.concatenate(shares))]
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from seqtrain.data.audio import MELS, SUBSAMPLING
-from seqtrain.data.corpus import Example
+from seqtrain.data.corpus import Example, thread_safe
 from seqtrain.data.fields import AUDIO
 from seqtrain.models.transformer import Transformer
 from seqtrain.nn.layers import ConformerLayer, Stack
@@ -24,6 +24,7 @@ class Utterances:
     frames: Tensor  # [utterances, longest, mels]
     lengths: Tensor  # [utterances], in frames
     layout: Layout  # of the encoder's states
+    draws: Tensor  # [time or mels, width or place, masks, utterances]: uniform, for SpecAugment
 
 
 class Conformer(Transformer):
@@ -65,18 +66,28 @@ class Conformer(Transformer):
         self.mean.copy_(mean)
         self.deviation.copy_((square - mean**2).clamp(min=1e-4).sqrt())
 
+    @thread_safe
     def read(self, examples: Sequence[Example], end_id: int) -> Utterances:
         frames = [torch.from_numpy(_levelled(example)) for example in examples]
         lengths = [len(utterance) for utterance in frames]
-        layout = Layout.of([-(-length // SUBSAMPLING) for length in lengths])
-        return Utterances(nn.utils.rnn.pad_sequence(frames, True), torch.tensor(lengths), layout)
+        states = [-(-length // SUBSAMPLING) for length in lengths]
+        draws = [example.random().random((2, 2, _MASKS), np.float32) for example in examples]
+        return Utterances(
+            nn.utils.rnn.pad_sequence(frames, batch_first=True),
+            torch.tensor(lengths),
+            Layout.of(states, [example.seed for example in examples]),
+            torch.from_numpy(np.stack(draws, -1)),
+        )
 
     def encode(self, source: Utterances) -> Tensor:
         x, lengths = (source.frames - self.mean) / self.deviation, source.lengths
         if self.training and self.augments:
             mels = torch.full_like(lengths, MELS)
-            x = x * _outside_spans(lengths, _MOST_TIME_MASKED * lengths, x.shape[1])[:, :, None]
-            x = x * _outside_spans(mels, _MOST_MELS_MASKED, MELS)[:, None]
+            times = _outside_spans(
+                source.draws[0], lengths, _MOST_TIME_MASKED * lengths, x.shape[1]
+            )
+            bands = _outside_spans(source.draws[1], mels, _MOST_MELS_MASKED, MELS)
+            x = x * times[:, :, None] * bands[:, None]
         x = x[:, None]
         for halving in (self.first_halving, self.second_halving):
             # Beyond its end an utterance is zero, whether it is padded or the longest.
@@ -85,7 +96,7 @@ class Conformer(Transformer):
             x, lengths = halving(x).relu_(), (lengths + 1) // 2
         vectors = self.projection(source.layout.unpad(x.permute(0, 2, 3, 1).flatten(2)))
         x, rotation = self.place(vectors, source.layout.positions)
-        return self.encoder(self.dropout(x), source.layout, rotation)
+        return self.encoder(self.dropout(x, source.layout), source.layout, rotation)
 
     def ctc_log_probs(self, states: Tensor, layout: Layout) -> Tensor:
         """`[utterances, longest, vocabulary]`"""
@@ -98,9 +109,9 @@ def _levelled(example: Example) -> np.ndarray:
     return frames - frames.mean(0) if len(frames) else np.zeros((1, MELS), np.float32)
 
 
-def _outside_spans(lengths: Tensor, widest: Tensor | float, size: int) -> Tensor:
+def _outside_spans(draws: Tensor, lengths: Tensor, widest: Tensor | float, size: int) -> Tensor:
     """`[utterances, size]`: false in some random spans."""
-    width, place = torch.rand(2, _MASKS, len(lengths), device=lengths.device)
+    width, place = draws
     width = width * widest
     offsets = torch.arange(size, device=lengths.device) - (place * (lengths - width))[:, :, None]
     return ((offsets < 0) | (offsets >= width[:, :, None])).all(0)

@@ -1,5 +1,6 @@
 """Grounded dialogue: an incremental encoder and a two-pass decoder (Li et al. 2019)."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,13 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from seqtrain.data.corpus import Example
+from seqtrain.data.corpus import Example, thread_safe
 from seqtrain.data.ragged import Array
 from seqtrain.models.transformer import CachedDecoder, Transformer
+from seqtrain.nn.dropout import uncounted
 from seqtrain.nn.layers import DecoderLayer, Memory, Stack
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
-from seqtrain.search.rules import Rules
+from seqtrain.search.constraints import Constraints
 from seqtrain.search.sampling import choose_tokens, likeliest
 from seqtrain.search.stepper import Stepper
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -42,6 +44,7 @@ class Conversations:
     steps: list[_Step]
     last_turns: _Rows
     reply_passages: _Rows
+    seeds: list[int]  # of the examples
 
 
 class _Looped(Stack):
@@ -71,6 +74,7 @@ class Deliberation(Transformer):
         self.incremental = _Looped(layers, dim)
         self.drafter = _Looped([DecoderLayer(*shape) for _ in range(decoder_layers)], dim)
 
+    @thread_safe
     def read(self, examples: Sequence[Example], end_id: int) -> Conversations:
         """Turns and passages are matched from the end. The last passage is the reply's."""
         known: dict[bytes, Array] = {}
@@ -84,11 +88,15 @@ class Deliberation(Transformer):
             return known[ids.tobytes()]
 
         talks = [_aligned(example, end_id) for example in examples]
+        seeds = [example.seed for example in examples]
         steps: list[_Step] = []
         outputs: dict[int, Array] = {}
         for back in range(-max(len(turns) for turns, _ in talks), 0):
             active = [number for number, (turns, _) in enumerate(talks) if len(turns) >= -back]
-            turns = Packed.of([talks[number][0][back] for number in active])
+            turns = Packed.of(
+                [talks[number][0][back] for number in active],
+                [seeds[number] - back for number in active],
+            )
             passages = _Rows.of([rows(talks[number][1][back - 1]) for number in active])
             previous = _Rows.of([outputs.get(number, np.array([0])) for number in active])
             steps.append(_Step(turns, passages, previous))
@@ -97,7 +105,9 @@ class Deliberation(Transformer):
         last_turns, replies = (
             _Rows.of([rows(talk[side][-1]) for talk in talks]) for side in (0, 1)
         )
-        return Conversations(Packed.of(texts), steps, last_turns, replies)
+        # Examples share a text's states, so its masks go by its content and not by any of them.
+        text_seeds = [(examples[0].update_seed >> 1) + zlib.crc32(ids.tobytes()) for ids in texts]
+        return Conversations(Packed.of(texts, text_seeds), steps, last_turns, replies, seeds)
 
     def _memories(self, source: Conversations) -> tuple[list[Memory], list[Memory]]:
         """What the first pass attends to, and what the second does. No reference is involved."""
@@ -105,22 +115,26 @@ class Deliberation(Transformer):
         context = texts.new_zeros(0, self.dim)
         for step in source.steps:
             memories = step.passages.take(texts), step.previous.take(F.pad(context, (0, 0, 1, 0)))
-            context = self.run(self.incremental, self.source_embedding, step.turns, *memories)
+            with uncounted():
+                context = self.run(self.incremental, self.source_embedding, step.turns, *memories)
         first = [(context, source.steps[-1].turns.layout), source.last_turns.take(texts)]
-        draft = self._draft(first)
+        draft = self._draft(first, source.seeds)
         encoded = self.run(self.encoder, self.target_embedding, draft)
         return first, [source.reply_passages.take(texts), (encoded, draft.layout)]
 
-    def _draft(self, memories: list[Memory]) -> Packed:
+    def _draft(self, memories: list[Memory], seeds: list[int]) -> Packed:
         """Training decodes its drafts too: a teacher-forced one would give the reference away."""
         tokenizer, (states, layout) = self.tokenizer, memories[0]
         marks, caps = (tokenizer.bos_id, tokenizer.eos_id), [self.draft_length] * len(layout.mask)
-        rules = Rules(*marks, caps, states.device, banned_ids=tokenizer.control_ids)
+        constraints = Constraints(*marks, caps, states.device, banned_ids=tokenizer.control_ids)
         # Autocast would cache the weights' casts without gradients, and reuse them later.
         kind, half = states.device.type, torch.is_autocast_enabled(states.device.type)
         with torch.no_grad(), torch.autocast(kind, enabled=half, cache_enabled=False):
-            found = choose_tokens(CachedDecoder(self, self.drafter, *memories), rules, likeliest)
-        return to_device(Packed.of([[*f.ids, tokenizer.eos_id] for (f,) in found]), states.device)
+            found = choose_tokens(
+                CachedDecoder(self, self.drafter, *memories), constraints, likeliest
+            )
+        drafts = [[*hypothesis.ids, tokenizer.eos_id] for (hypothesis,) in found]
+        return to_device(Packed.of(drafts, seeds), states.device)
 
     def both_passes(self, source: Conversations, target: Packed) -> tuple[Tensor, Tensor]:
         first, second = self._memories(source)

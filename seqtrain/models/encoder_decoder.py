@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from seqtrain.data.corpus import Example
+from seqtrain.data.corpus import Example, thread_safe
 from seqtrain.data.ragged import Array
 from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, log_probs_of
 from seqtrain.nn.packed import Packed
@@ -16,7 +16,7 @@ from seqtrain.search.stepper import Stepper
 
 def joined(sources: Sequence[Array], end_id: int) -> Array:
     """Several sources as one, each with its end mark."""
-    return np.concatenate([part for ids in sources for part in (ids, np.array([end_id]))])
+    return np.concatenate([part for ids in sources for part in (ids, (end_id,))])
 
 
 class EncoderDecoder(nn.Module):
@@ -28,9 +28,11 @@ class EncoderDecoder(nn.Module):
     padding = 4.0  # see `Task`; only attention sees padding
     cpu_tokens = 4096
 
+    @thread_safe
     def read(self, examples: Sequence[Example], end_id: int) -> Any:
         """Make the `source` that the other methods get, on the CPU."""
-        return Packed.of([joined(example.sources, end_id) for example in examples])
+        sources = [joined(example.sources, end_id) for example in examples]
+        return Packed.of(sources, [example.seed for example in examples])
 
     def forward(self, source: Any, target: Packed) -> Tensor:
         """Return `[target tokens, dim]`: for each token, the state that predicts the next."""

@@ -38,7 +38,8 @@ def network(
         if name is None:
             made = factory.from_config(config, **options)
         else:
-            made = factory.from_pretrained(name, config=config, **options)
+            # On a GPU, the default would fetch kernels from the hub and run them.
+            made = factory.from_pretrained(name, config=config, use_kernels=False, **options)
     if max(tokenizer.encode("a") + tokenizer.control_ids) >= len(
         made.get_input_embeddings().weight
     ):

@@ -1,5 +1,8 @@
 """A stacked LSTM encoder, and an input-feeding decoder with global attention."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
@@ -24,7 +27,10 @@ class _EncoderLayer(nn.Module):
         self.back = nn.LSTM(dim, width, batch_first=True) if bidirectional else None
 
     def forward(self, x: Tensor, layout: Layout, mirror: Tensor) -> Tensor:
-        with torch.autocast("cpu", enabled=False):  # few CPUs have a half-precision LSTM
+        # Few CPUs have an LSTM in half precision. cuDNN's is float16 even under bfloat16, which
+        # has no loss scale to keep its gradients from vanishing.
+        scaled = x.is_cuda and torch.get_autocast_dtype("cuda") == torch.float16
+        with nullcontext() if scaled else torch.autocast(x.device.type, enabled=False):
             states = layout.unpad(self.ahead(layout.pad(x))[0])
             if self.back is None:
                 return states
@@ -65,21 +71,29 @@ class LSTM(EncoderDecoder):
         self.dropout = Dropout(dropout)
 
     def embed(self, table: nn.Embedding, ids: Tensor) -> Tensor:
-        return self.dropout(table(ids) * self.dim**0.5)
+        return table(ids) * self.dim**0.5
 
     def encode(self, source: Packed) -> Tensor:
         layout = source.layout
         mirror = layout.offsets[1:][layout.slots // layout.longest] - 1 - layout.positions
-        x = self.embed(self.source_embedding, source.ids)
+        x = self.dropout(self.embed(self.source_embedding, source.ids), layout)
         for number, layer in enumerate(self.encoder):
-            x = self.dropout(layer(x, layout, mirror), x if number else None)
+            x = self.dropout(layer(x, layout, mirror), layout, residual=x if number else None)
         return self.encoder_norm(x)
 
     def _follow(self, source: Packed, target: Packed) -> tuple[Tensor, list[Tensor]]:
-        state = _State(self, source)
-        inputs = target.layout.pad(self.embed(self.target_embedding, target.ids)).unbind(1)
-        feeds, weights = zip(*map(state.advance, inputs), strict=True)
-        return self.decoder.norm(target.layout.unpad(torch.stack(feeds, 1))), list(weights)
+        state, layout = _State(self, source), target.layout
+        embedded = self.dropout(self.embed(self.target_embedding, target.ids), layout)
+        masks = []  # for each cell's output and each position: [sentences, dim]
+        if self.training and self.dropout.p:
+            ones = torch.ones_like(embedded)
+            masks = [layout.pad(self.dropout(ones, layout)).unbind(1) for _ in self.decoder.cells]
+        feeds, weights = [], []
+        for position, inputs in enumerate(layout.pad(embedded).unbind(1)):
+            feed, attention = state.advance(inputs, [mask[position] for mask in masks])
+            feeds.append(feed)
+            weights.append(attention)
+        return self.decoder.norm(layout.unpad(torch.stack(feeds, 1))), weights
 
     def forward(self, source: Packed, target: Packed) -> Tensor:
         return self._follow(source, target)[0]
@@ -107,17 +121,24 @@ class _State:
         self.cells = [(first, first)] * len(model.decoder.cells)
         self.feed = torch.zeros_like(first)
 
-    def advance(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """`[rows, dim]` in and out. Also return the attention, `[sentences, width, source]`."""
+    def advance(self, inputs: Tensor, masks: Sequence[Tensor] = ()) -> tuple[Tensor, Tensor]:
+        """`[rows, dim]` in and out. Also return the attention, `[sentences, width, source]`.
+
+        In training, the first of the dropout `masks` is for the output, the others between cells.
+        """
         model, decoder = self.model, self.model.decoder
         x = torch.cat([inputs, self.feed], 1)
         for number, cell in enumerate(decoder.cells):
-            self.cells[number] = cell(model.dropout(x) if number else x, self.cells[number])
+            if masks and number:
+                x = x * masks[number]
+            self.cells[number] = cell(x, self.cells[number])
             x = self.cells[number][0]
         queries = decoder.query(x).view(len(self.memory), -1, model.dim) * model.dim**-0.5
         weights = (queries @ self.memory.mT).masked_fill(self.hidden, -torch.inf).softmax(2)
         context = (weights @ self.memory).flatten(0, 1)
-        self.feed = model.dropout(decoder.combine(torch.cat([x, context], 1)).tanh())
+        self.feed = decoder.combine(torch.cat([x, context], 1)).tanh()
+        if masks:
+            self.feed = self.feed * masks[0]
         return self.feed, weights
 
     def step(self, tokens: Tensor) -> Tensor:

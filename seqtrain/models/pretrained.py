@@ -9,9 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqtrain.data.corpus import Example
+from seqtrain.data.corpus import Example, thread_safe
 from seqtrain.models.encoder_decoder import EncoderDecoder, joined
 from seqtrain.nn.packed import Packed
+from seqtrain.nn.padded_dropout import keyed_dropout
+from seqtrain.nn.transfer import to_device
 from seqtrain.search.stepper import Stepper
 from seqtrain.vocab.pretrained import Pretrained
 
@@ -26,8 +28,17 @@ class Wrapper(nn.Module):
         self.network, self.target = network, target
         self.opening = np.array(source.opening + source.encode(prompt), np.int64)
 
+    @thread_safe
     def read(self, examples: Sequence[Example], end_id: int) -> Any:
-        return Packed.of([np.append(self.opening, joined(e.sources, end_id)) for e in examples])
+        sources = [np.append(self.opening, joined(e.sources, end_id)) for e in examples]
+        return Packed.of(sources, [example.seed for example in examples])
+
+    def run_network(self, source: Packed, **inputs: Any) -> Any:
+        """Call the network on a batch of these examples, with their own dropout masks."""
+        if not self.training or source.layout.seeds is None:
+            return self.network(**inputs)
+        with keyed_dropout(source.layout.seeds):
+            return self.network(**inputs)
 
 
 class PretrainedEncoder(Wrapper):
@@ -36,7 +47,8 @@ class PretrainedEncoder(Wrapper):
         return int(self.network.config.hidden_size)
 
     def encode(self, source: Packed) -> Tensor:
-        outputs = self.network(input_ids=source.padded(), attention_mask=source.layout.mask.long())
+        mask = source.layout.mask.long()
+        outputs = self.run_network(source, input_ids=source.padded(), attention_mask=mask)
         return source.layout.unpad(outputs.last_hidden_state)
 
 
@@ -58,12 +70,14 @@ class _WithLogits(Wrapper, EncoderDecoder):
 class PretrainedSeq2Seq(_WithLogits):
     def opened(self, ids: Tensor) -> Tensor:
         """Put the marks before `[rows, length]` that precede the start mark, as BART has one."""
-        marks = ids.new_tensor(self.target.decoder_opening[:-1])
+        marks = torch.tensor(self.target.decoder_opening[:-1], dtype=torch.long)
+        marks = to_device(marks, ids.device)
         return torch.cat([marks.expand(len(ids), -1), ids], 1)
 
     def forward(self, source: Packed, target: Packed) -> Tensor:
         inputs = self.opened(target.padded())
-        logits = self.network(
+        logits = self.run_network(
+            source,
             input_ids=source.padded(),
             attention_mask=source.layout.mask.long(),
             decoder_input_ids=inputs,
@@ -109,12 +123,14 @@ class CausalLM(_WithLogits):
         super().__init__(network, tokenizer, tokenizer, prompt)
         self.separator = np.array(tokenizer.encode(separator), np.int64)
 
+    @thread_safe
     def read(self, examples: Sequence[Example], end_id: int) -> Packed:
         contexts = [
             np.concatenate([self.opening, *(p for ids in e.sources for p in (ids, self.separator))])
             for e in examples
         ]
-        return Packed.of([ids if len(ids) else [self.target.bos_id] for ids in contexts])
+        filled = [ids if len(ids) else [self.target.bos_id] for ids in contexts]
+        return Packed.of(filled, [example.seed for example in examples])
 
     def forward(self, source: Packed, target: Packed) -> Tensor:
         # The last token of the context takes the place of the target's start mark.
@@ -123,7 +139,8 @@ class CausalLM(_WithLogits):
         columns = contexts[rows] - 1 + layout.positions
         ids = F.pad(source.padded(), (0, int(columns.max()) + 1 - source.layout.longest))
         ids[rows, columns] = torch.where(layout.positions > 0, target.ids, ids[rows, columns])
-        outputs = self.network(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+        mask = torch.ones_like(ids)  # the causal mask hides padding
+        outputs = self.run_network(source, input_ids=ids, attention_mask=mask, use_cache=False)
         return outputs.logits[rows, columns]
 
     def start(self, source: Packed) -> Stepper:

@@ -55,7 +55,7 @@ class Transformer(EncoderDecoder):
 
     def run(self, stack: Stack, table: nn.Embedding, text: Packed, *memories: Memory) -> Tensor:
         x, rotation = self.place(table(text.ids), text.layout.positions)
-        return stack(self.dropout(x), text.layout, rotation, *memories)
+        return stack(self.dropout(x, text.layout), text.layout, rotation, *memories)
 
     def encode(self, source: Any) -> Tensor:
         return self.run(self.encoder, self.source_embedding, source)

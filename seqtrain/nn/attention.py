@@ -56,7 +56,7 @@ def _attend_flash(
     return mixed
 
 
-class Past:
+class KVCache:
     """The keys and values of a search so far. Reordering waits for `append`, to copy only once."""
 
     def __init__(self) -> None:
@@ -86,13 +86,14 @@ class SelfAttention(nn.Module):
         self.out = Linear(dim, dim, bias=False)
 
     def _project(self, x: Tensor, rotation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        q, k, v = self.qkv(x).unflatten(1, (3, self.heads, -1)).unbind(1)
-        return rotate(q, rotation), rotate(k, rotation), v
+        qk, v = self.qkv(x).unflatten(1, (3 * self.heads, -1)).split(2 * self.heads, 1)
+        q, k = rotate(qk, rotation).chunk(2, 1)
+        return q, k, v
 
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor, causal: bool) -> Tensor:
         return self.out(attend(*self._project(x, rotation), layout, layout, causal))
 
-    def step(self, x: Tensor, rotation: Tensor, past: Past) -> Tensor:
+    def step(self, x: Tensor, rotation: Tensor, past: KVCache) -> Tensor:
         """`x` is `[rows, dim]`: the newest token of each hypothesis."""
         q, k, v = self._project(x, rotation)
         keys, values = past.append(k, v)

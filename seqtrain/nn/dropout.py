@@ -1,31 +1,158 @@
-"""Dropout that costs a CPU sixteen cheap random bits an element."""
+"""Dropout whose masks depend on the example, and never on the rank or the micro-batch.
+
+Drawing a mask from a generator would tie it to whatever else is in the batch. Instead there is
+one fixed pool of random bits, and each token's mask is a window of it. The window starts at the
+sum of two numbers:
+
+- the token's key, a hash of (seed, update, example, position) that its `Layout` holds;
+- a shift for each use of dropout, which goes by how many uses the forward pass has had so far.
+
+So the same example meets the same masks in any micro-batch, two passes over it in one `forward`
+meet different ones, and a mask costs a copy in place of random numbers.
+"""
+
+import functools
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-_LEVELS = 1 << 16
+from seqtrain.nn.packed import KEYS, Layout
+
+_SHIFT_STEP = 162_013  # the golden section of KEYS, which spreads any number of shifts evenly
+_USES_IN_A_PASS = 4099
+
+
+@dataclass
+class _ForwardPass:
+    uses: int = 0
+    interceptor: AbstractContextManager[Any] = field(default_factory=nullcontext)
+
+
+_current = ContextVar("forward pass", default=_ForwardPass())  # noqa: B039 (counts outside a run)
+
+
+@contextmanager
+def _continuing(state: _ForwardPass) -> Iterator[None]:
+    token = _current.set(state)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def forward_pass(number: int) -> AbstractContextManager[None]:
+    """Begin a forward pass. Those with the same number give an example the same masks."""
+    return _continuing(_ForwardPass(number * _USES_IN_A_PASS))
+
+
+def uncounted() -> AbstractContextManager[None]:
+    """For the body of a loop whose length depends on the batch: its uses shift no later mask."""
+    return _continuing(replace(_current.get()))
+
+
+@contextmanager
+def intercepting(interceptor: AbstractContextManager[Any]) -> Iterator[None]:
+    """Enter a context that redirects torch's own dropout, in such a way that `Replay` does too."""
+    state = _current.get()
+    outer, state.interceptor = state.interceptor, interceptor
+    try:
+        with interceptor:
+            yield
+    finally:
+        state.interceptor = outer
+
+
+class Replay(ExitStack):
+    """A context for recomputation: it repeats the masks that follow the moment of its making."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._state = replace(_current.get())
+
+    def __enter__(self) -> Self:
+        self.enter_context(_continuing(replace(self._state)))
+        self.enter_context(self._state.interceptor)
+        return self
+
+
+@functools.lru_cache(16)
+def _pool(p: float, device: torch.device) -> Tensor:
+    """Has room for a key, a shift and a window of up to `KEYS` each. True keeps a value."""
+    levels = np.random.SFC64(0).random_raw(3 * KEYS // 2).view(np.uint32)
+    return torch.from_numpy(levels >= p * 2**32).to(device)
+
+
+def _next_mask(keys: Tensor, width: int, p: float) -> Tensor:
+    """`[*keys.shape, width]`"""
+    state = _current.get()
+    state.uses += 1
+    windows = _pool(p, keys.device)[state.uses * _SHIFT_STEP % KEYS :].unfold(0, width, 1)
+    return windows.index_select(0, keys.flatten()).view(*keys.shape, width)
+
+
+class _Masked(torch.autograd.Function):
+    """`residual + x * mask * scale`. It keeps one byte an element for the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, residual: Tensor | None, mask: Tensor, scale: float) -> Tensor:
+        ctx.save_for_backward(mask)
+        ctx.scale = scale
+        if residual is None:
+            return _masked(x, mask, scale)
+        with torch.autocast(x.device.type, enabled=False):  # the kernel widens `x` by itself
+            return torch.addcmul(residual, x, mask.view(torch.uint8), value=scale)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
+        (mask,) = ctx.saved_tensors
+        return _masked(grad, mask, ctx.scale), grad if ctx.needs_input_grad[1] else None, None, None
+
+
+def _masked(x: Tensor, mask: Tensor, scale: float) -> Tensor:
+    if x.is_cuda:
+        return torch.ops.aten.native_dropout_backward(x, mask, scale)  # the product, in one kernel
+    return mask.view(torch.uint8).to(x.dtype).mul_(scale).mul_(x)  # a CPU converts bools slowly
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def dropout(x: Tensor, keys: Tensor, p: float, residual: Tensor | None = None) -> Tensor:
+    """Drop a share `p` of `x`, whose rows have these keys, and add any `residual`."""
+    return _Masked.apply(x, residual, _next_mask(keys, x.shape[-1], p), 1 / (1 - p))
 
 
 class Dropout(nn.Module):
+    """Dropout that gives an example the same masks on any number of devices.
+
+    One module can serve any number of places. A forward pass has to use dropout equally often for
+    every micro-batch, so for a loop over positions make the masks before it, from a tensor of ones.
+
+    Args:
+        p: The share of values to drop in training.
+    """
+
     def __init__(self, p: float) -> None:
         super().__init__()
+        if not 0 <= p < 1:
+            raise ValueError(f"the dropout rate must be at least 0 and below 1, not {p}")
         self.p = p
-        self._dropped_levels = min(round(p * _LEVELS), _LEVELS - 1)
 
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        """Return `dropout(x)`, plus `residual` if there is one."""
-        if self.training and self.p:
-            if x.is_cpu and not torch.compiler.is_compiling():
-                mask = self._mask(x)
-                return x * mask if residual is None else torch.addcmul(residual, x, mask)
-            x = F.dropout(x, self.p)
-        return x if residual is None else residual + x
+    def forward(self, x: Tensor, layout: Layout, residual: Tensor | None = None) -> Tensor:
+        """Return `dropout(x)`, plus `residual` if there is one.
 
-    def _mask(self, x: Tensor) -> Tensor:
-        # The seed comes from torch, so whatever restores torch's generator repeats the mask.
-        generator = np.random.SFC64(int(torch.randint(1 << 62, ())))
-        bits = generator.random_raw(-(-x.numel() // 4)).view(np.uint16)[: x.numel()]
-        kept = torch.from_numpy((bits >= self._dropped_levels).view(np.uint8)).view(x.shape)
-        return kept.to(x.dtype).mul_(_LEVELS / (_LEVELS - self._dropped_levels))
+        Args:
+            x: `[tokens, dim]`, or padded as `[sequences, longest, dim]`.
+            layout: That of the `Packed` whose tokens these are.
+            residual: A tensor of the same shape to add, which saves a pass over it.
+        """
+        if not (self.training and self.p):
+            return x if residual is None else residual + x
+        if layout.keys is None:
+            raise ValueError("Dropout needs Packed.of(sequences, [e.seed for e in examples])")
+        keys = layout.keys if x.ndim == 2 else layout.pad(layout.keys)
+        return dropout(x, keys, self.p, residual)

@@ -6,7 +6,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqtrain.nn.attention import CrossAttention, Past, SelfAttention
+from seqtrain.nn.attention import CrossAttention, KVCache, SelfAttention
 from seqtrain.nn.dropout import Dropout
 from seqtrain.nn.linear import Linear
 from seqtrain.nn.packed import Layout
@@ -44,8 +44,9 @@ class EncoderLayer(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor) -> Tensor:
-        x = self.dropout(self.attention(self.attention_norm(x), layout, rotation, causal=False), x)
-        return self.dropout(self.ffn(self.ffn_norm(x)), x)
+        attended = self.attention(self.attention_norm(x), layout, rotation, causal=False)
+        x = self.dropout(attended, layout, residual=x)
+        return self.dropout(self.ffn(self.ffn_norm(x)), layout, residual=x)
 
 
 class ConformerLayer(EncoderLayer):
@@ -65,10 +66,11 @@ class ConformerLayer(EncoderLayer):
         return self.mix(F.silu(self.mix_norm(layout.unpad(block[:, :, 0].mT))))
 
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor) -> Tensor:
-        x = self.dropout(self.first_ffn(self.first_ffn_norm(x)) / 2, x)
-        x = self.dropout(self.attention(self.attention_norm(x), layout, rotation, causal=False), x)
-        x = self.dropout(self._convolve(x, layout), x)
-        return self.dropout(self.ffn(self.ffn_norm(x)) / 2, x)
+        x = self.dropout(self.first_ffn(self.first_ffn_norm(x)) / 2, layout, residual=x)
+        attended = self.attention(self.attention_norm(x), layout, rotation, causal=False)
+        x = self.dropout(attended, layout, residual=x)
+        x = self.dropout(self._convolve(x, layout), layout, residual=x)
+        return self.dropout(self.ffn(self.ffn_norm(x)) / 2, layout, residual=x)
 
 
 class DecoderLayer(nn.Module):
@@ -92,17 +94,18 @@ class DecoderLayer(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor, *memories: Memory) -> Tensor:
-        x = self.dropout(self.attention(self.attention_norm(x), layout, rotation, self.causal), x)
+        attended = self.attention(self.attention_norm(x), layout, rotation, self.causal)
+        x = self.dropout(attended, layout, residual=x)
         for norm, cross, memory in zip(self.cross_norm, self.cross, memories, strict=True):
-            x = self.dropout(cross(norm(x), layout, *memory), x)
-        return self.dropout(self.ffn(self.ffn_norm(x)), x)
+            x = self.dropout(cross(norm(x), layout, *memory), layout, residual=x)
+        return self.dropout(self.ffn(self.ffn_norm(x)), layout, residual=x)
 
 
 class CachedLayer:
     """A decoder layer in a search, with the keys and values that it has seen."""
 
     def __init__(self, layer: Any, memories: Sequence[Memory]) -> None:
-        self.layer, self.past = layer, Past()
+        self.layer, self.past = layer, KVCache()
         self.memories = [cross.start(*m) for cross, m in zip(layer.cross, memories, strict=True)]
 
     def step(self, x: Tensor, rotation: Tensor, masks: Sequence[Tensor]) -> Tensor:

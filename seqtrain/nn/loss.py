@@ -1,4 +1,11 @@
-"""The output projection and cross-entropy in chunks, so `[tokens, vocabulary]` never exists."""
+"""The output projection and cross-entropy in chunks, so `[tokens, vocabulary]` never exists.
+
+The logits are by far the largest tensor of a small model, and autograd would keep them and their
+softmax until the backward pass. But the gradient of the loss with respect to a token's logits is
+simply its softmax minus its smoothed label. So the forward pass takes a few hundred tokens at a
+time, forms that difference, multiplies it into the gradients of the states and the weights, and
+lets the logits go. The backward pass only scales the two gradients.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,39 +23,67 @@ def _chunks(states: Tensor, weight: Tensor) -> Iterator[slice]:
     return (slice(start, start + rows) for start in range(0, len(states), rows))
 
 
-class _CrossEntropy(torch.autograd.Function):
-    """Computes the gradients along with the loss, while each chunk's logits are at hand."""
+def _in_full_precision(
+    states: Tensor, weight: Tensor, labels: Tensor, smoothing: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the loss and the gradients of the states and the weights."""
+    states_grad, weight_grad = torch.empty_like(states), torch.zeros_like(weight)
+    # Smoothing is linear in the logits, so the labels' side needs no logits at all.
+    wanted = torch.lerp(weight[labels], weight.mean(0), smoothing)  # [tokens, dim]
+    loss = -(states * wanted).sum()
+    for rows in _chunks(states, weight):
+        logits = linear(states[rows], weight)
+        top = logits.amax(1, keepdim=True)
+        odds = logits.sub_(top).exp_()  # probabilities, but for a factor a row
+        total = odds.sum(1, keepdim=True)
+        loss += (top + total.log()).sum()
+        # Dividing the narrow matrices spares a pass over the wide one.
+        states_grad[rows] = linear(odds, weight.T) / total
+        weight_grad += outer_sum(odds, states[rows] / total)
+    states_grad -= wanted
+    weight_grad.index_add_(0, labels, states, alpha=smoothing - 1)
+    weight_grad -= smoothing / len(weight) * states.sum(0)
+    return loss, states_grad, weight_grad
 
+
+def _in_half_precision(
+    states: Tensor, weight: Tensor, labels: Tensor, smoothing: float, dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The same, with products in `dtype`.
+
+    Late in training a label's probability is nearly 1, and all that matters is how far it falls
+    short. So the label is subtracted in float32, before anything is rounded.
+    """
+    states_grad, weight_grad = torch.empty_like(states), torch.zeros_like(weight)
+    loss, half_states, half_weight = weight.new_zeros(()), states.to(dtype), weight.to(dtype)
+    for rows in _chunks(states, weight):
+        log_probs = (half_states[rows] @ half_weight.T).log_softmax(1, dtype=torch.float32)
+        gold = log_probs.gather(1, labels[rows, None])
+        loss -= (1 - smoothing) * gold.sum()
+        if smoothing:
+            loss -= smoothing / len(weight) * log_probs.sum()
+        errors = log_probs.exp_().scatter_(1, labels[rows, None], gold.expm1() + smoothing)
+        errors = torch.sub(
+            errors, smoothing / len(weight), out=torch.empty_like(errors, dtype=dtype)
+        )
+        states_grad[rows] = errors @ half_weight
+        weight_grad += errors.T @ half_states[rows]
+    return loss, states_grad, weight_grad
+
+
+class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, states: Tensor, weight: Tensor, labels: Tensor, smoothing: float
     ) -> Tensor:
         device = states.device.type
-        half = torch.is_autocast_enabled(device)
-        dtype = torch.get_autocast_dtype(device) if half else weight.dtype
-        states_grad, weight_grad = torch.empty_like(states), torch.zeros_like(weight)
-        with torch.autocast(device, enabled=False):
-            # Smoothing is linear in the logits, so the labels' side needs no logits at all.
-            wanted = torch.lerp(weight[labels], weight.mean(0), smoothing)  # [tokens, dim]
-            loss = -(states * wanted).sum()
-            h, w = states.to(dtype), weight.to(dtype)
-            for rows in _chunks(states, weight):
-                logits = linear(h[rows], w).to(weight.dtype)
-                top = logits.amax(1, keepdim=True)
-                odds = logits.sub_(top).exp_()  # probabilities, but for a factor a row
-                total = odds.sum(1, keepdim=True)
-                loss += (top + total.log()).sum()
-                if half:
-                    probs = odds.div_(total).to(dtype)
-                    states_grad[rows] = probs @ w
-                    weight_grad += probs.T @ h[rows]
-                else:  # dividing the narrow matrices spares a pass over the wide one
-                    states_grad[rows] = linear(odds, w.T) / total
-                    weight_grad += outer_sum(odds, h[rows] / total)
-            states_grad -= wanted
-            weight_grad.index_add_(0, labels, states.to(weight.dtype), alpha=smoothing - 1)
-            weight_grad -= smoothing / len(weight) * states.sum(0)
-        ctx.save_for_backward(states_grad, weight_grad)
+        if torch.is_autocast_enabled(device):
+            dtype = torch.get_autocast_dtype(device)
+            with torch.autocast(device, enabled=False):
+                loss, *gradients = _in_half_precision(states, weight, labels, smoothing, dtype)
+        else:
+            loss, *gradients = _in_full_precision(states, weight, labels, smoothing)
+        ctx.save_for_backward(*gradients)
         return loss
 
     @staticmethod

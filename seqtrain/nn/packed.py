@@ -1,7 +1,7 @@
 """Sequences laid end to end, so that no layer computes on padding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -9,8 +9,23 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from seqtrain.data.ragged import Array
+
+KEYS = 1 << 18  # how many different keys a token can have
 _BAND_ENDS = (0.08, 0.3, 0.65)  # shares of the sequences; the longest differ most
 _FEWEST_FOR_BANDS = 32
+
+
+def mix(values: Array) -> Array:
+    """Hash 64-bit integers, with the finaliser of SplitMix64."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(values ^ (values >> np.uint64(31)))
+
+
+def keys_of(hashes: Array) -> Tensor:
+    return torch.from_numpy((hashes % np.uint64(KEYS)).astype(np.int64))
 
 
 @dataclass(frozen=True)
@@ -22,19 +37,28 @@ class Layout:
     positions: Tensor  # [tokens]: each token's place in its sequence
     slots: Tensor  # [tokens]: each token's place in the flattened padded block
     mask: Tensor  # [sequences, longest]: true where there is a token
-    bands: tuple["Layout", ...] = ()  # consecutive parts, which need less padding than the whole
+    # Consecutive parts, which need less padding than the whole. A GPU prefers fewer kernels.
+    bands: tuple["Layout", ...] = field(default=(), metadata={"cpu_only": True})
+    seeds: Array | None = None  # [sequences]: of each one's example
+    keys: Tensor | None = None  # [tokens]: what dropout makes each token's masks from
 
     @classmethod
-    def of(cls, lengths: Sequence[int]) -> "Layout":
+    def of(cls, lengths: Sequence[int], seeds: Sequence[int] | None = None) -> "Layout":
         """Micro-batches come longest first, so a band holds sequences of similar length.
 
         Bands depend only on the number of sequences, so those of a source and its target match.
         """
         sizes = np.array(lengths, np.int64)
-        if len(sizes) < _FEWEST_FOR_BANDS:
-            return cls._of(sizes)
-        parts = np.split(sizes, [round(end * len(sizes)) for end in _BAND_ENDS])
-        return cls._of(sizes, tuple(map(cls._of, parts)))
+        bands: tuple[Layout, ...] = ()
+        if len(sizes) >= _FEWEST_FOR_BANDS:
+            parts = np.split(sizes, [round(end * len(sizes)) for end in _BAND_ENDS])
+            bands = tuple(map(cls._of, parts))
+        layout = cls._of(sizes, bands)
+        if seeds is None:
+            return layout
+        numbers = np.array(seeds, np.uint64)
+        hashes = mix(mix(numbers).repeat(sizes) + layout.positions.numpy().astype(np.uint64))
+        return replace(layout, seeds=numbers, keys=keys_of(hashes))
 
     @classmethod
     def _of(cls, sizes: np.ndarray, bands: tuple["Layout", ...] = ()) -> "Layout":
@@ -71,9 +95,16 @@ class Packed:
     layout: Layout
 
     @classmethod
-    def of(cls, sequences: Sequence[ArrayLike]) -> Self:
+    def of(cls, sequences: Sequence[ArrayLike], seeds: Sequence[int] | None = None) -> Self:
+        """Lay sequences of ids end to end.
+
+        Args:
+            sequences: The ids of each sequence.
+            seeds: Each one's `Example.seed`. Only `Dropout` needs them.
+        """
         arrays = [np.asarray(sequence, np.int64) for sequence in sequences]
-        return cls(torch.from_numpy(np.concatenate(arrays)), Layout.of([len(a) for a in arrays]))
+        layout = Layout.of([len(array) for array in arrays], seeds)
+        return cls(torch.from_numpy(np.concatenate(arrays)), layout)
 
     def padded(self) -> Tensor:
         """The ids as `[sequences, longest]`. `layout.mask` tells tokens from padding."""

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.config import auto
 from seqtrain.config.schema import Config
 from seqtrain.config.sources import format_of, read_sources
 from seqtrain.config.stored import Stored
@@ -15,6 +14,7 @@ from seqtrain.data.files import Files
 from seqtrain.data.report import describe_unknown
 from seqtrain.data.texts import Texts
 from seqtrain.progress import count
+from seqtrain.run import auto
 from seqtrain.storage import require_empty, staged
 
 
@@ -23,7 +23,7 @@ def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]
     require_empty(folder)
     checked = [Texts(Files(("source",), ((path,),)), format_of(config.data)) for path in others]
     sources = read_sources(config, hold=False)
-    stored = auto.settle(Stored(config), auto.for_text(config, text_bytes(sources.train)))
+    stored = auto.resolve_auto(Stored(config), auto.for_text(config, text_bytes(sources.train)))
     may_grow = "vocab.size" in stored.chosen
     vocabulary = build_vocabulary(stored.config, sources.train, sources.tags, may_grow)
     with staged(folder) as partial:

@@ -1,9 +1,16 @@
-"""Batched beam search that stops for a sentence only when no live hypothesis can win."""
+"""Batched beam search that stops for a sentence only when no live hypothesis can win.
 
+Under a length penalty, a hypothesis that is behind now can still win by growing longer, so stopping
+when the best one ends is not exact. But log-probabilities only fall. The most that a live
+hypothesis can reach is therefore its present total, divided as if it had the greatest length that
+is allowed. A sentence is done once that is no better than the hypotheses that have ended.
+"""
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.search.rules import NEVER, Found, Rules
+from seqtrain.search.constraints import NEVER, BeamHypothesis, Constraints, download
 from seqtrain.search.stepper import Stepper
 
 _BLOCK = 128
@@ -36,43 +43,59 @@ def best_continuations(
 
 
 def beam_search(
-    stepper: Stepper, rules: Rules, beam_size: int, length_penalty: float, n_best: int = 1
-) -> list[list[Found]]:
-    """Return each sentence's finished hypotheses, best first."""
-    sentences = torch.arange(len(rules.max_lengths), device=rules.device)  # those still open
-    finished: list[list[Found]] = [[] for _ in sentences]
-    to_beat = torch.full((len(sentences),), NEVER, device=rules.device)
-    tokens = torch.full_like(sentences, rules.bos_id)[:, None]  # [sentences, width]
-    history = tokens.new_empty(len(sentences), 1, 0)
-    scores = torch.zeros(len(sentences), 1, device=rules.device)
+    stepper: Stepper,
+    constraints: Constraints,
+    beam_size: int,
+    length_penalty: float,
+    n_best: int = 1,
+) -> list[list[BeamHypothesis]]:
+    """Search for the best outputs of a batch of sentences.
+
+    Args:
+        stepper: The decoder, with one empty hypothesis for each sentence.
+        constraints: The length caps, and what an output may and must contain.
+        beam_size: How many live hypotheses a sentence keeps.
+        length_penalty: A score is the log-probability over the length to this power.
+        n_best: How many of a sentence's hypotheses have to be final before it stops.
+
+    Returns:
+        Each sentence's finished hypotheses, best first.
+    """
+    upload, max_lengths = constraints.upload, constraints.max_lengths
+    sentences = np.arange(len(max_lengths))  # those still open
+    finished: list[list[BeamHypothesis]] = [[] for _ in sentences]
+    to_beat = np.full(len(sentences), NEVER)
+    greatest_divisors = (max_lengths + 1.0) ** length_penalty
+    tokens = np.full((len(sentences), 1), constraints.bos_id)  # [sentences, width]
+    history = np.empty((len(sentences), 1, 0), np.int64)
+    scores = np.zeros((len(sentences), 1), np.float32)
 
     while True:
-        log_probs = rules.apply(stepper.step(tokens), history, sentences)
+        log_probs = constraints.apply(stepper.step(upload(tokens)), history, sentences)
         width, length = history.shape[1:]
         # A hypothesis has one way to end, so twice the beam leaves enough that go on.
-        totals, parents, tokens = best_continuations(scores, log_probs, 2 * beam_size)
+        best = best_continuations(upload(scores), log_probs, 2 * beam_size)
+        totals, parents, tokens = download(*best)
 
-        ends = tokens == rules.eos_id
-        row, place = torch.nonzero((ends & (totals > NEVER))[:, :beam_size], as_tuple=True)
-        ended = history[row, parents[row, place]], totals[row, place]
-        capped = rules.max_lengths[sentences[row]] == length
-        for sentence, *found in zip(
-            *(t.tolist() for t in (sentences[row], *ended, capped)), strict=True
-        ):
+        ends = tokens == constraints.eos_id
+        for row, place in np.argwhere((ends & (totals > NEVER))[:, :beam_size]).tolist():
+            sentence, ids = sentences[row], history[row, parents[row, place]].tolist()
+            capped = bool(max_lengths[sentence] == length)
             pool = finished[sentence]
-            pool.append(Found(*found))
+            pool.append(BeamHypothesis(ids, float(totals[row, place]), capped))
             pool.sort(key=lambda hypothesis: -hypothesis.score(length_penalty))
             if len(pool) >= n_best:
                 to_beat[sentence] = pool[n_best - 1].score(length_penalty)
 
-        scores, places = totals.masked_fill(ends, NEVER).topk(min(beam_size, totals.shape[1]))
-        # Log-probabilities only fall, so the most that a hypothesis can gain is the longest length.
-        reach = scores[:, 0] / (rules.max_lengths[sentences] + 1) ** length_penalty
-        (kept,) = torch.nonzero(reach > to_beat[sentences], as_tuple=True)
+        totals[ends] = NEVER
+        places = np.argsort(-totals, axis=1, kind="stable")[:, :beam_size]
+        scores = np.take_along_axis(totals, places, 1)
+        kept = np.flatnonzero(scores[:, 0] / greatest_divisors[sentences] > to_beat[sentences])
         if len(kept) == 0:
             return finished
-        parents, tokens = parents.gather(1, places)[kept], tokens.gather(1, places)[kept]
-        history = torch.cat([history[kept[:, None], parents], tokens[:, :, None]], 2)
-        rows = (kept[:, None] * width + parents).flatten()
-        stepper.reorder(rows, kept if len(kept) < len(sentences) else None)
+        chosen = kept[:, None], places[kept]
+        parents, tokens = parents[chosen], tokens[chosen]
+        history = np.concatenate([history[kept[:, None], parents], tokens[:, :, None]], 2)
+        rows = (kept[:, None] * width + parents).ravel()
+        stepper.reorder(upload(rows), upload(kept) if len(kept) < len(sentences) else None)
         sentences, scores = sentences[kept], scores[kept]

@@ -1,7 +1,7 @@
 """The task of embedding sentences, each closer to its partner than to the rest of the update."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqtrain.data.corpus import Example
+from seqtrain.data.corpus import Example, is_thread_safe, thread_safe
 from seqtrain.data.fields import Fields
 from seqtrain.data.ragged import Array
 from seqtrain.nn.packed import Packed
@@ -42,8 +42,9 @@ class Contrastive(Task):
         self.pooling = pooling
         self.padding, self.cpu_tokens = self.model.padding, self.model.cpu_tokens
 
-    def _read(self, texts: Sequence[Array]) -> Packed:
-        return self.model.read([Example(0, {"source": ids}) for ids in texts], self.end_id)
+    @property
+    def collates_ahead(self) -> bool:
+        return super().collates_ahead and is_thread_safe(self.model.read)
 
     def _embed(self, texts: Packed) -> Tensor:
         states, layout = self.model.encode(texts).float(), texts.layout
@@ -52,14 +53,18 @@ class Contrastive(Task):
         )
         return F.normalize(pooled)
 
+    @thread_safe
     def collate(self, examples: Sequence[Example]) -> Batch:
         texts = {}
         for number, example in enumerate(examples):
             anchor, *others = example.sources
             for role, ids in enumerate([anchor, *(others or [anchor])]):
                 if role < 2 or len(ids):
-                    texts[_ROLES * number + role] = ids
-        return Batch(self._read(list(texts.values())), torch.tensor(list(texts)), len(examples))
+                    seed = example.update_seed + role  # each role has masks of its own
+                    text = replace(example, ids={"source": ids}, update_seed=seed)
+                    texts[_ROLES * number + role] = text
+        packed = self.model.read(list(texts.values()), self.end_id)
+        return Batch(packed, torch.tensor(list(texts)), len(examples))
 
     def counts(self, examples: Sequence[Example]) -> dict[str, float]:
         return {"info_nce": len(examples)}
@@ -115,7 +120,8 @@ class Contrastive(Task):
 
     def vectors(self, texts: Sequence[Array]) -> Array:
         """`[texts, dim]`, each of length 1."""
-        return self._embed(to_device(self._read(texts), self.device)).cpu().numpy()
+        packed = self.model.read([Example(0, {"source": ids}) for ids in texts], self.end_id)
+        return self._embed(to_device(packed, self.device)).cpu().numpy()
 
     def predict(self, examples: Sequence[Example]) -> list[float]:
         """The cosine of each pair of sentences."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.data.corpus import Example
+from seqtrain.data.corpus import Example, is_thread_safe, thread_safe
 from seqtrain.data.fields import Fields, is_source
 from seqtrain.data.ragged import Array
 from seqtrain.models.encoder_decoder import EncoderDecoder
@@ -17,8 +17,8 @@ from seqtrain.nn.loss import label_scores
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
 from seqtrain.search.beam import beam_search
+from seqtrain.search.constraints import BeamHypothesis, Constraints
 from seqtrain.search.decoding import Decoding
-from seqtrain.search.rules import Found, Rules
 from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
 from seqtrain.search.stepper import Stepper
 from seqtrain.tasks.metrics import by_consensus, perplexity, text_metrics
@@ -52,6 +52,11 @@ def scored_sums(gold: Tensor, correct: Tensor) -> dict[str, Tensor]:
     }
 
 
+def _ends(example: Example) -> bool:
+    """A block of plain text has no source, and no EOS."""
+    return len(example.ids) > 1
+
+
 class Seq2Seq(Task):
     """Cross-entropy on each target token, and search for predictions."""
 
@@ -77,17 +82,21 @@ class Seq2Seq(Task):
     def _sources(self, examples: Sequence[Example]) -> Any:
         return self.model.read(examples, self.vocabulary["source"].eos_id)
 
+    @property
+    def collates_ahead(self) -> bool:
+        return super().collates_ahead and is_thread_safe(self.model.read)
+
     def _labels(self, example: Example) -> Array:
-        """A block of plain text has no source, and does not end."""
         ids = example.ids["target"]
-        return np.append(ids, self.vocabulary["target"].eos_id) if example.sources else ids
+        return np.concatenate([ids, (self.vocabulary["target"].eos_id,)]) if _ends(example) else ids
 
     def target_tokens(self, examples: Sequence[Example]) -> int:
-        return sum(len(self._labels(example)) for example in examples)
+        return sum(len(example.ids["target"]) + _ends(example) for example in examples)
 
+    @thread_safe
     def collate(self, examples: Sequence[Example]) -> Batch:
-        tokenizer = self.vocabulary["target"]
-        labels = Packed.of([self._labels(example) for example in examples])
+        tokenizer, seeds = self.vocabulary["target"], [example.seed for example in examples]
+        labels = Packed.of([self._labels(example) for example in examples], seeds)
         inputs = labels.ids.roll(1).masked_fill_(labels.layout.positions == 0, tokenizer.bos_id)
         return Batch(self._sources(examples), Packed(inputs, labels.layout), labels.ids)
 
@@ -124,10 +133,10 @@ class Seq2Seq(Task):
     def _start(self, source: Any) -> Stepper:
         return self.model.start(source)
 
-    def _search(self, examples: Sequence[Example]) -> list[list[Found]]:
+    def _search(self, examples: Sequence[Example]) -> list[list[BeamHypothesis]]:
         decoding, tokenizer = self.decoding, self.vocabulary["target"]
         prefix = tokenizer.encode(decoding.prefix) if decoding.prefix else []
-        rules = Rules(
+        constraints = Constraints(
             tokenizer.bos_id,
             tokenizer.eos_id,
             [decoding.cap(sum(map(len, example.sources))) for example in examples],
@@ -139,15 +148,20 @@ class Seq2Seq(Task):
         )
         stepper = self._start(to_device(self._sources(examples), self.device))
         if decoding.sample:
-            generators = [np.random.default_rng([decoding.seed, e.index]) for e in examples]
-            sampler = Sampler(generators, decoding.temperature, decoding.top_k, decoding.top_p)
-            return choose_tokens(stepper, rules, sampler, decoding.width)
+            sampler = Sampler(
+                decoding.seed,
+                [example.index for example in examples],
+                temperature=decoding.temperature,
+                top_k=decoding.top_k,
+                top_p=decoding.top_p,
+            )
+            return choose_tokens(stepper, constraints, sampler, decoding.width)
         if decoding.width == 1:
-            return choose_tokens(stepper, rules, likeliest)
+            return choose_tokens(stepper, constraints, likeliest)
         wanted = decoding.mbr or decoding.n_best
-        return beam_search(stepper, rules, decoding.width, decoding.length_penalty, wanted)
+        return beam_search(stepper, constraints, decoding.width, decoding.length_penalty, wanted)
 
-    def _select(self, example: Example, found: list[Found]) -> list[Output]:
+    def _select(self, example: Example, found: list[BeamHypothesis]) -> list[Output]:
         decoding = self.decoding
         outputs: dict[object, Output] = {}
         for number, hypothesis in enumerate(found):

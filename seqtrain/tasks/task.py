@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from seqtrain.data.corpus import Example
+from seqtrain.data.corpus import Example, is_thread_safe
 from seqtrain.data.fields import Fields
 
 Metrics = dict[str, float | str]
@@ -21,7 +21,10 @@ class Update(Protocol):
     counts: Mapping[str, float]  # of each loss term, over the whole update
 
     def forward(self, number: int) -> dict[str, Tensor]:
-        """Run the task on one of the micro-batches."""
+        """Run the task on one of the micro-batches.
+
+        A second call has new dropout masks, unless torch's generator is put back as it was.
+        """
 
     def backward(self, number: int, loss: Tensor) -> None:
         """Add to the gradients. Call it once for each micro-batch, in order."""
@@ -48,6 +51,11 @@ class Task(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def collates_ahead(self) -> bool:
+        """Whether `collate` may run on another thread, during the update before."""
+        return is_thread_safe(self.collate)
 
     def calibrate(self, examples: Iterable[Example]) -> None:
         """Measure what a new model has to know of a spread of the training examples."""

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqtrain.data.plan import Plan, Share, deal, micro_batches, mixture
+from seqtrain.data.plan import Plan, Share, micro_batches, mixture, split_over_ranks
 
 sizes = st.lists(st.integers(1, 60), min_size=1, max_size=200).map(np.array)
 
@@ -36,7 +36,7 @@ def test_an_epoch_depends_on_the_seed_and_its_number_alone():
 
 @given(sizes, st.integers(1, 9))
 def test_dealing_is_complete_and_balanced(sizes, ranks):
-    shares = deal(np.arange(len(sizes)), sizes, ranks)
+    shares = split_over_ranks(np.arange(len(sizes)), sizes, ranks)
     assert sorted(np.concatenate(shares)) == list(range(len(sizes)))
     loads = [sizes[share].sum() for share in shares]
     assert max(loads) - min(loads) <= sizes.max()

@@ -20,11 +20,11 @@ FAULTS = ["forward", "backward", "validation"]
 def make_jobs(folder):
     """Each job's last update has one example, and so has one of its validation sets."""
     uneven = ["batch.sentences=10", *write_split(folder, "valid_sets.one", toy_pairs(1, 5))]
-    plain = [*toy_job(folder, train=21), *uneven]
+    plain = [*toy_job(folder, train=21), *uneven, "model.dropout=0.3"]
     lopsided = [("fox", "FOX " * 20), ("owl", "OWL OWL")] * 2 + [("a", "b")]
     mixed = [
         "+recipe=translation", *TINY, *uneven, "vocab.algorithm=unigram", "vocab.sampling=0.2",
-        "model.dropout=1e-9", "data.temperature=3", "decode.tag=a",
+        "model.dropout=0.1", "data.temperature=3", "decode.tag=a",
         *write_split(folder, "corpora.a", toy_pairs(16)), "data.corpora.a.tag=a",
         *write_split(folder, "corpora.b", lopsided),
     ]  # fmt: skip
@@ -64,11 +64,19 @@ def test_every_rank_of_any_number_gets_one_processs_gradients_and_metrics(measur
         assert by_rank["2-1"][f"hungry/{where}"]["budgets"][budget] < 60
 
 
+def test_ranks_that_share_muons_work_take_one_processs_step(measured):
+    expected, by_rank = measured
+    step = expected["transformer"]["step"]
+    for results in by_rank.values():
+        for setup in SETUPS:
+            assert (results[f"transformer/{setup}"]["step"] - step).norm() < 1e-2 * step.norm()
+
+
 def test_the_gradient_is_that_of_the_mean_loss_over_all_tokens(tmp_path, job):
     job = [*job, *write_split(tmp_path, "train", [("fox", "FOX"), ("owl", "OWL " * 19)])]
     trainer = trainer_for(job)
     task, logits, labels = trainer.replica.task, [], []
-    for example in trainer.gradients.corpus.examples([0, 1]):
+    for example in trainer.step.corpus.examples([0, 1]):
         batch = task.collate([example])
         logits.append(task.model(batch.source, batch.target) @ task.model.output_weight().T)
         labels.append(batch.labels)
@@ -86,4 +94,5 @@ def test_recomputing_activations_repeats_the_dropout_masks(job):
 
 @pytest.mark.slow
 def test_compiled_layers_give_the_same_gradients(job):
+    job = [*job, "model.dropout=0.3"]
     assert_same(measure([*job, "parallel.compile=true"]), measure(job), tolerance=1e-4)

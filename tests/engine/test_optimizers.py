@@ -3,8 +3,10 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from seqtrain.distributed.group import Parallel
+from seqtrain.engine import muon
 from seqtrain.engine.memory import container_limit
-from seqtrain.engine.optimizers import SGD, AdamW, Muon
+from seqtrain.engine.optimizers import SGD, AdamW
 from seqtrain.engine.schedule import Limits, Schedule
 
 CASES = {
@@ -19,7 +21,13 @@ CASES = {
         1e-5,
     ),
     "muon": (  # torch's own works in bfloat16
-        lambda p: Muon(p, AdamW({}, 0.9, 0.98, 0), 0.95, 0.1),
+        lambda p: muon.Muon(
+            p,
+            AdamW({}, 0.9, 0.98, 0),
+            Parallel(torch.device("cpu")),
+            momentum=0.95,
+            weight_decay=0.1,
+        ),
         lambda p: torch.optim.Muon(p, 0.01, 0.1, 0.95, adjust_lr_fn="match_rms_adamw"),
         5e-2,
     ),
@@ -27,7 +35,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_steps_match_torchs_optimizer(name):
+@pytest.mark.parametrize("round_elements", [1, 10**6])
+def test_steps_match_torchs_optimizer(name, round_elements, monkeypatch):
+    monkeypatch.setattr(muon, "_ROUND_ELEMENTS", round_elements)
     torch.manual_seed(0)
     make_ours, make_theirs, tolerance = CASES[name]
     start = [torch.randn(shape) for shape in [(8, 24), (24, 8), (8, 8)]]
@@ -37,6 +47,7 @@ def test_steps_match_torchs_optimizer(name):
         for mine, other in zip(ours, theirs, strict=True):
             mine.grad = torch.randn_like(mine)
             other.grad = mine.grad.clone()
+        optimizer.rehearse()
         optimizer.step(0.01)
         reference.step()
     for first, mine, other in zip(start, ours, theirs, strict=True):
@@ -69,3 +80,16 @@ def test_the_lowest_limit_of_nested_control_groups_counts(tmp_path):
     (tmp_path / "job/step/memory.max").write_text("max\n")
     (tmp_path / "groups").write_text("3:cpu:/other\n0::/job/step\n")
     assert container_limit(tmp_path / "groups", tmp_path) == 4000
+
+
+@pytest.mark.parametrize("world_size", [1, 2, 3, 8])
+def test_each_rank_has_about_its_share_of_muons_work_on_transformer_big(world_size):
+    rows = [3072, 1024, 4096] * 12 + [1024, 2048, 1024] * 6
+    shapes = [torch.Size([n, 1024]) for n in rows] + [torch.Size([1024, 4096])] * 12
+    named = {str(number): shape for number, shape in enumerate(shapes)}
+    rounds = list(muon.plan_rounds(named, world_size))
+    assert sorted(name for shares in rounds for share in shares for name in share) == sorted(named)
+    waited = sum(max(sum(muon.cost(named[n]) for n in s) for s in shares) for shares in rounds)
+    assert waited <= 1.15 * sum(map(muon.cost, shapes)) / world_size
+    largest = max(sum(named[n].numel() for s in shares for n in s) for shares in rounds)
+    assert largest < 0.6 * sum(shape.numel() for shape in shapes)

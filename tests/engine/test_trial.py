@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from seqtrain.data.plan import Plan, deal, micro_batches
+from seqtrain.data.plan import Plan, micro_batches, split_over_ranks
 from seqtrain.engine.trial import costliest_batches
 
 RANDOM = np.random.default_rng(0)
@@ -29,7 +29,7 @@ def test_no_micro_batch_of_an_epoch_costs_notably_more_than_the_trial(sizes, pad
     assert all(len(micro_batches(batch.tolist(), 2000, padding)) == 1 for batch in tried)
     epoch = plan.epoch(1)
     for step in range(len(epoch)):
-        (dealt,) = deal(epoch[step], sizes, 1)
+        (dealt,) = split_over_ranks(epoch[step], sizes, 1)
         for cut in micro_batches(sizes[dealt].tolist(), 2000, padding):
             real = sizes[dealt[cut]]
             assert real.sum() <= 1.15 * max(batch.sum() for batch in tried)

@@ -5,13 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from seqtrain.engine import optimizers
+from seqtrain.engine import muon
 from seqtrain.nn import linear, loss
-from seqtrain.nn.attention import Past, _attend_flash, attend
-from seqtrain.nn.dropout import Dropout
+from seqtrain.nn.attention import KVCache, _attend_flash, attend
 from seqtrain.nn.packed import Layout, Packed
 from seqtrain.nn.positions import angles, rotate, rotations
-from seqtrain.nn.transfer import _moved, to_device
+from seqtrain.nn.transfer import to_device
 
 SETUPS = [
     ("cpu", torch.float32, 1e-5),
@@ -75,7 +74,7 @@ def test_log_probabilities_in_place(device, dtype, tolerance):
 
 
 def test_the_past_of_a_search_is_that_of_selecting_and_joining():
-    past, plain = Past(), torch.empty(2, 3, 2, 0, 4)
+    past, plain = KVCache(), torch.empty(2, 3, 2, 0, 4)
     for selections in ([], [[2, 0, 0, 1]], [], [[3, 1, 0], [2, 2]]):
         for rows in selections:
             past.select(torch.tensor(rows))
@@ -88,7 +87,7 @@ def test_the_past_of_a_search_is_that_of_selecting_and_joining():
 @pytest.mark.parametrize("causal", [False, True])
 def test_this_torch_takes_the_call_of_flash_attention(causal):
     """Shapes alone, so that it needs no GPU."""
-    layout = _moved(Layout.of([5, 2]), torch.device("meta"))
+    layout = to_device(Layout.of([5, 2]), torch.device("meta"))
     q = torch.empty(7, 2, 16, dtype=torch.bfloat16, device="meta", requires_grad=True)
     mixed = _attend_flash(q, q, q, layout, layout, causal)
     assert mixed.shape == torch.autograd.grad(mixed.sum(), q)[0].shape == q.shape
@@ -97,12 +96,12 @@ def test_this_torch_takes_the_call_of_flash_attention(causal):
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 def test_products_through_onednn(monkeypatch):
     matrices = torch.randn(2, 96, 120)
-    monkeypatch.setattr(optimizers, "prefers_onednn", lambda: False)
-    batched = optimizers.orthogonalize(matrices)
-    for module in (linear, optimizers):
+    monkeypatch.setattr(muon, "prefers_onednn", lambda: False)
+    batched = muon.orthogonalize(matrices)
+    for module in (linear, muon):
         monkeypatch.setattr(module, "prefers_onednn", lambda: True)
     monkeypatch.setattr(linear, "_LEAST_WORK", 0)
-    assert_close(optimizers.orthogonalize(matrices), batched, atol=1e-4, rtol=0)
+    assert_close(muon.orthogonalize(matrices), batched, atol=1e-4, rtol=0)
     for shape, width in (((9, 8), 20), ((3, 5, 20), 8)):
         layer, x = linear.Linear(shape[-1], width), torch.randn(shape, requires_grad=True)
         plain = F.linear(x, layer.weight, layer.bias)
@@ -120,21 +119,34 @@ def test_rotation(compiling, monkeypatch):
     assert_same_function(rotate(x, rotations(places, 8)), plain.flatten(2), [x], 1e-6)
 
 
-def test_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed():
-    dropout, x = Dropout(0.3), torch.ones(333, 301, requires_grad=True)
-    y = dropout(x)
-    assert (y == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
-    assert y.max().item() == pytest.approx(1 / 0.7, rel=1e-4)
-    assert_close(torch.autograd.grad(y.sum(), x)[0], y)
-    assert not torch.equal(dropout(x), y)
-    torch.manual_seed(0)
-    assert_close(dropout(x, residual=x), y + 1)
-    assert dropout.eval()(x) is x
+def test_every_tensor_of_a_batch_is_moved_but_for_the_bands_that_only_a_cpu_wants():
+    packed = Packed.of([[1, 2]] * 40, seeds=range(40))
+    assert packed.layout.bands
+    moved, number = to_device({"parts": [packed, 3]}, torch.device("meta"))["parts"]
+    assert moved.ids.is_meta
+    assert moved.layout.keys.is_meta
+    assert (moved.layout.bands, number) == ((), 3)
 
 
-def test_every_tensor_of_a_batch_is_moved():
-    moved = _moved({"parts": [Packed.of([[1, 2]] * 40), 3]}, torch.device("meta"))
-    packed, number = moved["parts"]
-    assert packed.ids.is_meta
-    assert packed.layout.bands[2].mask.is_meta
-    assert number == 3
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+@pytest.mark.parametrize("margin", [10.0, 13.0])  # the label has a probability of 0.99 or 0.9995
+def test_fused_loss_late_in_training_is_as_good_as_autocasts(device, dtype, smoothing, margin):
+    weight = F.normalize(torch.randn(200, 128)).to(device).requires_grad_()
+    labels = torch.randint(200, (150,)).to(device)
+    states = (margin * weight[labels]).detach().requires_grad_()
+
+    def plain():
+        logits = states @ weight.T
+        return F.cross_entropy(logits.float(), labels, label_smoothing=smoothing, reduction="sum")
+
+    def results(value):
+        return [value, *torch.autograd.grad(value, [states, weight])]
+
+    exact = results(plain())
+    with torch.autocast(device, dtype):
+        values = loss.linear_cross_entropy(states, weight, labels, smoothing), plain()
+    for ours, autocasts, right in zip(*map(results, values), exact, strict=True):
+        allowed = 1.5 * (autocasts - right).norm() + 2e-3 * right.norm()
+        assert (ours - right).norm() <= allowed

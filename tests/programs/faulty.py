@@ -37,13 +37,18 @@ class Hungry(Transformer):
 class Scripted(seqtrain.Seq2Seq):
     """Counts its backward passes from 1, leaving out the trial before update 1."""
 
-    def __init__(self, model, vocabulary, decoding, poison=(), scores=(), rank=0, nap=0):
+    def __init__(
+        self, model, vocabulary, decoding, poison=(), scores=(), rank=0, nap=0, nan=(), drift=None
+    ):
         super().__init__(model, vocabulary, decoding)
         self.poison, self.scores, self.nap = poison, scores, nap
+        self.nan, self.drift = nan, drift
         self.update, self.chosen = -1, _rank() == rank
 
     def backward(self, update):
         self.update += 1
+        if self.chosen and self.update == self.drift:
+            self.model.output_weight().data += 0.01
         return super().backward(update)
 
     def forward(self, batch):
@@ -51,6 +56,8 @@ class Scripted(seqtrain.Seq2Seq):
         if self.chosen and self.update in self.poison:
             # The loss stays finite. Only its gradient does not.
             terms["cross_entropy"].register_hook(lambda gradient: gradient * torch.nan)
+        if self.chosen and self.update in self.nan:
+            terms["cross_entropy"] = terms["cross_entropy"] * torch.nan
         return terms
 
     def metrics(self, sums, outputs, texts):

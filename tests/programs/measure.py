@@ -8,24 +8,35 @@ from pathlib import Path
 import pytest
 import torch
 
-from seqtrain.engine.gradients import Work
-from seqtrain.engine.parallel import Parallel, whole
+from seqtrain.distributed.group import Parallel
+from seqtrain.distributed.shards import whole
+from seqtrain.engine.feeder import UpdateSpec
 from tests.support import close_to, torchrun, trainer_for
+
+
+def flat(tensors):
+    return torch.cat([whole(tensor.detach()).flatten() for tensor in tensors]).cpu()
 
 
 def measure(arguments, parallel=None):
     trainer = trainer_for(arguments, parallel)
     epoch, found = trainer.plan.epoch(1), {}
     for name, step in (("first", 0), ("last", len(epoch) - 1)):
-        outcome = trainer.gradients.compute(Work(epoch[step], (1, 1, step)))
+        outcome = trainer.step.compute(UpdateSpec(epoch[step], (1, 1, step)))
         parameters = [p for p in trainer.replica.task.parameters() if p.requires_grad]
-        gradient = torch.cat([whole(parameter.grad).flatten() for parameter in parameters]).cpu()
+        gradient = flat(parameter.grad for parameter in parameters)
         found[name] = {"examples": len(epoch[step]), "gradient": gradient, **vars(outcome)}
+        if name == "first":
+            trainer.step.release()
+            trainer.replica.tune()
     with trainer.replica.unsharded() as task:
         found["valid"] = {
             n: trainer.evaluator(task, c, "").metrics for n, c in trainer.valid.items()
         }
-    found["budgets"] = vars(trainer.gradients.budgets)
+    found["budgets"] = vars(trainer.step.token_limits)
+    before = flat(parameters)
+    trainer.optimizer.step(1e-3)
+    found["step"] = flat(parameters) - before
     return found
 
 
@@ -33,7 +44,7 @@ def measure_on_ranks(folder, cases, numbers):
     """Return every rank's results, by the number of ranks and the rank."""
     (folder / "jobs.json").write_text(json.dumps(cases))
     for ranks in numbers:
-        torchrun(ranks, "tests.programs.measure", folder)
+        torchrun(ranks, "tests.programs.measure", folder, timeout=900)
     return {path.stem: torch.load(path) for path in sorted(folder.glob("*.pt"))}
 
 

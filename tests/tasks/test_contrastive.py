@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from scipy.stats import spearmanr
 
 import seqtrain
-from seqtrain.engine.gradients import Work
+from seqtrain.engine.feeder import UpdateSpec
 from seqtrain.tasks import contrastive
 from seqtrain.tasks.metrics import spearman
 from tests.jobs import job_of, paraphrases, write_table
@@ -42,7 +42,7 @@ def test_both_passes_get_the_same_dropout_masks_and_the_two_views_do_not(tmp_pat
     keys = ["model.dropout=0.3", "batch.micro_tokens=15"]
     trainer, seen = trainer_for([*job_of("unsupervised", tmp_path), *keys]), []
     trainer.replica.task.register_forward_hook(lambda *call: seen.append(call[2]["vectors"]))
-    trainer.gradients.compute(Work(trainer.plan.epoch(1)[0], (1, 1, 0)))
+    trainer.step.compute(UpdateSpec(trainer.plan.epoch(1)[0], (1, 1, 0)))
     first, second = torch.cat(seen).chunk(2)
     assert len(seen) > 2
     torch.testing.assert_close(first, second)

@@ -19,7 +19,7 @@ SETUPS = {
 
 @pytest.mark.slow
 def test_one_two_and_three_ranks_get_the_same_gradients_and_metrics(tmp_path, subtests):
-    jobs = {name: job_of(name, tmp_path) for name in JOBS}
+    jobs = {name: [*job_of(name, tmp_path), "model.dropout=0.2"] for name in JOBS}
     expected = {name: measure(job) for name, job in jobs.items()}
     assert all(found["last"]["examples"] == 1 for n, found in expected.items() if n != "blocks")
     cases = {
@@ -36,10 +36,14 @@ def test_one_two_and_three_ranks_get_the_same_gradients_and_metrics(tmp_path, su
 @every_job
 def test_batching_changes_neither_gradients_nor_validation(tmp_path, name):
     job = job_of(name, tmp_path, train=41, valid=35)  # enough for attention to work in bands
-    job += ["batch.sentences=40"]
+    job += ["batch.sentences=40", "model.dropout=0.2"]
     expected = measure(job)
     assert expected["first"]["grad_norm"] > 0
-    assert_same(measure(job + SETUPS["singles"]), expected)
+    assert_same(
+        measure([*job, *SETUPS["singles"], "parallel.activation_checkpointing=true"]), expected
+    )
+    without_dropout = measure([*job, "model.dropout=0", "data.valid.limit=2"])
+    assert without_dropout["first"]["sums"] != pytest.approx(expected["first"]["sums"], rel=1e-5)
 
 
 @every_job

@@ -13,7 +13,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from seqtrain.engine.signals import on_stop_signals
+from seqtrain.distributed.config import ParallelConfig
+from seqtrain.distributed.signals import on_stop_signals
 from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.progress import log
 
@@ -34,6 +35,13 @@ def report_failure(failure: Failure) -> None:
         Path(os.environ[_REPORT_VARIABLE]).write_text(json.dumps(asdict(failure)))
 
 
+def heartbeat() -> None:
+    """Tell the launcher that this rank has just heard from all others."""
+    if path := os.environ.get(_REPORT_VARIABLE):
+        with suppress(OSError):
+            Path(path).touch()
+
+
 def die_with_launcher() -> None:
     """A rank's stdin is a pipe that closes when the launcher dies, even by SIGKILL."""
 
@@ -44,10 +52,10 @@ def die_with_launcher() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def launch(command: Sequence[str], ranks: int, max_restarts: int, advice: str) -> None:
+def launch(command: Sequence[str], ranks: int, options: ParallelConfig, advice: str) -> None:
     """Run `command` once for each rank. `advice` ends the message if the restarts run out."""
-    restarts = 0
-    while failure := _Attempt(command, ranks).wait():
+    restarts, max_restarts = 0, options.max_restarts
+    while failure := _Attempt(command, ranks, 60 * options.timeout_minutes).wait():
         if failure.kind == "signal":
             raise Interrupted(int(failure.message))
         if failure.kind in ("user", "run"):
@@ -65,8 +73,8 @@ def launch(command: Sequence[str], ranks: int, max_restarts: int, advice: str) -
 
 
 class _Attempt:
-    def __init__(self, command: Sequence[str], ranks: int) -> None:
-        self.command, self.ranks = command, ranks
+    def __init__(self, command: Sequence[str], ranks: int, timeout: float) -> None:
+        self.command, self.ranks, self.timeout = command, ranks, timeout
         self.processes: list[subprocess.Popen[bytes]] = []
         self.signal = 0
 
@@ -85,7 +93,9 @@ class _Attempt:
                     process.communicate()
             if codes == [0] * self.ranks:
                 return None
-            return Failure("signal", str(self.signal)) if self.signal else _cause(codes, Path(name))
+            if self.signal:
+                return Failure("signal", str(self.signal))
+            return first_cause(codes, Path(name), self.timeout)
 
     def _start(self, rank: int, folder: Path) -> subprocess.Popen[bytes]:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
@@ -96,7 +106,7 @@ class _Attempt:
             **dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)),
             **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(self.ranks)),
             "PYTHONPATH": os.pathsep.join(sys.path),  # the user's own models import as they do here
-            STORE_VARIABLE: (folder / "store").as_uri(),
+            STORE_VARIABLE: str(folder / "store"),
             _REPORT_VARIABLE: str(folder / str(rank)),
         }
         # In a session of its own, a rank gets Ctrl-C once, from the launcher.
@@ -122,12 +132,16 @@ class _Attempt:
             time.sleep(0.05)
 
 
-def _cause(codes: list[int | None], folder: Path) -> Failure:
+def first_cause(codes: list[int | None], folder: Path, timeout: float) -> Failure:
     """Name the rank that failed first, not those that only lost touch with it."""
     reports = {}
-    for rank in range(len(codes)):
+    for rank, code in enumerate(codes):
+        report = folder / str(rank)
         with suppress(OSError, ValueError):
-            reports[rank] = Failure(**json.loads((folder / str(rank)).read_text()))
+            if code == -signal.SIGABRT and time.time() - report.stat().st_mtime >= timeout:
+                reports[rank] = Failure("lost", "NCCL's watchdog ended a rank that was waiting")
+            else:
+                reports[rank] = Failure(**json.loads(report.read_text()))
     for rank, failure in reports.items():
         if failure.kind == "crash":
             return Failure("crash", f"rank {rank} failed with {failure.message}")
@@ -140,5 +154,7 @@ def _cause(codes: list[int | None], folder: Path) -> Failure:
             )
             hint = " (Linux does that when memory runs out)" if code == -signal.SIGKILL else ""
             return Failure("crash", f"rank {rank} {how}{hint}")
-    stalled = ", ".join(str(rank) for rank, code in enumerate(codes) if code is None) or "unknown"
+    stalled = ", ".join(str(rank) for rank, code in enumerate(codes) if code is None)
+    if not stalled:
+        return Failure("crash", f"the ranks lost touch: {next(iter(reports.values())).message}")
     return Failure("crash", f"rank {stalled} stalled for longer than parallel.timeout_minutes")

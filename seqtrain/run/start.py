@@ -1,5 +1,6 @@
 """Start or resume a run: in this process, on ranks of its own, or as one of torchrun's."""
 
+import hashlib
 import itertools
 import logging
 import logging.handlers
@@ -11,16 +12,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from seqtrain.config.hardware import Hardware, find_hardware, under_torchrun
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import Stored
 from seqtrain.data.report import describe_report, warnings
-from seqtrain.engine.launch import launch
+from seqtrain.distributed.devices import Hardware, find_hardware, under_torchrun
+from seqtrain.distributed.launcher import launch
 from seqtrain.errors import Interrupted, UserError
 from seqtrain.progress import Formatter, handling, has_console, log, printable
+from seqtrain.run.prepare import Prepared, earlier_run, fill_folder, prepare
 from seqtrain.run_folder import STATE, RunFolder
 from seqtrain.storage import DamagedError, read_json
-from seqtrain.training.setup import Prepared, earlier_run, fill_folder, prepare
 
 
 def new_folder(config: Config) -> Path:
@@ -48,14 +49,14 @@ def start(config: Config, only_check: bool = False) -> RunFolder:
         if prepared and hardware.ranks > 1:
             del prepared  # the ranks map the data for themselves
             flags = ["--check"] * only_check + ["--quiet"] * (not has_console())
-            command = [sys.executable, "-m", "seqtrain.training.worker", str(folder.path), *flags]
+            command = [sys.executable, "-m", "seqtrain.run.worker", str(folder.path), *flags]
             advice = f"Once the cause is mended, run: {folder.resume_command}"
-            launch(command, hardware.ranks, config.parallel.max_restarts, advice)
+            launch(command, hardware.ranks, config.parallel, advice)
         elif prepared:
             import torch
 
-            from seqtrain.engine.parallel import Parallel
-            from seqtrain.training.rank import run_rank
+            from seqtrain.distributed.group import Parallel
+            from seqtrain.run.assemble import run_rank
 
             run_rank(
                 folder, Parallel(torch.device(hardware.device_type)), only_check, prepared.data
@@ -64,8 +65,8 @@ def start(config: Config, only_check: bool = False) -> RunFolder:
 
 
 def _start_under_torchrun(config: Config, hardware: Hardware, only_check: bool) -> RunFolder:
-    from seqtrain.engine.parallel import Parallel
-    from seqtrain.training.rank import run_rank
+    from seqtrain.distributed.group import Parallel
+    from seqtrain.run.assemble import run_rank
 
     if only_check:
         raise UserError("run seqtrain check without torchrun; parallel.devices=N starts its ranks.")
@@ -74,8 +75,12 @@ def _start_under_torchrun(config: Config, hardware: Hardware, only_check: bool) 
         ExitStack() as stack,
     ):
         folder, prepared = None, None
-        with parallel.together(patient=True):
-            if parallel.leads:
+        with parallel.sync_errors(patient=True):
+            if parallel.is_main:
+                if not config.run.dir:  # a restart has to find the folder of the first attempt
+                    job = hashlib.sha256(repr(config).encode()).hexdigest()
+                    path = parallel.remember(job, str(new_folder(config)))
+                    config = replace(config, run=replace(config.run, dir=path))
                 folder, prepared = _open(config, hardware, only_check, stack)
         folder, unfinished = parallel.gather((folder, prepared is not None))[0]
         assert folder is not None

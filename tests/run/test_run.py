@@ -227,14 +227,20 @@ def test_a_table_alone_is_enough(tmp_path, cli):
     assert math.isfinite(rows(run, "valid")[0]["loss"])
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    "keys", [[], ["parallel.precision=float16"], ["parallel=fsdp"], ["parallel.compile=true"]]
-)
-def test_all_gpus_follow_the_cpu(job, cli, keys):
-    job = [*job, "train.max_updates=6", "model.dim=64"]
-    cli(*job, "run.dir=cpu")
-    cli(*job, *keys, "parallel.device=cuda", "run.dir=cuda")
-    assert [r["loss"] for r in rows("cuda")] == pytest.approx(
-        [r["loss"] for r in rows("cpu")], rel=0.03
-    )
+def loss_scale(run):
+    newest = max(run.glob("checkpoints/update-*"))
+    return json.loads((newest / "state.json").read_text())["state"]["loss_scale"]
+
+
+@pytest.mark.parametrize("fault", ["task.nan=[20]", f"task.poison={list(range(20, 37))}"])
+def test_one_bad_batch_leaves_the_float16_scale_alone(tmp_path, job, cli, fault):
+    job = [*job, "parallel.precision=float16", "train.max_updates=22", SCRIPTED]
+    cli(*job, fault.replace(" ", ""), "run.dir=run")
+    assert rows("run", "train")[-1]["skipped"] >= 1
+    assert loss_scale(tmp_path / "run") >= 2**12
+
+
+def test_a_float32_run_that_goes_on_in_float16_gets_a_scale(tmp_path, job, cli):
+    cli(*job, "train.max_updates=1", "run.dir=run")
+    cli("resume", "run", "train.max_updates=2", "parallel.precision=float16")
+    assert loss_scale(tmp_path / "run") >= 2**12

@@ -10,31 +10,37 @@ import torch
 
 from seqtrain.config import build
 from seqtrain.config.corpora import Data, open_data
-from seqtrain.config.hardware import pass_tokens, precision_of
 from seqtrain.config.schema import Config
 from seqtrain.config.sources import read_sources
 from seqtrain.config.stored import find_model, read_config
 from seqtrain.config.tree import flatten, to_tree
+from seqtrain.distributed.data_parallel import DataParallel
+from seqtrain.distributed.devices import pass_tokens
+from seqtrain.distributed.failures import RestartSmaller, is_out_of_memory
+from seqtrain.distributed.fsdp import FullySharded
+from seqtrain.distributed.group import Parallel
+from seqtrain.distributed.replicas import Replica
+from seqtrain.distributed.signals import StopRequest, on_stop_signals
 from seqtrain.engine.checkpoints import Checkpoints, writing
 from seqtrain.engine.evaluation import Evaluator
-from seqtrain.engine.gradients import Gradients, RestartSmaller
-from seqtrain.engine.memory import failing_allocations, is_out_of_memory, tune_memory
-from seqtrain.engine.parallel import Parallel
-from seqtrain.engine.replicas import Copies, Replica, Shards, recompute_activations
+from seqtrain.engine.generators import preserved_generators
+from seqtrain.engine.memory import failing_allocations
+from seqtrain.engine.precision import choose_precision
 from seqtrain.engine.reporting import Reporter
 from seqtrain.engine.schedule import Limits, Schedule
-from seqtrain.engine.signals import StopRequest, on_stop_signals
-from seqtrain.engine.state import Budgets, State
+from seqtrain.engine.state import State, TokenLimits
+from seqtrain.engine.train_step import TrainStep
 from seqtrain.engine.trainer import Settings, Trainer
 from seqtrain.engine.trial import try_everything
 from seqtrain.errors import UserError
-from seqtrain.nn.weights import blocks
+from seqtrain.nn.recompute import recompute_activations
+from seqtrain.nn.weights import blocks, named_weights
 from seqtrain.progress import Progress, log, printable
+from seqtrain.run.prepare import check_unchanged
+from seqtrain.run.summary import describe_plan
 from seqtrain.run_folder import STATE, WEIGHTS, RunFolder
 from seqtrain.storage import read_json, write_json
 from seqtrain.tasks.task import Task
-from seqtrain.training.setup import check_unchanged
-from seqtrain.training.summary import describe_plan
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _LOWERED = "checkpoints/lowered.json"  # left by a rank that could only restart
@@ -47,12 +53,12 @@ def run_rank(
     folder: RunFolder, parallel: Parallel, only_check: bool, data: Data | None = None
 ) -> None:
     stored = read_config(folder.path, trust=True)  # this very command has written it
-    with parallel.together(patient=True):
+    with parallel.sync_errors(patient=True):
         if data is None:
             sources = read_sources(stored.config)
             check_unchanged(stored, sources, folder)
             data = open_data(stored.config, sources, Vocabulary.load(folder / "vocab"))
-    with failing_allocations(parallel.device), torch.random.fork_rng(devices=[]):
+    with failing_allocations(parallel.device), preserved_generators(parallel.device):
         try:
             with Progress("building the model"):
                 trainer = assemble(stored.config, data, folder, parallel)
@@ -63,24 +69,26 @@ def run_rank(
                 "the model does not fit in memory. Lower model.dim or its layers."
             ) from None
         try:
-            with parallel.together():
-                if parallel.leads:
+            with parallel.sync_errors():
+                if parallel.is_main:
                     trainer.checkpoints.check_room(Path(str(stored.config.run.dir)))
             try_everything(trainer)
-            for line in describe_plan(stored, data, trainer) if parallel.leads else ():
+            for line in describe_plan(stored, data, trainer) if parallel.is_main else ():
                 print(printable(line), file=sys.stdout) if only_check else log.info("%s", line)
             if not only_check:
                 _train(trainer, stored.config, folder)
         except RestartSmaller as restart:
-            budgets = trainer.gradients.budgets
-            write_json(folder / _LOWERED, asdict(budgets) | {"micro_tokens": restart.micro_tokens})
+            token_limits = trainer.step.token_limits
+            write_json(
+                folder / _LOWERED, asdict(token_limits) | {"micro_tokens": restart.micro_tokens}
+            )
             raise
 
 
 def _train(trainer: Trainer, config: Config, folder: RunFolder) -> None:
     parallel, state = trainer.parallel, trainer.state
     with writing(folder, parallel):
-        if parallel.leads:
+        if parallel.is_main:
             trainer.checkpoints.discard_after(state.update)
             settings = {
                 key: value for key, value in flatten(to_tree(config)).items() if value is not None
@@ -96,33 +104,34 @@ def _train(trainer: Trainer, config: Config, folder: RunFolder) -> None:
 
 def assemble(config: Config, data: Data, folder: RunFolder, parallel: Parallel) -> Trainer:
     """Build the trainer, at the newest whole checkpoint if there is one."""
-    tune_memory()
-    with parallel.together():
-        newest = folder.newest_checkpoint() if parallel.leads else None
+    precision = choose_precision(config.parallel.precision, parallel)
+    with parallel.sync_errors():
+        newest = folder.newest_checkpoint() if parallel.is_main else None
     checkpoint = found[0] if (found := parallel.gather(newest)[0]) else None
     record = read_json(checkpoint / STATE) if checkpoint else {}
 
     replica = _replica(config, _task(config, data, checkpoint), parallel)
-    optimizer = build.build_optimizer(config.optim, replica.task.model)
+    optimizer = build.build_optimizer(config.optim, replica.task.model, parallel)
     checkpoints = Checkpoints(
         folder, replica.task.model, optimizer, parallel, config.train.keep_checkpoints
     )
-    precision = precision_of(config.parallel, parallel.device)
     state = State(**record.get("state", {}))
-    if precision != torch.float16 or not checkpoint:
-        state.loss_scale = _FIRST_LOSS_SCALE if precision == torch.float16 else 1.0
+    if precision != torch.float16:
+        state.loss_scale = 1.0
+    elif state.loss_scale == 1:  # a new run, or one that has had another precision
+        state.loss_scale = _FIRST_LOSS_SCALE
     if checkpoint:
         checkpoints.load(checkpoint)
         log.info("resuming after update %d", state.update)
 
-    budgets = _budgets(config, parallel, record, folder, replica.task.cpu_tokens)
+    token_limits = _budgets(config, parallel, record, folder, replica.task.cpu_tokens)
     stop = StopRequest()
     return Trainer(
         _settings(config, scales_loss=precision == torch.float16),
         data.plan,
-        Gradients(replica, data.train, parallel, budgets, precision),
+        TrainStep(replica, data.train, parallel, token_limits, precision),
         optimizer,
-        Evaluator(parallel, budgets, precision, stop.check),
+        Evaluator(parallel, token_limits, precision, stop.check),
         checkpoints,
         data.valid,
         data.test,
@@ -145,8 +154,9 @@ def _task(config: Config, data: Data, checkpoint: Path | None) -> Task:
 
 
 def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
-    sharded = config.parallel.kind == "fsdp" and parallel.size > 1
-    replica = Shards(task, parallel) if sharded else Copies(task, parallel)
+    parallel.adopt_main(list(named_weights(task).values()))
+    sharded = config.parallel.kind == "fsdp" and parallel.world_size > 1
+    replica = FullySharded(task, parallel) if sharded else DataParallel(task, parallel)
     if config.parallel.compile:
         for block in blocks(task.model):
             block.forward = torch.compile(block.forward, dynamic=True)
@@ -157,21 +167,23 @@ def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
 
 def _budgets(
     config: Config, parallel: Parallel, record: dict[str, Any], folder: RunFolder, cpu_tokens: int
-) -> Budgets:
+) -> TokenLimits:
     """Sizes that were found for this very set-up stay, so that a resume is bit-identical."""
     batch, options = config.batch, config.parallel
     hardware = (
-        f"{parallel.size} {parallel.device.type} {options.kind} {options.precision} "
+        f"{parallel.world_size} {parallel.device.type} {options.kind} {options.precision} "
         f"{options.activation_checkpointing} {batch.micro_tokens} {batch.valid_tokens}"
     )
     known = [record.get("budgets"), (folder / _LOWERED).exists() and read_json(folder / _LOWERED)]
-    fitting = [Budgets(**found) for found in known if found and found["hardware"] == hardware]
-    fresh = Budgets(
+    fitting = [TokenLimits(**found) for found in known if found and found["hardware"] == hardware]
+    fresh = TokenLimits(
         pass_tokens(batch.micro_tokens, parallel.device, cpu_tokens),
         pass_tokens(batch.valid_tokens, parallel.device, cpu_tokens),
         hardware,
     )
-    return parallel.gather(min(fitting or [fresh], key=lambda budgets: budgets.micro_tokens))[0]
+    return parallel.gather(
+        min(fitting or [fresh], key=lambda token_limits: token_limits.micro_tokens)
+    )[0]
 
 
 def _settings(config: Config, scales_loss: bool) -> Settings:

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqtrain.config import auto
 from seqtrain.config.checks import check_config
 from seqtrain.config.corpora import Data, open_data, training_corpus
 from seqtrain.config.fields import embeds
-from seqtrain.config.hardware import Hardware
 from seqtrain.config.schema import Config
 from seqtrain.config.sources import Sources, read_sources
 from seqtrain.config.stored import Stored, continued, read_config, write_config
-from seqtrain.config.vocabularies import build_vocabulary, comes_ready, text_bytes
+from seqtrain.config.vocabularies import build_vocabulary, text_bytes, uses_existing_vocab
 from seqtrain.data.report import Report, build_report, describe_report, describe_unknown
+from seqtrain.distributed.devices import Hardware
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress, log, printable
+from seqtrain.run import auto
 from seqtrain.run_folder import CONFIG, ENTRIES, RunFolder
 from seqtrain.storage import DamagedError, remove, write_json
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -65,7 +65,7 @@ def prepare(
         check_unchanged(earlier, sources, folder)
         vocabulary = Vocabulary.load(folder / "vocab")
     else:
-        stored = auto.settle(stored, auto.for_text(config, text_bytes(sources.train)))
+        stored = auto.resolve_auto(stored, auto.for_text(config, text_bytes(sources.train)))
         may_grow = "vocab.size" in stored.chosen
         vocabulary = build_vocabulary(stored.config, sources.train, sources.tags, may_grow)
     stored.fingerprints = sources.fingerprints
@@ -74,10 +74,10 @@ def prepare(
         train = training_corpus(stored.config, sources.train, vocabulary)
         minutes = config.train.max_minutes
         flops = minutes * 60 * hardware.flops if minutes else None
-        stored = auto.settle(stored, auto.for_corpus(stored.config, train, flops))
+        stored = auto.resolve_auto(stored, auto.for_corpus(stored.config, train, flops))
         check_config(stored.config)
         data = open_data(stored.config, sources, vocabulary, train)
-        stored = auto.settle(stored, auto.for_plan(stored.config, data.plan))
+        stored = auto.resolve_auto(stored, auto.for_plan(stored.config, data.plan))
         report = build_report(train.parts, data.evaluation_parts)
     unsupervised = embeds(config) and len(config.data.sources) == 1
     if unsupervised and getattr(config.model, "dropout", None) == 0:
@@ -91,7 +91,7 @@ def prepare(
             "batch.tokens=%d holds only %.1f sentences. To count sentences, use batch.sentences.",
             data.plan.tokens, sentences,
         )  # fmt: skip
-    if comes_ready(config):
+    if uses_existing_vocab(config):
         _check_coverage(report, config.vocab.max_unknown_rate)
     return Prepared(stored, data, report, earlier is not None)
 
@@ -116,7 +116,7 @@ def _check_coverage(report: Report, most: float) -> None:
 def fill_folder(prepared: Prepared, folder: Path) -> None:
     write_config(folder, prepared.stored)
     if not prepared.resumed or not (folder / "vocab").exists():
-        for name in set(ENTRIES) - {CONFIG}:
+        for name in set(ENTRIES) - {CONFIG, "checkpoints"}:  # it may hold a lowered micro-batch
             remove(folder / name)
         prepared.data.vocabulary.save(folder / "vocab")
     if not (folder / "model" / CONFIG).exists():

@@ -11,6 +11,7 @@ import psutil
 import pytest
 import torch
 
+from seqtrain import allocator
 from seqtrain.engine import memory
 from seqtrain.nn.linear import prefers_onednn
 from tests.support import (
@@ -227,7 +228,7 @@ def test_a_full_disk_gives_a_clear_error_and_the_previous_checkpoint_loads(job, 
     ],
 )
 def test_kernels_that_need_fresh_pages_go_when_they_find_none(monkeypatch, room, cause, kept):
-    monkeypatch.setattr(memory, "_process_bytes", lambda _: 1 << 30)
+    monkeypatch.setattr(allocator, "process_bytes", lambda _: 1 << 30)
     monkeypatch.setattr(resource, "getrlimit", lambda _: ((1 << 30) + room, -1))
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", True)
     memory.release_memory(cause)
@@ -257,21 +258,68 @@ def test_each_job_of_a_sweep_has_its_own_ranks_and_folder(tmp_path, job):
     assert rows(first)[0]["loss"] != rows(second)[0]["loss"]
 
 
+def torchrun_nodes(job, rendezvous, restarts=0):
+    port = free_port()
+    shared = ["--nnodes=2", "--nproc-per-node=1", f"--max-restarts={restarts}"]
+    meetings = {
+        "static": ["--master-addr=127.0.0.1", f"--master-port={port}"],
+        "c10d": [
+            "--rdzv-backend=c10d",
+            f"--rdzv-endpoint=127.0.0.1:{port}",
+            "--local-addr=127.0.0.1",
+            "--rdzv-conf=last_call_timeout=1",
+        ],
+    }
+    return [
+        start(
+            *shared, *meetings[rendezvous], f"--node-rank={number}", "--monitor-interval=0.2",
+            "-m", "seqtrain", *job, module="torch.distributed.run",
+        )
+        for number in range(2)
+    ]  # fmt: skip
+
+
 def test_two_torchrun_nodes_match_one_process(tmp_path, job, cli):
     job = [*job, "train.max_updates=8", "optim=sgd"]
     cli(*job, "run.dir=unbroken")
-    meeting = [
-        "--nnodes=2",
-        "--nproc-per-node=1",
-        "--master-addr=127.0.0.1",
-        f"--master-port={free_port()}",
-    ]
-    nodes = [
-        start(*meeting, f"--node-rank={n}", "-m", "seqtrain", *job, module="torch.distributed.run")
-        for n in range(2)
-    ]
-    for node in nodes:
+    for node in torchrun_nodes(job, "static"):
         finish(node)
     (run,) = tmp_path.glob("runs/translation/*")
     assert "2 ranks" in (run / "train.log").read_text()
     assert_same_run(run, "unbroken", tolerance=1e-4)
+
+
+def test_two_torchrun_nodes_survive_a_killed_rank_while_the_other_cannot_notice(tmp_path, job, cli):
+    """Only the node with the dead rank counts a restart. The other is asleep, as in NCCL."""
+    job = [*job, *LONG, "optim=sgd", "optim.lr=0.01", "model.dropout=0.2"]
+    cli(*job, "run.dir=unbroken")
+    nodes = torchrun_nodes(job, "c10d", restarts=1)
+    wait_until(lambda: any(tmp_path.glob("runs/*/*/checkpoints/update-*")), nodes[0])
+    ranks = sorted(
+        (r for node in nodes for r in ranks_of(node)), key=lambda rank: rank.environ()["RANK"]
+    )
+    ranks[0].suspend()
+    ranks[1].kill()
+    for node in nodes:
+        finish(node)
+    (run,) = tmp_path.glob("runs/translation/*")
+    assert "resuming after update" in (run / "train.log").read_text()
+    assert_same_run(run, "unbroken", tolerance=1e-4)
+
+
+def test_restarting_smaller_uses_up_none_of_torchruns_restarts(tmp_path, job, cli):
+    job = hungry(job, "train.max_updates=6", "optim=sgd")
+    cli(*job, "run.dir=unbroken")
+    keys = ["model.room=20", "model.rank=1", "model.where=backward", "parallel=fsdp"]
+    for node in torchrun_nodes([*job, *keys], "static"):
+        finish(node)
+    (run,) = tmp_path.glob("runs/translation/*")
+    assert "batch.micro_tokens=4096" not in (run / "train.log").read_text()
+    assert_same_run(run, "unbroken", tolerance=1e-4)
+
+
+def test_ranks_whose_weights_have_drifted_apart_do_not_save(tmp_path, job):
+    keys = ["task.rank=1", "task.drift=3", "train.save_every=1", "parallel.devices=2"]
+    errors = finish(start(*job, SCRIPTED, *keys, "run.dir=run"), 1)
+    assert "the ranks' weights differ" in errors
+    assert max(tmp_path.glob("run/checkpoints/*")).name == "update-00000002"

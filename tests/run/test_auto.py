@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from seqtrain.config.auto import for_corpus
 from seqtrain.config.compose import compose
+from seqtrain.run.auto import for_corpus
 
 
 def chosen(tokens, *keys, flops=None):

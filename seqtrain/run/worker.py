@@ -6,26 +6,28 @@ import traceback
 from contextlib import ExitStack
 from pathlib import Path
 
-from seqtrain.config.hardware import find_hardware
 from seqtrain.config.stored import read_config
-from seqtrain.engine.launch import Failure, die_with_launcher, report_failure
+from seqtrain.distributed.devices import find_hardware
+from seqtrain.distributed.launcher import Failure, die_with_launcher, report_failure
 from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.progress import console
+from seqtrain.run.start import log_file
 from seqtrain.run_folder import RunFolder
-from seqtrain.training.start import log_file
 
 
 def main(folder: RunFolder, flags: list[str]) -> Failure | None:
-    from seqtrain.engine.gradients import RestartSmaller
-    from seqtrain.engine.parallel import Parallel, lost_contact
-    from seqtrain.training.rank import run_rank
+    from seqtrain.allocator import tune_memory
+    from seqtrain.distributed.failures import RestartSmaller, lost_contact
+    from seqtrain.distributed.group import Parallel
+    from seqtrain.run.assemble import run_rank
 
+    tune_memory()
     options = read_config(folder.path, trust=True).config.parallel
     try:
         with ExitStack() as stack:
             device_type = find_hardware(options).device_type
             parallel = stack.enter_context(Parallel.join(device_type, options.timeout_minutes))
-            if parallel.leads:
+            if parallel.is_main:
                 stack.enter_context(console("--quiet" not in flags))
                 stack.enter_context(log_file(folder))
             run_rank(folder, parallel, only_check="--check" in flags)

@@ -45,7 +45,7 @@ _SIZES = (
 )
 
 
-def settle(stored: Stored, values: dict[str, Any]) -> Stored:
+def resolve_auto(stored: Stored, values: dict[str, Any]) -> Stored:
     """Fill in those of `values` whose keys are `auto`."""
     tree = to_tree(stored.config)
     flat = flatten(tree)

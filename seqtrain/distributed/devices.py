@@ -1,17 +1,19 @@
 """Turn the `parallel.*` keys into a kind of device and a number of ranks."""
 
 import os
+import re
 import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from seqtrain.config.schema import ParallelConfig
+from seqtrain.distributed.config import ParallelConfig
 from seqtrain.errors import UserError
 
 if TYPE_CHECKING:
     import torch
 
 _MOST_CPU_RANKS = 256
+_ARCHITECTURE = re.compile(r"(?:sm|compute)_(\d+)")
 # Rough sustained rates in training. They only size a model for a budget in minutes.
 _CORE_FLOPS, _GPU_FLOPS = 2.5e10, 3e13
 
@@ -31,18 +33,45 @@ def under_torchrun() -> bool:
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
-def _visible_gpus() -> int:
+def visible_gpus() -> int:
+    """How many GPUs torch sees. Any that it cannot use is refused now, before all other work."""
     from importlib.metadata import version
 
     if version("torch").endswith("+cpu"):  # spares a launcher the import of torch
         return 0
     import torch
 
-    return torch.cuda.device_count()
+    gpus = torch.cuda.device_count()  # this counts cards that torch has no code for, too
+    if gpus:
+        check_gpus(gpus)
+    return gpus
+
+
+def check_gpus(gpus: int) -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise UserError(
+            f"torch {torch.__version__} needs a driver for CUDA {torch.version.cuda}, and cannot "
+            "use this machine's. Update the driver, install a torch that is built for an older "
+            "CUDA, or set parallel.device=cpu."
+        )
+    built_for = [
+        int(found[1]) for found in map(_ARCHITECTURE.match, torch.cuda.get_arch_list()) if found
+    ]
+    for number in range(gpus):
+        card = torch.cuda.get_device_properties(number)
+        if 10 * card.major + card.minor < min(built_for, default=0):
+            raise UserError(
+                f"GPU {number}, a {card.name}, is sm_{card.major}{card.minor}, and torch "
+                f"{torch.__version__} needs sm_{min(built_for)} or newer. Install a torch that is "
+                "built for CUDA 12.6, hide the card with CUDA_VISIBLE_DEVICES, or set "
+                "parallel.device=cpu."
+            )
 
 
 def find_hardware(parallel: ParallelConfig) -> Hardware:
-    gpus = 0 if parallel.device == "cpu" else _visible_gpus()
+    gpus = 0 if parallel.device == "cpu" else visible_gpus()
     if parallel.device == "cuda" and not gpus:
         raise UserError("parallel.device=cuda, but torch sees no GPU. Use parallel.device=cpu.")
     ranks = local = max(1, gpus) if parallel.devices == "auto" else parallel.devices
@@ -58,15 +87,6 @@ def find_hardware(parallel: ParallelConfig) -> Hardware:
         limit = f"torch sees {gpus} GPUs" if gpus else f"the limit on a CPU is {_MOST_CPU_RANKS}"
         raise UserError(f"parallel.devices={local}, but {limit}. Lower it.")
     return Hardware("cuda" if gpus else "cpu", ranks)
-
-
-def precision_of(parallel: ParallelConfig, device: "torch.device") -> "torch.dtype":
-    import torch
-
-    name: str = parallel.precision
-    if name == "auto" and device.type == "cuda":
-        name = "bfloat16" if torch.cuda.get_device_properties(device).major >= 8 else "float16"
-    return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(name, torch.float32)
 
 
 def pass_tokens(setting: int | str, device: "torch.device", cpu_tokens: int) -> int:

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from seqtrain.config.auto import planned_updates
 from seqtrain.config.corpora import Data
 from seqtrain.config.stored import Stored
 from seqtrain.config.tree import flatten, to_tree
-from seqtrain.config.vocabularies import comes_ready
+from seqtrain.config.vocabularies import uses_existing_vocab
 from seqtrain.engine.trainer import Trainer
 from seqtrain.progress import count
+from seqtrain.run.auto import planned_updates
 
 
 def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]:
     config, plan, vocabulary = stored.config, data.plan, data.vocabulary
     values = flatten(to_tree(config))
-    unused = "vocab." if comes_ready(config) else ()
+    unused = "vocab." if uses_existing_vocab(config) else ()
     shown = (k for k in stored.chosen if values.get(k) is not None and not k.startswith(unused))
     chosen = [f"{key}={_short(values[key])}" for key in shown]
     if chosen:
@@ -47,12 +47,12 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
     ends += [f"{minutes:g} minutes"] if minutes else []
     yield f"length: {', or '.join(ends) or 'no limit'}; best model by {config.train.best_by}"
 
-    parallel, budgets = trainer.parallel, trainer.gradients.budgets
-    precision = str(trainer.gradients.precision).removeprefix("torch.")
+    parallel, token_limits = trainer.parallel, trainer.step.token_limits
+    precision = str(trainer.step.precision).removeprefix("torch.")
     yield (
-        f"hardware: {count(parallel.size, 'rank')} on {parallel.device.type}, "
-        f"{config.parallel.kind}, {precision}; batch.micro_tokens={budgets.micro_tokens} "
-        f"batch.valid_tokens={budgets.valid_tokens}"
+        f"hardware: {count(parallel.world_size, 'rank')} on {parallel.device.type}, "
+        f"{config.parallel.kind}, {precision}; batch.micro_tokens={token_limits.micro_tokens} "
+        f"batch.valid_tokens={token_limits.valid_tokens}"
     )
 
 

@@ -1,0 +1,1 @@
+"""Run on several devices: process groups, data parallelism, FSDP, the launcher and signals."""

@@ -1,0 +1,72 @@
+"""FSDP2: a shard of the weights, gradients and optimizer state on each rank."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from seqtrain.distributed.group import Parallel
+from seqtrain.distributed.replicas import trainable
+from seqtrain.distributed.shards import local, whole
+from seqtrain.nn.weights import named_weights, shardable_blocks
+from seqtrain.tasks.task import Task
+
+
+class FullySharded:
+    """Implements `Replica`.
+
+    Validation runs on an unsharded twin, because ranks decode for different lengths and so would
+    not gather the same layers equally often.
+    """
+
+    sharded = True
+
+    def __init__(self, task: Task, parallel: Parallel) -> None:
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import fully_shard
+
+        self.task, self._parallel = task, parallel
+        self._twin = copy.deepcopy(task)
+        for module in task.modules():
+            if isinstance(module, nn.RNNBase):
+                # On a GPU it would move the weights off FSDP's buffer, and never see an update.
+                module.flatten_parameters = lambda: None  # type: ignore[method-assign]
+        mesh = init_device_mesh(parallel.device.type, (parallel.world_size,))
+        for block in shardable_blocks(task.model):
+            fully_shard(block, mesh=mesh, reshard_after_forward=True)
+        fully_shard(task, mesh=mesh, reshard_after_forward=False)  # all that is outside the blocks
+        self._parameters = trainable(task)
+
+    def begin(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+
+    def backward(self, loss: Tensor, last: bool) -> None:
+        (loss * self._parallel.world_size).backward()  # FSDP2 averages
+
+    def finish(self) -> list[Tensor]:
+        gradients = []
+        for parameter in self._parameters:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+            gradients.append(local(parameter.grad))
+        return gradients
+
+    def tune(self) -> None:
+        """FSDP2 learns the order of its layers by itself."""
+
+    def drift(self) -> float:
+        return 0.0  # each weight exists once
+
+    @contextmanager
+    def unsharded(self) -> Iterator[Task]:
+        weights = named_weights(self.task)
+        with torch.no_grad():
+            for name, tensor in named_weights(self._twin.to(self._parallel.device)).items():
+                tensor.copy_(whole(weights[name]))
+        try:
+            yield self._twin
+        finally:
+            self._twin.cpu()

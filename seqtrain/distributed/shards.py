@@ -1,0 +1,21 @@
+"""Treat a tensor alike whether FSDP has sharded it or not."""
+
+from torch import Tensor
+
+
+def local(tensor: Tensor) -> Tensor:
+    """This rank's shard of a tensor, or all of it if it is not sharded."""
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """All of a tensor. If it is sharded, this is a collective."""
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
+def local_part(full: Tensor, like: Tensor) -> Tensor:
+    """The rows of `full` that this rank holds of `like`."""
+    if not hasattr(like, "device_mesh"):
+        return full
+    rows = -(-len(full) // like.device_mesh.size())
+    return full[rows * like.device_mesh.get_local_rank() :][:rows]

@@ -1,0 +1,147 @@
+"""Muon: momentum that is orthogonalised before it is applied (Jordan et al. 2024).
+
+A matrix's gradient is usually dominated by a few directions. Muon keeps the directions of the
+momentum but sets all its singular values to about 1, so that the rare directions are learnt as
+fast as the common ones. Five Newton-Schulz iterations do that with matrix products alone: each
+applies an odd polynomial to the singular values, which pushes small ones up and holds large ones.
+
+Those products cost far more than the rest of the step, so ranks share them. The matrices are cut
+into rounds of bounded size, and each round is split over the ranks by cost. In a round, a rank
+orthogonalises its own matrices and one all-gather brings every rank all the results. Under FSDP
+each direction is gathered first, and only its owner keeps it.
+"""
+
+from collections.abc import Iterator
+from itertools import chain, groupby
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqtrain.data.plan import split_over_ranks
+from seqtrain.distributed.group import Parallel
+from seqtrain.distributed.shards import local, local_part, whole
+from seqtrain.engine.optimizers import Optimizer, Parameters, gradient_of, zeros_for
+from seqtrain.nn.linear import onednn_linear, prefers_onednn
+from seqtrain.nn.weights import blocks
+
+_LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315  # the coefficients of the polynomial
+_ITERATIONS = 5
+_ROUND_ELEMENTS = 1 << 26
+
+Round = list[list[str]]  # the names of each rank's matrices, with equal shapes together
+
+
+def _working_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if device.type == "cuda" else torch.float32  # many CPUs only emulate it
+
+
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """`[matrices, rows, columns]` in and out."""
+    if matrices.shape[1] > matrices.shape[2]:  # the Gram matrix of the shorter side is smaller
+        return orthogonalize(matrices.mT).mT
+    x = matrices.to(_working_dtype(matrices.device))
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    if x.is_cpu and x.shape[1] >= 96 and prefers_onednn():  # which has no batched product
+        return torch.stack([_orthogonalize_one(matrix) for matrix in x.contiguous()])
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)
+        x = torch.baddbmm(x, polynomial, x, beta=_LINEAR)
+    return x
+
+
+def _orthogonalize_one(x: Tensor) -> Tensor:
+    for _ in range(_ITERATIONS):
+        gram = onednn_linear(x, x)
+        polynomial = onednn_linear(gram, gram).mul_(_QUINTIC).add_(gram, alpha=_CUBIC)
+        x = onednn_linear(polynomial, x.T).add_(x, alpha=_LINEAR)
+    return x
+
+
+def layer_matrices(model: nn.Module) -> set[int]:
+    """The ids of the parameters that Muon suits: matrices inside the model's layers."""
+    modules = (m for block in blocks(model) for m in block.modules())
+    inner = (p for m in modules if not isinstance(m, nn.Embedding) for p in m.parameters(False))
+    return {id(parameter) for parameter in inner if parameter.ndim == 2}
+
+
+def cost(shape: torch.Size) -> int:
+    """The multiplications of one iteration."""
+    shorter, longer = sorted(shape)
+    return shorter**2 * (2 * longer + shorter)
+
+
+def plan_rounds(shapes: dict[str, torch.Size], world_size: int) -> Iterator[Round]:
+    names = sorted(shapes, key=lambda name: (-cost(shapes[name]), shapes[name]))
+    costs = np.array([cost(shapes[name]) for name in names], np.int64)
+    start = elements = 0
+    for end, name in enumerate(names, 1):
+        elements += shapes[name].numel()
+        if end == len(names) or (elements >= _ROUND_ELEMENTS and (end - start) % world_size == 0):
+            shares = split_over_ranks(np.arange(start, end), costs, world_size)
+            yield [[names[number] for number in share] for share in shares]
+            start, elements = end, 0
+
+
+class Muon:
+    """Muon for `matrices`, scaled so that it can share a learning rate with `rest`."""
+
+    def __init__(
+        self,
+        matrices: Parameters,
+        rest: Optimizer,
+        parallel: Parallel,
+        *,
+        momentum: float,
+        weight_decay: float,
+    ) -> None:
+        self.matrices, self.rest, self.parallel = matrices, rest, parallel
+        self.momentum, self.weight_decay = momentum, weight_decay
+        self.state = zeros_for(matrices, "momentum") | rest.state
+        self._shapes = {name: matrix.shape for name, matrix in matrices.items()}
+        self._rounds = list(plan_rounds(self._shapes, parallel.world_size))
+
+    @torch.no_grad()
+    def step(self, lr: float) -> None:
+        self.rest.step(lr)
+        if not self.matrices:
+            return
+        weights = {name: local(matrix) for name, matrix in self.matrices.items()}
+        gradients = [local(gradient_of(matrix)) for matrix in self.matrices.values()]
+        momenta = [local(self.state[f"{name}.momentum"]) for name in self.matrices]
+        torch._foreach_lerp_(momenta, gradients, 1 - self.momentum)
+        torch._foreach_lerp_(gradients, momenta, self.momentum)  # Nesterov's direction, in place
+        torch._foreach_mul_(list(weights.values()), 1 - lr * self.weight_decay)
+        for shares in self._rounds:
+            steps = self._orthogonalized(shares)
+            for shape, names in self._by_shape(sorted(steps, key=self._shapes.__getitem__)):
+                torch._foreach_add_(
+                    [weights[name] for name in names],
+                    [local_part(steps[name], self.matrices[name]) for name in names],
+                    alpha=-lr * 0.2 * max(shape) ** 0.5,  # the size of a usual AdamW step
+                )
+
+    @torch.no_grad()
+    def rehearse(self) -> None:
+        for shares in self._rounds:
+            self._orthogonalized(shares)
+
+    def _by_shape(self, names: list[str]) -> list[tuple[torch.Size, list[str]]]:
+        return [(shape, list(group)) for shape, group in groupby(names, self._shapes.__getitem__)]
+
+    def _orthogonalized(self, shares: Round) -> dict[str, Tensor]:
+        """Return the whole step of each matrix of a round, from the direction in its gradient."""
+        device, names = self.parallel.device, list(chain.from_iterable(shares))
+        mine = dict.fromkeys(shares[self.parallel.rank], torch.empty(0))
+        for name in names:
+            direction = whole(gradient_of(self.matrices[name]))
+            if name in mine:
+                mine[name] = direction
+        results = [torch.empty(0, dtype=_working_dtype(device), device=device)]
+        for _, group in self._by_shape(list(mine)):
+            results.append(orthogonalize(torch.stack([mine.pop(n) for n in group])).flatten())
+        lengths = [sum(self._shapes[name].numel() for name in share) for share in shares]
+        joined, _ = self.parallel.gather_rows(torch.cat(results), lengths)
+        parts = joined.float().split([self._shapes[name].numel() for name in names])
+        return {n: part.view(self._shapes[n]) for n, part in zip(names, parts, strict=True)}

@@ -1,0 +1,117 @@
+"""What an output may and must contain, whichever way it is searched for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqtrain.data.ragged import Array
+from seqtrain.nn.transfer import to_device
+
+NEVER = -torch.inf
+
+
+@dataclass(frozen=True)
+class BeamHypothesis:
+    ids: list[int]  # without EOS
+    log_prob: float  # with EOS
+    capped: bool
+
+    def score(self, length_penalty: float) -> float:
+        return float(self.log_prob / (len(self.ids) + 1) ** length_penalty)
+
+
+class Constraints:
+    """They only strike tokens out, and never renormalise, so scores stay the model's own.
+
+    A search keeps its hypotheses on the host. What to strike out is worked out there too, and only
+    its places go to the device, so that the host never waits for an answer.
+    """
+
+    def __init__(
+        self,
+        bos_id: int,
+        eos_id: int,
+        max_lengths: Sequence[int],
+        device: torch.device,
+        *,
+        banned_ids: Sequence[int] = (),
+        invisible_ids: Sequence[int] | None = None,
+        prefixes: Sequence[Sequence[int]] = (),
+        no_repeat_ngram: int = 0,
+    ) -> None:
+        self.bos_id, self.eos_id, self.device = bos_id, eos_id, device
+        self.no_repeat_ngram = no_repeat_ngram
+        self._banned = self.upload(np.array([id for id in banned_ids if id != eos_id], np.int64))
+        self._invisible = None if invisible_ids is None else np.array(invisible_ids, np.int64)
+        longest = max(map(len, prefixes), default=0)
+        self._prefixes = np.full((len(max_lengths), longest), -1)
+        for row, prefix in zip(self._prefixes, prefixes, strict=False):
+            row[: len(prefix)] = prefix
+        self.max_lengths = np.maximum(max_lengths, (self._prefixes >= 0).sum(1))
+
+    def upload(self, values: Array) -> Tensor:
+        return to_device(torch.from_numpy(np.ascontiguousarray(values)), self.device)
+
+    def apply(self, log_probs: Tensor, history: Array, sentences: Array) -> Tensor:
+        """Constrain `[sentences, width, vocabulary]`, given `[sentences, width, length]`."""
+        shape, (_, width, length) = log_probs.shape, history.shape
+        log_probs = log_probs.flatten(0, 1).contiguous()  # [rows, vocabulary]
+        history = history.reshape(len(log_probs), length)
+        log_probs.nan_to_num_(nan=-1e30, neginf=NEVER)  # a diverged model still ends its search
+
+        steps_left = (self.max_lengths[sentences] - length).repeat(width)
+        forced = np.where(steps_left == 0, self.eos_id, -1)
+        if length < self._prefixes.shape[1]:
+            forced = np.maximum(forced, self._prefixes[sentences, length].repeat(width))
+        forced_rows = np.flatnonzero(forced >= 0)
+        if len(forced_rows):
+            forced_places = self.upload(forced_rows * shape[2] + forced[forced_rows])
+            forced_log_probs = log_probs.take(forced_places).clamp_(min=-1e30)
+
+        log_probs.index_fill_(1, self._banned, NEVER)
+        eos = log_probs[:, self.eos_id]
+        blocks_repeats = 0 < self.no_repeat_ngram <= length
+        eos_before = eos.clone() if blocks_repeats else eos
+        if self._invisible is not None:
+            self._require_visible(log_probs, history, steps_left, self._invisible)
+        if blocks_repeats:
+            self._block_repeats(log_probs, history)
+            eos.copy_(
+                torch.where(log_probs.amax(1) == NEVER, eos_before, eos)
+            )  # if all else is out
+
+        if len(forced_rows):
+            log_probs.index_fill_(0, self.upload(forced_rows), NEVER)
+            log_probs.view(-1).index_copy_(0, forced_places, forced_log_probs)
+        return log_probs.view(shape)
+
+    def _strike(self, log_probs: Tensor, rows: Array, tokens: Array | int) -> None:
+        places = (rows * log_probs.shape[1] + tokens).ravel()
+        if len(places):
+            log_probs.view(-1).index_fill_(0, self.upload(places), NEVER)
+
+    def _require_visible(
+        self, log_probs: Tensor, history: Array, steps_left: Array, invisible: Array
+    ) -> None:
+        """An output that is still blank may not end, and its last token has to be visible."""
+        blank = np.flatnonzero(np.isin(history[:, :1], invisible).all(1))
+        blank = blank[np.isin(history[blank], invisible).all(1)]
+        self._strike(log_probs, blank, self.eos_id)
+        self._strike(log_probs, blank[steps_left[blank] == 1, None], invisible)
+
+    def _block_repeats(self, log_probs: Tensor, history: Array) -> None:
+        size = self.no_repeat_ngram
+        grams = np.lib.stride_tricks.sliding_window_view(history, size, 1)  # [rows, grams, size]
+        latest = history[:, None, history.shape[1] - size + 1 :]
+        rows, starts = np.nonzero((grams[..., :-1] == latest).all(2))
+        self._strike(log_probs, rows, grams[rows, starts, -1])
+
+
+def download(scores: Tensor, *indices: Tensor) -> list[Array]:
+    """Bring float32 scores and integers of one shape to the host, in a step's one wait for it."""
+    bits = scores.float().view(torch.int32)
+    found = torch.stack([bits, *(tensor.int() for tensor in indices)]).cpu().numpy()
+    return [found[0].view(np.float32), *found[1:].astype(np.int64)]

@@ -1,0 +1,64 @@
+"""The real cause is the one that is shown."""
+
+import os
+import signal
+import threading
+from datetime import timedelta
+
+import pytest
+import torch.distributed as dist
+
+from seqtrain.distributed.failures import is_out_of_memory, lost_contact
+from seqtrain.distributed.launcher import first_cause
+from seqtrain.distributed.rendezvous import meet
+
+
+@pytest.mark.parametrize(
+    ("text", "memory"),
+    [
+        ("cuDNN error: CUDNN_STATUS_ALLOC_FAILED", True),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", True),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
+        ("CUDA error: out of memory", True),
+        ("could not create a primitive", True),
+        ("could not create a primitive descriptor for the LSTM forward propagation", False),
+        ("my cache ran out of memory slots", False),
+        ("cuDNN error: CUDNN_STATUS_BAD_PARAM", False),
+    ],
+)
+def test_only_a_failed_allocation_counts_as_out_of_memory(text, memory):
+    assert is_out_of_memory(RuntimeError(text)) is memory
+
+
+def test_only_a_collectives_error_counts_as_a_lost_rank():
+    assert lost_contact(RuntimeError("[gloo/transport/tcp/pair.cc:547] Connection closed by peer"))
+    assert lost_contact(dist.DistStoreError("wait timeout after 300000ms"))
+    assert not lost_contact(RuntimeError("my server's timeout has passed"))
+    assert not lost_contact(dist.DistBackendError("NCCL error: invalid usage"))
+
+
+def test_a_rank_that_nccls_watchdog_ends_is_not_blamed_for_the_one_that_stalled(tmp_path):
+    (tmp_path / "0").touch()
+    codes = [-signal.SIGABRT, None]
+    assert "rank 0 was killed by SIGABRT" in first_cause(codes, tmp_path, 60).message
+    os.utime(tmp_path / "0", (0, 0))
+    assert "rank 1 stalled" in first_cause(codes, tmp_path, 60).message
+
+
+def test_ranks_meet_afresh_in_a_store_that_earlier_attempts_have_used():
+    store, names = dist.HashStore(), []
+
+    def rank(number):
+        attempt = meet(store, number, 3, timedelta(seconds=60))
+        names.append(attempt.compare_set("name", "", os.urandom(8).hex()))
+
+    for order in ([0, 1, 2], [2, 1, 0], [0, 2, 1]):
+        threads = [threading.Thread(target=rank, args=[number]) for number in order]
+        for thread in threads:
+            thread.start()
+            thread.join(0.05)
+        for thread in threads:
+            thread.join()
+    assert len(names) == 9
+    assert [len(set(names[start : start + 3])) for start in (0, 3, 6)] == [1, 1, 1]
+    assert len(set(names)) == 3
