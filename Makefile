@@ -4,7 +4,7 @@ PYTEST := $(BIN)/pytest -q -n 2
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 WORDS := seqtrain blorple snorkelling quantish zibberflap
 
-.PHONY: demo test test-all test-gpu soak bench docs
+.PHONY: demo test test-all test-gpu gpu-check soak bench docs
 
 demo: .venv/demo
 	$(BIN)/seqtrain +recipe=quickstart run.dir=runs/quickstart
@@ -29,6 +29,9 @@ test-all: .venv/dev
 
 test-gpu: .venv/dev
 	$(BIN)/pytest -q -m gpu
+
+gpu-check: .venv/dev
+	$(BIN)/python -m benchmarks.gpu_check
 
 soak: .venv/dev
 	$(BIN)/python -m benchmarks.soak
