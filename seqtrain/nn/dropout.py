@@ -12,11 +12,11 @@ meet different ones, and a mask costs a copy in place of random numbers.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from torch import Tensor, nn
 
 from seqtrain.nn.packed import KEYS, Layout
 
+T = TypeVar("T")
 _SHIFT_STEP = 162_013  # the golden section of KEYS, which spreads any number of shifts evenly
 _USES_IN_A_PASS = 4099
 
@@ -120,7 +121,19 @@ def _masked(x: Tensor, mask: Tensor, scale: float) -> Tensor:
     return mask.view(torch.uint8).to(x.dtype).mul_(scale).mul_(x)  # a CPU converts bools slowly
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+def uncompiled(function: Callable[..., T]) -> Callable[..., T]:
+    """Like `torch.compiler.disable`, whose mere use imports the compiler: 60 MiB and seconds."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> T:
+        compiling = torch.compiler.is_compiling()
+        chosen = torch.compiler.disable(function) if compiling else function
+        return chosen(*arguments, **options)
+
+    return call
+
+
+@uncompiled
 def dropout(x: Tensor, keys: Tensor, p: float, residual: Tensor | None = None) -> Tensor:
     """Drop a share `p` of `x`, whose rows have these keys, and add any `residual`."""
     return _Masked.apply(x, residual, _next_mask(keys, x.shape[-1], p), 1 / (1 - p))

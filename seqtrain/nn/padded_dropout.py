@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from seqtrain.data.ragged import Array
-from seqtrain.nn.dropout import dropout, intercepting
+from seqtrain.nn.dropout import dropout, intercepting, uncompiled
 from seqtrain.nn.packed import keys_of, mix
 from seqtrain.nn.transfer import to_device
 
@@ -41,7 +41,7 @@ class _Interceptor(TorchFunctionMode):
             function = self._attention
         return function(*args, **(kwargs or {}))
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @uncompiled
     def _keys_for(self, shape: torch.Size, device: torch.device) -> Tensor:
         if shape not in self._keys:
             hashes = mix(self._seeds)
