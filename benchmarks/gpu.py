@@ -17,9 +17,9 @@ from seqtrain.allocator import tune_memory
 from seqtrain.config.compose import compose
 from seqtrain.distributed.devices import Hardware
 from seqtrain.distributed.group import Parallel
+from seqtrain.folders.run import RunFolder
 from seqtrain.run.assemble import assemble
 from seqtrain.run.prepare import prepare
-from seqtrain.run_folder import RunFolder
 
 
 def write_corpus(folder: Path, pairs: int, words: int) -> list[str]:
@@ -95,8 +95,8 @@ def main() -> None:
             "optim=adamw", "optim.lr=1e-4", "batch.tokens=25000", "train.max_updates=10000",
             *write_corpus(folder.path, options.pairs, options.words), *options.keys,
         ])  # fmt: skip
-        ready = prepare(config, None, folder, Hardware(device.type, 1))
-        trainer = assemble(ready.stored.config, ready.data, folder, Parallel(device))
+        ready = prepare(config, Hardware(device.type, 1))
+        trainer = assemble(ready.stored, ready.data, folder, Parallel(device))
     loops = {
         "seqtrain": lambda: trainer._update()[0].target_tokens,
         "nn.Transformer": stock_loop(ready, device),

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import os
 import signal
 from collections.abc import Iterable
 from types import ModuleType
@@ -31,6 +32,14 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     names = list(known)
     nearest = difflib.get_close_matches(wrong, names, n=1, cutoff=0.6)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def refuse_carriage_return(argument: str) -> None:
+    """A script that was saved on Windows puts a CR at the end of each line's last argument."""
+    if argument.endswith("\r") and not os.path.exists(argument.rpartition("=")[2]):
+        raise UserError(
+            f"{argument!r} ends in a carriage return. Save the script with Unix line ends (LF)."
+        )
 
 
 def install_hint(purpose: str, extra: str) -> UserError:

@@ -106,6 +106,10 @@ class Progress:
         return ", ".join(parts)
 
     def _report(self) -> None:
+        with suppress(OSError):  # the terminal has closed
+            self._report_until_closed()
+
+    def _report_until_closed(self) -> None:
         on_terminal = has_console() and sys.stderr.isatty()
         bar: Any = None
         while not self._closed.wait(0.5 if on_terminal else HEARTBEAT_SECONDS):

@@ -1,9 +1,12 @@
 """Write files and folders so that a reader sees all of one or none of it."""
 
+import errno
 import json
+import math
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,6 +17,7 @@ Folder = str | os.PathLike[str]
 
 FORMAT = 1
 PARTIAL = ".partial"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def sync(path: Path) -> None:
@@ -36,17 +40,39 @@ def remove(path: Path) -> None:
 def staged(path: Path) -> Iterator[Path]:
     """Yield a temporary name for a file or folder, then sync it and rename it to `path`."""
     path = path.absolute()
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    exists = path.is_dir()  # an empty folder may be a mount point, which cannot be renamed onto
+    partial = (path if exists else path.parent) / f".{path.name}.{os.getpid()}{PARTIAL}"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         remove(partial)
         yield partial
         for written in [*(partial.rglob("*") if partial.is_dir() else []), partial]:
             sync(written)
-        os.replace(partial, path)
+        if exists:
+            for entry in partial.iterdir():
+                entry.rename(path / entry.name)
+        else:
+            _replace(partial, path)
         sync(path.parent)
     finally:
         remove(partial)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    try:
+        os.replace(partial, path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:  # a single file that is mounted into a container
+            raise
+        shutil.copyfile(partial, path)
+
+
+def checksum(path: Path) -> int:
+    value = 0
+    with path.open("rb") as stream:
+        while chunk := stream.read(1 << 22):
+            value = zlib.crc32(chunk, value)
+    return value
 
 
 def remove_partial(folder: Path, name: str = "*") -> None:
@@ -61,28 +87,37 @@ def text_output(path: Path) -> Iterator[TextIO]:
     if path.is_dir():
         raise UserError(f"{path} is a folder. Give the name of a file to write.")
     if path.exists() and (not path.is_file() or path.parts[:2] == ("/", "dev")):
-        with path.open("w", encoding="utf-8", newline="\n") as stream:
+        with _open_text(path) as stream:
             yield stream
         return
-    with staged(path.resolve()) as partial, partial.open("w", encoding="utf-8", newline="\n") as f:
-        yield f
+    with staged(path.resolve()) as partial, _open_text(partial) as stream:
+        yield stream
 
 
-def refuse_overwriting(inputs: Sequence[Path | None], outputs: Sequence[Path | None]) -> None:
-    existing = [path for path in inputs if path and path.exists()]
-    for output in outputs:
-        if output and output.is_file() and any(map(output.samefile, existing)):
-            raise UserError(f"{output} is also an input. Choose another name for the output.")
-
-
-def require_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} already exists. Choose a new or empty folder for the output.")
+def _open_text(path: Path) -> TextIO:
+    """Only a file name that is not UTF-8 can fail to encode. Its escapes are valid in JSON too."""
+    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
 def write_text(path: Path, text: str) -> None:
-    with staged(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    with staged(path) as partial, _open_text(partial) as stream:
+        stream.write(text)
+
+
+def as_json(record: object) -> str:
+    """Valid JSON on one line, even for readers that also break lines at U+2028."""
+    record = _without_nan(record)
+    text = json.dumps(record, ensure_ascii=False)
+    return text if len(text.splitlines()) == 1 else json.dumps(record)
+
+
+def _without_nan(value: object) -> object:
+    """JSON has no word for a number that is not finite, so such a number becomes null."""
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -92,7 +127,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise damaged(path, error) from None
     return without_format(content, path)
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from seqtrain.cli.main import main
-from tests.support import ROOT, toy_job, toy_pairs, write_split
+from tests.support import ROOT, after_update, die, toy_job, toy_pairs, write_split
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # before any test imports transformers
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -74,6 +74,17 @@ def refused(cli):
         ]
         assert len(errors) == 1
         return errors[0]
+
+    return run
+
+
+@pytest.fixture
+def crash(cli):
+    """Run a command that ends abruptly after some update."""
+
+    def run(update, *arguments):
+        with after_update(update, die):
+            cli(*arguments, status=137)
 
     return run
 

@@ -7,7 +7,9 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -16,9 +18,11 @@ from safetensors.torch import load_file
 from seqtrain.config.compose import compose
 from seqtrain.distributed.devices import Hardware
 from seqtrain.distributed.group import Parallel
+from seqtrain.engine.trainer import Trainer
+from seqtrain.errors import Interrupted
+from seqtrain.folders.run import RunFolder
 from seqtrain.run.assemble import assemble
 from seqtrain.run.prepare import prepare
-from seqtrain.run_folder import RunFolder
 
 ROOT = Path(__file__).parent.parent
 WORDS = [
@@ -76,18 +80,43 @@ def hungry(job, *keys):
 
 
 def prepared(arguments):
-    return prepare(compose(arguments), None, RunFolder(Path("unused")), Hardware("cpu", 1))
+    return prepare(compose(arguments), Hardware("cpu", 1))
 
 
 def trainer_for(arguments, parallel=None):
     ready = prepared(arguments)
     parallel = parallel or Parallel(torch.device("cpu"))
-    return assemble(ready.stored.config, ready.data, RunFolder(Path("unused")), parallel)
+    return assemble(ready.stored, ready.data, RunFolder(Path("unused")), parallel)
 
 
 def rows(run, split=None):
     found = map(json.loads, (Path(run) / "metrics.jsonl").read_text().splitlines())
     return [row for row in found if split in (None, row["split"])]
+
+
+def snapshot(folder):
+    """The content of every file in a folder."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in files}
+
+
+@contextmanager
+def after_update(update, action):
+    """Do something in the middle of a run in this process."""
+    original = Trainer._update
+
+    def interfering(self):
+        if self.state.update == update:
+            action()
+        return original(self)
+
+    with mock.patch.object(Trainer, "_update", interfering):
+        yield
+
+
+def die():
+    """End a run abruptly, with no chance to save."""
+    raise Interrupted(9)
 
 
 def without_clock(found):

@@ -42,7 +42,7 @@ def test_the_readme(run_commands, tmp_path):
 
 def test_the_recipe_on_the_recipes_page(tmp_path):
     (tmp_path / "mine.yaml").write_text(blocks("recipes.md", "yaml")[0])
-    assert compose(["+recipe=mine.yaml"]).model.dim == 512
+    assert compose(["+recipe=mine.yaml"]).config.model.dim == 512
 
 
 def test_the_manual_links_to_what_exists_and_names_real_keys():
@@ -66,7 +66,7 @@ def fnmatch_any(key, patterns):
 def test_the_data_page(run_commands, tmp_path):
     assert len(run_commands("data.md")) == 4
     (tmp_path / "recipe.yaml").write_text(blocks("data.md", "yaml")[0])
-    assert list(compose(["+recipe=recipe.yaml"]).data.corpora) == ["german", "french"]
+    assert list(compose(["+recipe=recipe.yaml"]).config.data.corpora) == ["german", "french"]
 
 
 def test_the_page_on_using_a_model(run_commands, cli):

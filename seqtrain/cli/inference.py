@@ -1,6 +1,5 @@
 """The commands that use a model: `predict`, `score`, `evaluate` and `export`."""
 
-import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
@@ -12,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from seqtrain.cli.shell import Parser
 from seqtrain.data.fields import Fields
 from seqtrain.errors import UserError
+from seqtrain.folders.kinds import refuse_overwriting
 from seqtrain.inference.streaming import windows
 from seqtrain.progress import Progress, log
-from seqtrain.storage import one_line, refuse_overwriting, text_output
+from seqtrain.storage import as_json, one_line, text_output
 
 if TYPE_CHECKING:
     from seqtrain.data.corpus import Example
@@ -47,7 +47,7 @@ def _runner(options: Namespace, folders: list[Path], keys: tuple[str, ...] = _KE
 
     tune_memory()
     loaded = load_folders(folders, options.trust)
-    config = override(loaded.config, options.overrides)
+    config = override(loaded.config, options.overrides).config
     for key, _ in map(split_override, options.overrides):
         if not key.startswith(keys):
             raise UserError(f"{key} has no effect on a trained model. These do: {', '.join(keys)}.")
@@ -130,17 +130,11 @@ def predict(arguments: list[str]) -> None:
         for example, row, found in zip(examples, window, runner.n_best(examples), strict=True):
             hypotheses = [asdict(hypothesis) for hypothesis in found]
             source = {field: row[field] for field in fields} if fields[1:] else row[fields[0]]
-            yield _json({"line": example.index + 1, "source": source, "hypotheses": hypotheses})
+            yield as_json({"line": example.index + 1, "source": source, "hypotheses": hypotheses})
 
     written = detailed if options.jsonl or config.decode.n_best > 1 else plain
     answer = vectors if embeds(config) else written
     _stream(runner, rows, answer, options.output, Progress("predicting", total, "lines"))
-
-
-def _json(record: object) -> str:
-    """On one line for every reader, including those that also break at U+2028."""
-    text = json.dumps(record, ensure_ascii=False)
-    return text if len(text.splitlines()) == 1 else json.dumps(record)
 
 
 def score(arguments: list[str]) -> None:
@@ -165,7 +159,7 @@ def score(arguments: list[str]) -> None:
 
     def answer(examples: list["Example"], window: list[Fields]) -> Iterator[str]:
         for scored in runner.score(examples, [row["target"] for row in window]):
-            yield _json(asdict(scored)) if options.jsonl else f"{scored.log_prob:.6f}"
+            yield as_json(asdict(scored)) if options.jsonl else f"{scored.log_prob:.6f}"
 
     _stream(runner, rows, answer, options.output, Progress("scoring", total, "lines"))
 
@@ -211,7 +205,7 @@ def evaluate(arguments: list[str]) -> None:
             )
         result["compared"] = {"run": str(options.compare), **theirs.metrics}
         result["p_value"] = scoring.paired_bootstrap(runner, ours, theirs)
-    print(_json(result))
+    print(as_json(result))
 
 
 def _words(evaluation: "Evaluation") -> list[list[str]]:

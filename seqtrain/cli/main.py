@@ -5,7 +5,7 @@ import runpy
 import sys
 
 from seqtrain.cli.shell import run_command
-from seqtrain.errors import UserError, suggestion
+from seqtrain.errors import UserError, refuse_carriage_return, suggestion
 from seqtrain.resources import RECIPES, TOOLS, summaries
 
 _USAGE = """\
@@ -50,6 +50,8 @@ def _tool(arguments: list[str]) -> None:
 
 
 def _dispatch(arguments: list[str]) -> None:
+    for argument in arguments:
+        refuse_carriage_return(argument)
     first = arguments[0] if arguments else "--help"
     if first == "tool":
         _tool(arguments[1:])

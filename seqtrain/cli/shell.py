@@ -13,11 +13,17 @@ from typing import NoReturn
 from seqtrain.distributed.signals import interrupt, on_stop_signals
 from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.progress import console, printable
+from seqtrain.storage import DISK_FULL
 
 _USERS_FAULT = (
     errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.EROFS, errno.EEXIST,
-    errno.ENAMETOOLONG,
+    errno.ENAMETOOLONG, errno.EPERM, errno.ELOOP, errno.ENOTEMPTY, errno.EBUSY,
 )  # fmt: skip
+
+_ADVICE = {
+    errno.EBADF: "stdin or stdout is closed. Leave it open, or give --input and --output.",
+    errno.EMFILE: "too many open files: each corpus takes four. Raise the limit with ulimit -n.",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -28,10 +34,28 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--trust", action="store_true", help="run the classes that RUN names")
 
 
+def _hold_closed_streams() -> None:
+    """Keep files from taking the number of a closed stream, and with it whatever is printed.
+
+    stdin and stdout are opened the wrong way round, so that using them is an error.
+    """
+    streams = {
+        "stdin": ("r", os.O_WRONLY),
+        "stdout": ("w", os.O_RDONLY),
+        "stderr": ("w", os.O_WRONLY),
+    }
+    for name, (mode, access) in streams.items():
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, access)  # the lowest free one
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, open(descriptor, mode))  # noqa: SIM115
+
+
 def run_command(command: Callable[[], None]) -> int:
     """Run a command, and return its exit status."""
+    _hold_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with console(os.environ.get("RANK", "0") == "0"), on_stop_signals(interrupt):
             command()
@@ -43,14 +67,26 @@ def run_command(command: Callable[[], None]) -> int:
     except Interrupted as stop:
         return _fail(str(stop), 128 + stop.number)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
         return 128 + signal.SIGPIPE
     except OSError as error:
-        if error.errno not in (*_USERS_FAULT, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in _ADVICE:
+            return _fail(f"error: {_ADVICE[error.errno]}", 2)
+        if error.errno not in (*_USERS_FAULT, *DISK_FULL):
             raise
         place = f"{error.filename}: " if error.filename else ""
         return _fail(f"error: {place}{error.strerror}.", 2 if error.errno in _USERS_FAULT else 1)
+    finally:
+        _discard_unwritable_output()
     return 0
+
+
+def _discard_unwritable_output() -> None:
+    """Python flushes at exit, where a failure would replace the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _fail(message: str, status: int) -> int:

@@ -59,7 +59,7 @@ def corpus_config(options: Namespace, more_keys: tuple[str, ...] = ()) -> "Confi
     if set(given) not in ({"source", "target"}, {"path"}):
         raise UserError("give line-aligned files as --source and --target, or a table as --path.")
     config = with_values(Config(), {f"data.train.{name}": value for name, value in given.items()})
-    config = override(config, options.keys)
+    config = override(config, options.keys).config
     for key, _ in map(split_override, options.keys):
         if not key.startswith(_READING_KEYS + more_keys):
             raise UserError(f"{key} has no effect on this tool. Remove it.")

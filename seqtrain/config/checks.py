@@ -201,6 +201,13 @@ def _check_data(data: DataConfig) -> None:
         ) from None
 
 
+def ignores_dataset(config: Config) -> bool:
+    """Of the user's own jobs, only embeddings borrow a public set's validation and test data."""
+    data = config.data
+    own = data.train.given or bool(data.corpora)
+    return own and (data.valid.given or bool(data.valid_sets) or not embeds(config))
+
+
 def check_typed(config: Config, typed: Collection[str]) -> None:
     """A recipe may hold keys that do not apply, but what the user typed has to take effect."""
     data, decode = config.data, config.decode

@@ -1,6 +1,7 @@
 """Layer the defaults, a recipe and the user's overrides into one checked config."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,14 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from seqtrain.config import groups
-from seqtrain.config.checks import check_config, check_typed
+from seqtrain.config.checks import check_config, check_typed, ignores_dataset
 from seqtrain.config.overrides import parse_value, split_override, unquoted
 from seqtrain.config.recipes import apply_recipe, find_recipe, set_values
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import find_model, read_config
+from seqtrain.config.stored import read_config
 from seqtrain.config.tree import Tree, flatten, hint_of, to_config, to_tree
 from seqtrain.errors import UserError
+from seqtrain.folders.kinds import Kind, find_model, kind_of
 
 # What a fine-tuning run decides for itself. The rest of these sections comes with the model.
 _OWN_KEYS = (
@@ -26,7 +28,16 @@ _OWN_KEYS = (
 )
 
 
-def compose(arguments: Sequence[str]) -> Config:
+@dataclass(frozen=True)
+class Request:
+    """A config, and what in it is the user's own word."""
+
+    config: Config
+    given: frozenset[str] = frozenset()  # keys that were typed, or stand in the user's recipes
+    warnings: tuple[str, ...] = ()  # about options that have no effect
+
+
+def compose(arguments: Sequence[str]) -> Request:
     pairs = [split_override(argument) for argument in arguments]
     recipes = [find_recipe(unquoted(text)) for key, text in pairs if key == "recipe"]
     if len(recipes) != 1:
@@ -35,19 +46,41 @@ def compose(arguments: Sequence[str]) -> Config:
             "lists them."
         )
     tree = groups.defaults()
-    apply_recipe(tree, recipes[0])
+    given = apply_recipe(tree, recipes[0])
     tree["run"] = {"name": recipes[0].stem, **tree.get("run", {})}
-    typed = _apply(tree, [(key, text) for key, text in pairs if key != "recipe"])
+    typed, options = _apply(tree, [(key, text) for key, text in pairs if key != "recipe"])
     tree = _interpolated(tree)
-    if init_from := to_config(tree).train.init_from:
-        _inherit(tree, Path(init_from), typed)
-    return _checked(tree, typed)
+    config = to_config(tree)
+    if config.train.init_from:
+        _inherit(tree, _origin(config), typed)
+    config = _checked(tree, typed)
+    given |= {*typed, *(key for values in options.values() for key in values)}
+    return Request(config, frozenset(given), tuple(_idle_options(config, options, typed)))
 
 
-def override(config: Config, arguments: Sequence[str]) -> Config:
+def override(config: Config, arguments: Sequence[str]) -> Request:
     """Change a config that is already complete, such as a stored one."""
     tree = to_tree(config)
-    return _checked(tree, _apply(tree, [split_override(argument) for argument in arguments]))
+    typed, options = _apply(tree, [split_override(argument) for argument in arguments])
+    given = {*typed, *(key for values in options.values() for key in values)}
+    return Request(_checked(tree, typed), frozenset(given))
+
+
+def _idle_options(config: Config, options: dict[str, Tree], typed: Tree) -> Iterator[str]:
+    final = flatten(to_tree(config))
+    for option, values in options.items():
+        overruled = any(final.get(k) != v for k, v in values.items() if k not in typed)
+        if overruled and config.train.init_from and option.startswith(("model=", "vocab=")):
+            yield f"{option} has no effect beside train.init_from, whose model is used as it is."
+        if values.get("data.dataset") and ignores_dataset(config):
+            yield f"{option} has no effect beside your own training files."
+
+
+def _origin(config: Config) -> Path:
+    """Where the model's shape comes from. A run that has begun no longer needs its parent."""
+    if config.run.dir and kind_of(Path(config.run.dir)) in (Kind.UNDER_WAY, Kind.FINISHED):
+        return Path(config.run.dir)
+    return find_model(Path(str(config.train.init_from)), "train.init_from")
 
 
 def with_values(config: Config, values: dict[str, Any]) -> Config:
@@ -63,12 +96,16 @@ def _checked(tree: Tree, typed: Tree) -> Config:
     return config
 
 
-def _apply(tree: Tree, pairs: list[tuple[str, str]]) -> Tree:
-    """Apply group choices and then values, whatever their order. Return what was typed."""
+def _apply(tree: Tree, pairs: list[tuple[str, str]]) -> tuple[Tree, dict[str, Tree]]:
+    """Apply group choices and then values, whatever their order.
+
+    Return the keys that were typed, and those that each typed option has set.
+    """
     typed: Tree = {}
+    options = {}
     for key, text in pairs:
         if key.removesuffix(".kind") in groups.GROUPS:
-            groups.choose(tree, key.removesuffix(".kind"), text)
+            options[f"{key}={text}"] = groups.choose(tree, key.removesuffix(".kind"), text)
         elif key in ("model._target_", "task._target_"):
             set_values(tree, {key: text})
     for key, text in pairs:
@@ -79,7 +116,8 @@ def _apply(tree: Tree, pairs: list[tuple[str, str]]) -> Tree:
     set_values(tree, {key: value for key, value in typed.items() if not key.endswith(".kind")})
     if "batch.tokens" in typed and "batch.sentences" not in typed:
         tree["batch"]["sentences"] = None  # or a recipe's sentences would silently win
-    return typed
+        typed["batch.sentences"] = None
+    return typed, options
 
 
 def _interpolated(tree: Tree) -> Tree:
@@ -103,7 +141,7 @@ def _interpolated(tree: Tree) -> Tree:
 def _inherit(tree: Tree, origin: Path, typed: Tree) -> None:
     """Take the shape of the model and the kind of its vocabulary from `train.init_from`."""
     trusted = [tree[name].get("_target_") for name in ("model", "task")]
-    parent = to_tree(read_config(find_model(origin, "train.init_from"), trust=trusted).config)
+    parent = to_tree(read_config(origin, trust=trusted).config)
     mine = flatten(tree)
     for section in ("model", "vocab"):
         inherited = {k: v for k, v in parent[section].items() if f"{section}.{k}" not in _OWN_KEYS}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from seqtrain.config.fields import input_limits, training_limits
 from seqtrain.config.schema import Config
 from seqtrain.config.sources import Sources
+from seqtrain.config.stored import Stored
 from seqtrain.data.corpus import Blocks, Corpus, Part, Policy
 from seqtrain.data.fields import AUDIO
 from seqtrain.data.plan import Plan, mixture
@@ -29,14 +30,14 @@ class Data:
         return [part for corpus in corpora for part in corpus.parts]
 
 
-def training_corpus(config: Config, train: Sequence[Selection], vocabulary: Vocabulary) -> Corpus:
+def training_corpus(stored: Stored, train: Sequence[Selection], vocabulary: Vocabulary) -> Corpus:
+    config, varies = stored.config, stored.varies
     data, limits = config.data, training_limits(config, vocabulary)
     sampling = getattr(config.vocab, "sampling", None)
     if sampling and any(
         isinstance(t, Subwords) and t.algorithm != "unigram" for t in vocabulary.values()
     ):
         raise UserError("vocab.sampling needs a unigram vocabulary, and this one is BPE.")
-    varies = getattr(config.model, "dropout", None) != 0
     policy = Policy(
         limits,
         drop_long=data.too_long == "drop",
@@ -78,10 +79,7 @@ def too_long(place: str, limit: int) -> UserError:
     )
 
 
-def open_data(
-    config: Config, sources: Sources, vocabulary: Vocabulary, train: Corpus | None = None
-) -> Data:
-    train = train or training_corpus(config, sources.train, vocabulary)
+def open_data(config: Config, sources: Sources, vocabulary: Vocabulary, train: Corpus) -> Data:
     weights = [corpus.weight for corpus in config.data.corpora.values() if corpus.weight]
     shares = mixture([len(part.sizes) for part in train.parts], weights, config.data.temperature)
     batch = config.batch

@@ -10,7 +10,7 @@ from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
 from seqtrain.config.schema import Plugin
-from seqtrain.config.tree import Tree, section_type
+from seqtrain.config.tree import Tree, flatten, section_type
 from seqtrain.errors import UserError, suggestion
 from seqtrain.resources import CONF
 
@@ -36,8 +36,8 @@ def defaults() -> Tree:
     return dict(copy.deepcopy(_composed("config")))
 
 
-def choose(tree: Tree, group: str, option: str) -> None:
-    """What the option sets wins. Of the other keys, those that it lacks are discarded."""
+def choose(tree: Tree, group: str, option: str) -> Tree:
+    """What the option sets wins, and is returned. Other keys that it lacks are discarded."""
     if group not in GROUPS:
         raise UserError(f"unknown group {group}. {suggestion(group, GROUPS)}")
     if option not in options(group):
@@ -48,3 +48,4 @@ def choose(tree: Tree, group: str, option: str) -> None:
     if section_type(group, before) is Plugin:
         before = {}
     tree[group] = {name: value for name, value in before.items() if name in known} | values
+    return flatten({group: values})

@@ -10,13 +10,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from seqtrain.config.tree import alternatives
-from seqtrain.errors import UserError
+from seqtrain.errors import UserError, refuse_carriage_return
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[^,])+""")
 
 
 def split_override(argument: str) -> tuple[str, str]:
+    refuse_carriage_return(argument)
     key, equals, text = argument.partition("=")
     if key.startswith("~"):
         return key[1:], "null"

@@ -29,8 +29,9 @@ def find_recipe(name: str, chain: tuple[Path, ...] = ()) -> Path:
     raise UserError(f"there is no recipe {name}. {suggestion(name, known)}")
 
 
-def apply_recipe(tree: Tree, path: Path, chain: tuple[Path, ...] = ()) -> None:
-    body = _read(path)
+def apply_recipe(tree: Tree, path: Path, chain: tuple[Path, ...] = ()) -> set[str]:
+    """Return the keys that the user's own recipes have set."""
+    body, own, inherited = _read(path), set(), set()
     entries = body.pop("defaults", None) or []
     for entry in entries if isinstance(entries, list) else [entries]:
         if entry == "_self_":
@@ -41,10 +42,13 @@ def apply_recipe(tree: Tree, path: Path, chain: tuple[Path, ...] = ()) -> None:
         for name, option in named.items():
             group = name.removeprefix("override ").strip("/ ")
             if group == "recipe":
-                apply_recipe(tree, find_recipe(str(option), (*chain, path)), (*chain, path))
+                inherited |= apply_recipe(
+                    tree, find_recipe(str(option), (*chain, path)), (*chain, path)
+                )
             else:
-                _in_file(path, choose, tree, group, str(option))
+                own |= set(_in_file(path, choose, tree, group, str(option)))
     _in_file(path, set_values, tree, flatten(body))
+    return inherited if path.parent == RECIPES.resolve() else inherited | own | set(flatten(body))
 
 
 def set_values(tree: Tree, values: Tree) -> None:
@@ -62,9 +66,9 @@ def set_values(tree: Tree, values: Tree) -> None:
             put(tree, key, value)
 
 
-def _in_file(path: Path, action: Any, *arguments: Any) -> None:
+def _in_file(path: Path, action: Any, *arguments: Any) -> Any:
     try:
-        action(*arguments)
+        return action(*arguments)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 

@@ -105,7 +105,7 @@ class SizedConfig(ModelConfig):
     encoder_layers: int | Auto = key("auto", "The depth of the encoder.", least=1)
     decoder_layers: int | Auto = key("auto", "The depth of the decoder.", least=1)
     dropout: float | Auto = key(
-        "auto", "0 switches off all random regularisation.", least=0, below=1
+        "auto", "A typed 0 also switches off subword sampling and audio speeds.", least=0, below=1
     )
 
 
@@ -237,7 +237,9 @@ class TrainConfig:
 @dataclass
 class DecodeConfig:
     beam_size: int = key(5, "1 is greedy search.", least=1, most=1000)
-    length_penalty: float = key(1.0, "A score is the log-probability over length**this.", least=0)
+    length_penalty: float = key(
+        1.0, "A score is the log-probability over length**this.", least=0, most=50
+    )
     max_length: int | None = key(None, "Most output tokens, in place of the ratio.", least=1)
     max_length_ratio: float | Auto = key(
         "auto", "Outputs end at this times the source's length, plus 10.", above=0

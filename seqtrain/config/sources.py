@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from seqtrain.config.checks import splits
+from seqtrain.config.checks import ignores_dataset, splits
 from seqtrain.config.fields import embeds, evaluation_fields, training_fields
 from seqtrain.config.schema import Config, DataConfig, Split
 from seqtrain.data.datasets import prepare_dataset
@@ -104,10 +104,10 @@ def _fields(config: Config, key: str) -> tuple[str, ...]:
 
 
 def _with_dataset(config: Config) -> DataConfig:
-    """Fill in the files of a public set. Of the user's own jobs, only embeddings borrow any."""
+    """Fill in the files of a public set."""
     data = config.data
     own = data.train.given or bool(data.corpora)
-    if not data.dataset or (own and (data.valid.given or data.valid_sets or not embeds(config))):
+    if not data.dataset or ignores_dataset(config):
         return data
     folder = prepare_dataset(data.dataset, data.language)
     for name in ["train"] * (not own) + ["valid", "test"]:

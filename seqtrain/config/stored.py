@@ -1,7 +1,5 @@
-"""The config.yaml of a run or model folder, and what a resumed run may change in it."""
+"""The config.yaml of a run or model folder."""
 
-import fnmatch
-import math
 import platform
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -10,25 +8,19 @@ from pathlib import Path
 
 import yaml
 
+from seqtrain.config.checks import check_config
 from seqtrain.config.schema import PLUGGABLE, Config, Plugin
-from seqtrain.config.tree import flatten, put, shown, to_config, to_tree
+from seqtrain.config.tree import flatten, to_config, to_tree
 from seqtrain.errors import UserError
-from seqtrain.run_folder import CONFIG, WEIGHTS
+from seqtrain.folders.run import CONFIG
 from seqtrain.storage import FORMAT, damaged, without_format, write_text
 
+_RESOLVED = ("model.dim", "model.heads", "model.ffn_dim", "model.dropout", "model.encoder_",
+    "model.decoder_", "batch.tokens", "optim.lr", "decode.max_")  # fmt: skip
 _PACKAGES = (
     "seqtrain", "torch", "hydra-core", "omegaconf", "sentencepiece", "sacrebleu", "safetensors",
     "numpy", "tensorboard", "transformers",
 )  # fmt: skip
-# Files may move, because they are compared by content.
-_FREE = (
-    "run.*", "parallel.*", "batch.micro_tokens", "batch.valid_tokens", "train.log_every",
-    "train.valid_every", "train.save_every*", "train.keep_checkpoints", "data.test.*",
-    "data.train.source", "data.train.target", "data.train.path", "data.valid.source",
-    "data.valid.target", "data.valid.path", "data.*.*.source", "data.*.*.target", "data.*.*.path",
-    "data.*.files.*",
-)  # fmt: skip
-_LIMITS = ("train.max_updates", "train.max_epochs", "train.max_minutes", "train.patience")
 
 
 @dataclass
@@ -36,6 +28,7 @@ class Stored:
     config: Config
     chosen: list[str] = field(default_factory=list)  # keys that were `auto`
     fingerprints: dict[str, str] = field(default_factory=dict)  # of the data, by key
+    varies: bool = True  # whether subword sampling and audio speeds apply
 
 
 def _versions() -> dict[str, str]:
@@ -53,7 +46,12 @@ def as_yaml(content: object) -> str:
 
 
 def write_config(folder: Path, stored: Stored) -> None:
-    record = {"chosen": stored.chosen, "fingerprints": stored.fingerprints, "versions": _versions()}
+    record = {
+        "chosen": stored.chosen,
+        "varies": stored.varies,
+        "fingerprints": stored.fingerprints,
+        "versions": _versions(),
+    }
     write_text(folder / CONFIG, as_yaml({"format": FORMAT, **to_tree(stored.config), **record}))
 
 
@@ -62,15 +60,20 @@ def read_config(folder: Path, trust: bool | Collection[str | None] = False) -> S
     path = folder / CONFIG
     try:
         tree = without_format(yaml.safe_load(path.read_text("utf-8")), path)
-    except (OSError, ValueError, yaml.YAMLError) as error:
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise damaged(path, error) from None
     try:
-        chosen, fingerprints, _ = (
-            tree.pop(name) for name in ("chosen", "fingerprints", "versions")
-        )
+        chosen, fingerprints = list(tree.pop("chosen")), dict(tree.pop("fingerprints"))
+        varies, _ = tree.pop("varies", None), tree.pop("versions")
         config = to_config(tree)
-    except (UserError, KeyError) as error:
+        check_config(config)
+    except (UserError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise damaged(path, error) from None
+    for key, value in flatten(to_tree(config)).items():
+        if value == "auto" and key.startswith(_RESOLVED) and not isinstance(config.model, Plugin):
+            raise damaged(path, f"it has no value for {key}")
+    if varies is None:  # such runs went by their dropout alone
+        varies = getattr(config.model, "dropout", None) != 0
     for name in PLUGGABLE:
         plugin = getattr(config, name)
         if isinstance(plugin, Plugin) and trust is not True and plugin.target not in (trust or ()):
@@ -78,37 +81,4 @@ def read_config(folder: Path, trust: bool | Collection[str | None] = False) -> S
                 f"{path} names the code {plugin.target}, which loading would run. If you trust "
                 f"this folder, add --trust (in Python, trust=True; in training, {name}._target_)."
             )
-    return Stored(config, chosen, fingerprints)
-
-
-def find_model(path: Path, key: str = "") -> Path:
-    """The model folder of a run, or `path` itself if it is one."""
-    folder = path / "model" if (path / "model").is_dir() else path
-    prefix = f"{key}: " if key else ""
-    if not (folder / CONFIG).is_file() and not (folder / WEIGHTS).is_file():
-        raise UserError(f"{prefix}{path} is not a run or model folder: it has no {CONFIG}.")
-    if not (folder / WEIGHTS).is_file() and folder != path:
-        raise UserError(
-            f"{prefix}{folder / WEIGHTS} is missing. A run has it from its first validation on."
-        )
-    return folder
-
-
-def continued(stored: Stored, wanted: Config, folder: Path) -> Stored:
-    """The config with which a run goes on, if `wanted` asks for the same training."""
-    before, after, tree = flatten(to_tree(stored.config)), flatten(to_tree(wanted)), to_tree(wanted)
-    for key in {**before, **after}:
-        old, new = before.get(key), after.get(key)
-        if new == "auto" and key in stored.chosen:
-            put(tree, key, old)
-        elif old == new or any(fnmatch.fnmatch(key, pattern) for pattern in _FREE):
-            continue
-        elif key not in _LIMITS or new == "auto" or (new or math.inf) < (old or math.inf):
-            allowed = (
-                "A limit can only grow" if key in _LIMITS else "That would change the training"
-            )
-            raise UserError(
-                f"{folder} holds a run with {key}={shown(old)}, not {shown(new)}. {allowed}: "
-                "choose another run.dir, with train.init_from to start from this model."
-            )
-    return Stored(to_config(tree), stored.chosen, stored.fingerprints)
+    return Stored(config, chosen, fingerprints, bool(varies))

@@ -4,6 +4,7 @@ import difflib
 import math
 import operator
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, fields, is_dataclass
 from types import NoneType, UnionType
@@ -24,6 +25,8 @@ _TYPE_NAMES = {
     int: "a whole number", float: "a number", bool: "true or false", str: "a text",
     NoneType: "null", list: "a list in brackets",
 }  # fmt: skip
+_LARGEST = {int: 2**63 - 1, float: 1e38}  # what int64 and float32 hold
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
 _MISFIT = object()
 
 
@@ -139,7 +142,17 @@ def _convert(hint: Any, value: Any, key: str, rules: Mapping[str, Any], tree: Tr
     for rule, (holds, words) in _BOUNDS.items():
         if rule in rules and type(result) in (int, float) and not holds(result, rules[rule]):
             raise UserError(f"{key}={result}: it must be {words} {rules[rule]}.")
-    return _absolute(result, key) if rules.get("path") else result
+    if (
+        isinstance(result, int | float)
+        and type(result) in _LARGEST
+        and abs(result) > _LARGEST[type(result)]
+    ):
+        raise UserError(f"{key}={result}: it must be at most {_LARGEST[type(result)]:g}.")
+    if rules.get("path"):
+        return _absolute(result, key)
+    if _NOT_UTF8.search(str(result) if isinstance(result, str) else ""):
+        raise UserError(f"{key}={result}: this is not valid UTF-8.")
+    return result
 
 
 def _convert_section(hint: Any, values: Any, key: str, rules: Mapping[str, Any], tree: Tree) -> Any:
@@ -176,9 +189,8 @@ def _fit(hint: Any, value: Any) -> Any:
         fitted = [_fit(get_args(hint)[0], item) for item in items]
         return _MISFIT if _MISFIT in fitted else fitted
     if type(value) in (int, float) and hint in (int, float):
-        return (
-            hint(value) if math.isfinite(value) and (hint is float or value % 1 == 0) else _MISFIT
-        )
+        fits = type(value) is int or (math.isfinite(value) and (hint is float or value % 1 == 0))
+        return hint(value) if fits and abs(value) < 1e300 else _MISFIT
     if hint is str and type(value) is int:
         return str(value)
     return value if type(value) is hint else _MISFIT

@@ -6,11 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from seqtrain.config.schema import Config, PretrainedConfig, VocabConfig
-from seqtrain.config.stored import find_model
 from seqtrain.data.cache import cached
 from seqtrain.data.fields import AUDIO, split_items
 from seqtrain.data.selection import Selection, sample_rows
 from seqtrain.errors import UserError
+from seqtrain.folders.kinds import find_model
 from seqtrain.progress import Progress, log
 from seqtrain.vocab.pretrained import Pretrained
 from seqtrain.vocab.subwords import SizeTooLow, Subwords

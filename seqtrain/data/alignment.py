@@ -1,13 +1,25 @@
-"""Notice from lengths alone that two line-aligned files have slipped out of line."""
+"""Notice from lengths alone that pairs do not belong together, or have slipped out of line."""
 
 import numpy as np
 
 from seqtrain.data.ragged import Array
 
+_SHORT = 5  # added to both lengths, so that "No." may become "Auf keinen Fall."
 _WINDOW = 24
 _WINDOWS_IN_A_STRETCH = 10
 _BLOCK = _WINDOW * _WINDOWS_IN_A_STRETCH * 1000
 _SHIFTS = (1, -1, 2, -2, 3, -3)
+
+
+def lopsided(source_lengths: Array, target_lengths: Array) -> Array:
+    """Which pairs have a ratio of lengths far from their corpus's own. At most 5% on each side."""
+    ratios = np.add(target_lengths, _SHORT, dtype=np.float32)
+    ratios /= np.add(source_lengths, _SHORT, dtype=np.float32)
+    sample = np.log(ratios[:: 1 + len(ratios) // 100_000])
+    lowest, lower, upper, highest = np.percentile(sample, [5, 25, 75, 95])
+    margin = max(3 * (upper - lower), np.log(2))
+    least, most = np.exp([min(lower - margin, lowest), max(upper + margin, highest)])
+    return np.asarray((ratios < least * 0.999) | (ratios > most * 1.001))
 
 
 def find_slip(source_lengths: Array, target_lengths: Array) -> int | None:

@@ -35,7 +35,12 @@ class Tokens:
         key = [texts.folder.name, field, tokenizer.digest]
         folder = cached("ids", key, lambda folder: _write(texts, field, tokenizer, folder))
         self.ids = Ragged(folder / "ids", _id_type(tokenizer), len(texts))
-        self.unknown = map_array(folder / "unknown", np.uint16, len(texts))  # as UNK or as bytes
+        self._folder = folder
+
+    @property
+    def unknown(self) -> Array:
+        """How many of each row's tokens are UNK or bytes."""
+        return map_array(self._folder / "unknown", np.uint16, len(self._texts))
 
     def commonest_unknown(self, rows: Array) -> list[tuple[str, int]]:
         """What the vocabulary lacks most, in a spread of those of these rows that lack anything."""

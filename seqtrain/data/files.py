@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class Files:
     limit: int | None = None
     kaldi: bool = False  # the aligned files go by utterance, not by line
 
-    @property
+    @cached_property
     def paths(self) -> list[Path]:
         return [*(path for side in self.aligned for path in side), *self.tables]
 

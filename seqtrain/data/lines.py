@@ -16,6 +16,7 @@ from seqtrain.errors import UserError
 from seqtrain.progress import Progress
 
 MAX_LINE = 1_000_000  # characters
+MAX_BLANK_LINES = 2_000_000  # in a row; a spreadsheet can save a million
 _CHUNK = 1 << 18
 _COMPRESSIONS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
@@ -117,6 +118,7 @@ class _Splitter:
 
     def __init__(self, name: str) -> None:
         self.name, self.lines, self.rest, self.end = name, 0, "", "\n"
+        self.blanks = 0
 
     def line_at(self, text: str) -> int:
         return self.lines + text.count(self.end) + 1
@@ -150,6 +152,12 @@ class _Splitter:
             if len(line) > MAX_LINE:
                 raise self._too_long()
             self.lines += 1
+            self.blanks = 0 if line.strip() else self.blanks + 1
+            if self.blanks > MAX_BLANK_LINES:
+                raise UserError(
+                    f"{self.name}, line {self.lines}: more than the limit of {MAX_BLANK_LINES:,} "
+                    "blank lines in a row. Check the file."
+                )
             yield line
 
     def _too_long(self) -> UserError:

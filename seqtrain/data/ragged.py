@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,10 +13,19 @@ from seqtrain.errors import UserError
 Array = NDArray[Any]
 
 
+# Each map holds a file open, so those who need the same file share one.
+_maps: WeakValueDictionary[tuple[Path, int], Array] = WeakValueDictionary()
+
+
 def map_array(path: Path, dtype: DTypeLike, length: int) -> Array:
     if not path.is_file() or path.stat().st_size != length * np.dtype(dtype).itemsize:
-        raise UserError(f"the cached file {path} is damaged. Delete {path.parent} and run again.")
-    return np.asarray(np.memmap(path, dtype, "r")) if length else np.empty(0, dtype)
+        raise UserError(f"the cached file {path} has changed while in use. Run the command again.")
+    if not length:
+        return np.empty(0, dtype)
+    key = path, path.stat().st_ino
+    if (array := _maps.get(key)) is None:
+        array = _maps[key] = np.asarray(np.memmap(path, dtype, "r"))
+    return array
 
 
 class RaggedWriter(ExitStack):

@@ -121,3 +121,5 @@ def _write(texts: Texts, speeds: Sequence[float], folder: Path) -> None:
                 writer.extend(frames.tobytes(), [frames.size])
             progress.advance()
     _refuse(texts, dict(sorted(faults.items())))
+    if audio_fingerprint.__wrapped__(texts) != audio_fingerprint(texts):
+        raise UserError(f"the audio of {texts.files.paths[0]} has changed while in use. Run again.")

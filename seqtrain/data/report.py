@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqtrain.data.alignment import find_slip
+from seqtrain.data.alignment import find_slip, lopsided
 from seqtrain.data.corpus import Part
 from seqtrain.data.fields import AUDIO, is_source
 from seqtrain.data.ragged import Array
@@ -64,7 +64,11 @@ def _account(part: Part) -> Report:
     comparable = "target" in texts.fields[1:] and sides[0] not in (AUDIO, *texts.lists)
     if texts.files.aligned and comparable and part.selection.chosen.mean() > 0.5:
         slip = find_slip(*(texts.column(field).lengths() for field in sides))
+    odd = part.rows[:0]
+    if comparable:
+        odd = part.rows[lopsided(*(part.columns[field].lengths()[part.rows] for field in sides))]
     return {
+        "lopsided": _lines(part, odd),
         "files": [str(path) for path in texts.files.paths],
         "read": len(texts),
         "used": len(part.rows),
@@ -115,6 +119,8 @@ def describe_report(report: Report) -> Iterator[str]:
         for fate in _FATES:
             for why, rows in part[fate].items():
                 yield f"  {fate}, {why}: {_some_lines(rows)}"
+        if part["lopsided"]["count"]:
+            yield f"  kept, though lopsided in length: {_some_lines(part['lopsided'])}"
         for field, figures in part["fields"].items():
             lengths = figures["lengths"]
             yield (
@@ -136,6 +142,11 @@ def warnings(report: Report) -> Iterator[str]:
     for name, part in report.items():
         if part["slips_near"]:
             yield f"{name}: the two sides seem to slip out of line near {part['slips_near']}."
+        if part["lopsided"]["count"] > 0.005 * part["used"] and name.startswith("train"):
+            yield (
+                f"{name}: {count(part['lopsided']['count'], 'pair')} with lopsided lengths (first: "
+                f"{part['lopsided']['first']}). `seqtrain tool clean_corpus` sets such pairs aside."
+            )
         for field, figures in part["fields"].items():
             if figures["unknown_rate"] > _HIGH_UNKNOWN_RATE:
                 yield f"{name}: the {field} tokens are {describe_unknown(figures)}."
@@ -144,9 +155,11 @@ def warnings(report: Report) -> Iterator[str]:
                 yield f"{name}: {why}: {_some_lines(rows)}, first at {rows['first']}."
         long = sum(rows["count"] for why, rows in part["dropped"].items() if "too long" in why)
         if long > 0.05 * part["read"]:
+            fields = (why.removesuffix(" too long") for why in part["dropped"] if "too long" in why)
+            keys = " and ".join(f"data.max_length.{field}" for field in fields)
             yield (
                 f"{name}: {long / part['read']:.0%} of the examples are dropped as too long. "
-                "Raise data.max_length.*, or set data.too_long=truncate."
+                f"Raise {keys}."
             )
         if (overlap := part.get("examples_also_in_training")) and overlap["count"]:
             yield (

@@ -18,6 +18,12 @@ from seqtrain.storage import read_json, write_json
 
 BLANK = 0  # the hash of a text with nothing but white space
 
+_ATTEMPTS = 3
+
+
+class _Changed(UserError):
+    """A file is no longer the one that was hashed."""
+
 
 def text_hash(text: str) -> bytes:
     if not text or text.isspace():
@@ -30,12 +36,16 @@ class Texts:
 
     def __init__(self, files: Files, format: Format) -> None:
         self.files, self.fields, self.lists = files, files.fields, format.lists
-        contents = [fingerprint(path) for path in files.paths]
-        self.fingerprint = digest(contents)
-        # Names are part of the key only because the notes mention them.
-        names = [path.name for path in files.tables]
-        key = [contents, names, self.fields, files.limit, files.kaldi, asdict(format)]
-        self.folder = cached("texts", key, lambda folder: _copy(files, format, folder))
+        self._format = format
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            self._contents = [fingerprint(path) for path in files.paths]
+            try:
+                self._folder = self._cached()
+                break
+            except _Changed:
+                if not attempts_left:
+                    raise
+        self.fingerprint = digest(self._contents)
         summary = read_json(self.folder / "summary.json")
         self.notes: list[str] = summary["notes"]
         self.counts: dict[str, int] = summary["counts"]
@@ -43,6 +53,27 @@ class Texts:
         self._file_starts: list[tuple[int, int]] = summary["file_starts"]
         if not self._length:
             raise UserError(f"{files.paths[0]} holds no examples. Check the file.")
+
+    def _cached(self) -> Path:
+        files = self.files
+
+        def copy(folder: Path) -> None:
+            _copy(files, self._format, folder)
+            for path, content in zip(files.paths, self._contents, strict=True):
+                if fingerprint(path) != content:
+                    raise _Changed(f"{path} has changed while in use. Wait until it is complete.")
+
+        # Names are part of the key only because the notes mention them.
+        names = [path.name for path in files.tables]
+        key = [self._contents, names, self.fields, files.limit, files.kaldi, asdict(self._format)]
+        return cached("texts", key, copy)
+
+    @property
+    def folder(self) -> Path:
+        """The entry in the cache, which is made again if someone has deleted it."""
+        if not self._folder.is_dir():
+            self._folder = self._cached()
+        return self._folder
 
     def __len__(self) -> int:
         return self._length
@@ -104,9 +135,10 @@ def _copy(files: Files, format: Format, folder: Path) -> None:
                 encoded = [text.encode() for text in texts]
                 columns[side].extend(b"".join(encoded), [len(text) for text in encoded])
                 hashes[side].write(b"".join(map(text_hash, texts)))
+    numbers = {path: number for number, path in reversed(list(enumerate(files.paths)))}
     summary = {
         "examples": examples,
-        "file_starts": [(start, files.paths.index(path)) for path, start in file_starts.items()],
+        "file_starts": [(start, numbers[path]) for path, start in file_starts.items()],
         "notes": reading.notes,
         "counts": dict(+reading.counts),
     }

@@ -7,7 +7,13 @@ from contextlib import contextmanager
 
 from seqtrain.errors import Interrupted
 
-STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
+
+def _stop_signals() -> list[signal.Signals]:
+    """SIGHUP, which comes when the terminal closes, stays ignored under nohup."""
+    names = ["SIGINT", "SIGTERM", "SIGUSR1"]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        names.append("SIGHUP")
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
 @contextmanager
@@ -15,7 +21,7 @@ def on_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = {s: signal.signal(s, lambda number, _: handle(number)) for s in STOP_SIGNALS}
+    before = {s: signal.signal(s, lambda number, _: handle(number)) for s in _stop_signals()}
     try:
         yield
     finally:

@@ -14,9 +14,19 @@ from seqtrain.distributed.shards import local, local_part, whole
 from seqtrain.engine.optimizers import Optimizer
 from seqtrain.engine.state import State, TokenLimits
 from seqtrain.errors import RunError, UserError
+from seqtrain.folders.best_model import BestModel, Published
+from seqtrain.folders.run import CONFIG, OPTIMIZER, STATE, WEIGHTS, RunFolder
 from seqtrain.nn.weights import check_shapes, load_tensors, named_weights, save_tensors
-from seqtrain.run_folder import OPTIMIZER, STATE, WEIGHTS, RunFolder, checksum
-from seqtrain.storage import PARTIAL, read_json, remove, remove_partial, staged, write_json
+from seqtrain.storage import (
+    DISK_FULL,
+    PARTIAL,
+    checksum,
+    read_json,
+    remove,
+    remove_partial,
+    staged,
+    write_json,
+)
 
 
 @contextmanager
@@ -24,11 +34,18 @@ def writing(folder: RunFolder, parallel: Parallel) -> Iterator[None]:
     """Guard what rank 0 writes, so that a full disk ends all ranks with one message."""
     with parallel.sync_errors():
         try:
+            if parallel.is_main and not (folder / CONFIG).exists():
+                raise RunError(
+                    f"{folder.path} has been moved or deleted during the run. If it has moved, "
+                    "give its new place to seqtrain resume."
+                )
             yield
         except OSError as error:
+            full = error.errno in (*DISK_FULL, None)  # safetensors gives no number
+            remedy = "Make room on the disk" if full else "Fix that"
             raise RunError(
-                f"cannot write to {folder.path}: {error.strerror or error}. Earlier checkpoints "
-                f"are intact. Make room on the disk, then run: {folder.resume_command}"
+                f"cannot write to {error.filename or folder.path}: {error.strerror or error}. "
+                f"Earlier checkpoints are intact. {remedy}, then run: {folder.resume_command}"
             ) from None
 
 
@@ -42,6 +59,7 @@ class Checkpoints:
         keep: int,
     ) -> None:
         self.folder, self.parallel, self.keep = folder, parallel, keep
+        self._best = BestModel(folder)
         self._files = {WEIGHTS: named_weights(model), OPTIMIZER: optimizer.state}
 
     def check_room(self, where: Path) -> None:
@@ -76,8 +94,10 @@ class Checkpoints:
             if not all(_is_finite(t) for tensors in files.values() for t in tensors.values()):
                 raise RunError(
                     f"the weights are no longer finite at update {state.update:,}, so they are not "
-                    "saved. Earlier checkpoints are intact. Start again with a lower optim.lr."
+                    "saved. Earlier checkpoints are intact. Start again in another run.dir, with a "
+                    "lower optim.lr."
                 )
+            remove(self.folder.checkpoint(state.update))  # any part of one
             with staged(self.folder.checkpoint(state.update)) as partial:
                 partial.mkdir()
                 for name, tensors in files.items():
@@ -85,6 +105,12 @@ class Checkpoints:
                 checksums = {name: checksum(partial / name) for name in files}
                 write_json(partial / STATE, _record(state, token_limits, checksums))
             self._prune(state)
+
+    def has(self, update: int) -> bool:
+        """Whether a checkpoint is on the disk. Users delete them even during a run."""
+        names = (*self._files, STATE)
+        there = all((self.folder.checkpoint(update) / name).is_file() for name in names)
+        return self.parallel.gather(there)[0]
 
     def amend(self, state: State, token_limits: TokenLimits) -> None:
         """Record in this update's checkpoint what has been decided since it was saved."""
@@ -94,25 +120,38 @@ class Checkpoints:
                 write_json(path, _record(state, token_limits, read_json(path)["checksums"]))
                 self._prune(state)
 
-    def publish(self, update: int) -> None:
+    def published(self) -> Published | None:
+        """What `model/` holds, after any files that have gone from it are written again."""
+        with writing(self.folder, self.parallel):
+            found = self._best.restore() if self.parallel.is_main else None
+        return self.parallel.gather(found)[0]
+
+    def publish(self, update: int, score: float | None) -> None:
         """Make the weights of a checkpoint those of `model/`."""
         with writing(self.folder, self.parallel):
             if self.parallel.is_main:
-                with staged(self.folder / "model" / WEIGHTS) as partial:
-                    shutil.copyfile(self.folder.checkpoint(update) / WEIGHTS, partial)
+                self._best.publish(update, score)
 
-    @torch.no_grad()
-    def load_published(self) -> None:
-        stored = load_tensors(self.folder / "model" / WEIGHTS)
-        for name, tensor in self._files[WEIGHTS].items():
-            local(tensor).copy_(local_part(stored[name], tensor))
+    @contextmanager
+    def published_weights(self) -> Iterator[None]:
+        """Give the model the weights of `model/` for a while."""
+        stored, weights = load_tensors(self.folder / "model" / WEIGHTS), self._files[WEIGHTS]
+        with torch.no_grad():
+            own = {name: local(tensor).to("cpu", copy=True) for name, tensor in weights.items()}
+            for name, tensor in weights.items():
+                local(tensor).copy_(local_part(stored[name], tensor))
+        yield
+        with torch.no_grad():
+            for name, tensor in weights.items():
+                local(tensor).copy_(own[name])
 
-    def discard_after(self, update: int) -> None:
-        """Remove what killed writers left, and damaged checkpoints that will be written again."""
+    def take_over(self, state: State) -> None:
+        """On rank 0: clear up after killed writers, and find out what `model/` holds."""
         for folder in (self.folder.path, self.folder / "model", self.folder / "checkpoints"):
             remove_partial(folder)
+        self._best.open(state.best_update, state.best)
         for later, folder in self.folder.checkpoints().items():
-            if later > update:
+            if later > state.update:  # it is damaged, and will be written again
                 remove(folder)
 
     def _collect(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

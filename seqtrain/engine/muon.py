@@ -27,6 +27,7 @@ from seqtrain.nn.weights import blocks
 
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315  # the coefficients of the polynomial
 _ITERATIONS = 5
+_LARGEST = torch.finfo(torch.float32).max  # torch refuses a larger factor
 _ROUND_ELEMENTS = 1 << 26
 
 Round = list[list[str]]  # the names of each rank's matrices, with equal shapes together
@@ -112,14 +113,14 @@ class Muon:
         momenta = [local(self.state[f"{name}.momentum"]) for name in self.matrices]
         torch._foreach_lerp_(momenta, gradients, 1 - self.momentum)
         torch._foreach_lerp_(gradients, momenta, self.momentum)  # Nesterov's direction, in place
-        torch._foreach_mul_(list(weights.values()), 1 - lr * self.weight_decay)
+        torch._foreach_mul_(list(weights.values()), max(1 - lr * self.weight_decay, -_LARGEST))
         for shares in self._rounds:
             steps = self._orthogonalized(shares)
             for shape, names in self._by_shape(sorted(steps, key=self._shapes.__getitem__)):
                 torch._foreach_add_(
                     [weights[name] for name in names],
                     [local_part(steps[name], self.matrices[name]) for name in names],
-                    alpha=-lr * 0.2 * max(shape) ** 0.5,  # the size of a usual AdamW step
+                    alpha=-min(lr * 0.2 * max(shape) ** 0.5, _LARGEST),  # as large as AdamW's steps
                 )
 
     @torch.no_grad()

@@ -1,6 +1,11 @@
 """Everything about a run's position that a checkpoint stores beside its tensors."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from seqtrain.folders.run import STATE
+from seqtrain.storage import damaged
 
 
 @dataclass
@@ -29,6 +34,15 @@ class State:
     validations_without_gain: int = 0
     validated_update: int = 0
     validation_due: bool = False
+    diverged: bool = False  # at the latest validation
     finished_under: list[float | None] | None = None  # updates, epochs, minutes and patience
+    tested: str | None = None  # names the test data on which the finished run has been scored
     window: dict[str, float] = field(default_factory=dict)  # sums since the last train row
     metrics_bytes: int = 0  # how much of metrics.jsonl belongs to this state
+
+
+def read_state(checkpoint: Path, record: dict[str, Any]) -> State:
+    try:
+        return State(**record["state"])
+    except (KeyError, TypeError) as error:
+        raise damaged(checkpoint / STATE, error) from None

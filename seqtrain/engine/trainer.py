@@ -11,9 +11,9 @@ from seqtrain.distributed.signals import StopRequest
 from seqtrain.engine.checkpoints import Checkpoints, writing
 from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.feeder import UpdateSpec
+from seqtrain.engine.loggers.reporter import Reporter
 from seqtrain.engine.memory import peak_bytes
 from seqtrain.engine.optimizers import Optimizer
-from seqtrain.engine.reporting import Reporter
 from seqtrain.engine.schedule import Limits, Schedule
 from seqtrain.engine.state import State
 from seqtrain.engine.train_step import StepResult, TrainStep
@@ -38,6 +38,7 @@ class Settings:
     best_by: str
     patience: int | None
     scales_loss: bool
+    test_data: str | None  # a name that changes with it
 
 
 @dataclass
@@ -60,7 +61,8 @@ class Trainer:
         self.parallel, self.replica = self.step.parallel, self.step.replica
         self._saved_update, self._saved_at = self.state.update, self.state.elapsed
 
-    def run(self) -> None:
+    def run(self) -> int:
+        """Train to the end, and return the update of the best model."""
         state, settings = self.state, self.settings
         self._clock = time.monotonic()
         total = 1.0 if settings.limits != Limits() else None
@@ -82,7 +84,7 @@ class Trainer:
                     self._save()
                 if signal:
                     raise Interrupted(signal)
-        self._finish()
+        return self._finish()
 
     @property
     def done(self) -> bool:
@@ -142,12 +144,14 @@ class Trainer:
             raise RunError(
                 f"the loss or gradient was not finite in {MAX_SKIP_STREAK} updates in a row. "
                 + (f"The last good checkpoint is {kept}. " if self._saved_update else "")
-                + "Start again with a lower optim.lr or a longer schedule.warmup_updates."
+                + "Start again in another run.dir, with a lower optim.lr or a longer "
+                "schedule.warmup_updates."
             )
 
     def _count(self, work: UpdateSpec, outcome: StepResult, seconds: float) -> None:
         state = self.state
-        state.update, state.step, state.finished_under = state.update + 1, state.step + 1, None
+        state.update, state.step = state.update + 1, state.step + 1
+        state.finished_under = state.tested = None
         state.examples += len(work.indices)
         state.target_tokens += outcome.target_tokens
         state.seconds += seconds
@@ -199,7 +203,7 @@ class Trainer:
     def _save(self) -> None:
         state = self.state
         self._report(lambda reporter: setattr(state, "metrics_bytes", reporter.sync()))
-        if state.update == self._saved_update:
+        if self.checkpoints.has(state.update):
             self.checkpoints.amend(state, self.step.token_limits)
         else:
             if (drift := self.replica.drift()) > _MOST_DRIFT:
@@ -227,30 +231,56 @@ class Trainer:
 
     def _validate(self) -> None:
         state, best_by = self.state, self.settings.best_by
-        score = float(self._evaluate("valid", self.valid)[best_by])
+        metrics = self._evaluate("valid", self.valid)
+        state.diverged = not all(math.isfinite(float(metrics.get(k, 0))) for k in ("loss", "ppl"))
+        score = math.nan if state.diverged else float(metrics[best_by])
         sign = 1 if best_by.rpartition("/")[2] in self.replica.task.higher_is_better else -1
-        if math.isfinite(score) and (state.best is None or sign * score > sign * state.best):
-            state.best, state.best_update, state.validations_without_gain = score, state.update, 0
+
+        def matches(other: float | None) -> bool:  # of equals, the later one wins
+            return not state.diverged and (other is None or sign * score >= sign * other)
+
+        if math.isfinite(score) and matches(state.best) and score != state.best:
+            state.best, state.validations_without_gain = score, 0
         else:
             state.validations_without_gain += 1
-        if state.best is None or sign * score >= sign * state.best:  # of equals, the later one
+        if matches(state.best):
             state.best_update = state.update
-            self.checkpoints.publish(state.update)
+        published = self.checkpoints.published()
+        if matches(published.score if published else None):
+            if not self.checkpoints.has(state.update):
+                self._save()
+            self.checkpoints.publish(state.update, score if math.isfinite(score) else None)
+            if not matches(state.best):  # a better one has been deleted, with its checkpoint
+                state.best, state.best_update = score, state.update
         state.validation_due, state.validated_update = False, state.update
         self._save()
 
-    def _finish(self) -> None:
-        state = self.state
-        if state.validated_update != state.update:  # resumed with a limit that it had passed
+    def _finish(self) -> int:
+        state, settings = self.state, self.settings
+        published = self.checkpoints.published()
+        if state.validated_update != state.update or not (published or state.diverged):
             self._validate()
+            published = self.checkpoints.published()
+        if state.diverged or not published:
+            kept = f"The model of update {published.update:,} is intact. " if published else ""
+            raise RunError(
+                f"the run has diverged: its validation loss at update {state.update:,} is beyond "
+                f"all bounds. {kept}Start again in another run.dir, with a lower optim.lr."
+            )
         if self._progress() < 1:
-            best_by, patience = self.settings.best_by, self.settings.patience
-            log.info("stopping early: no better %s in %s validations", best_by, patience)
-        if self.test:
-            self.checkpoints.load_published()
-            self._evaluate("test", {None: self.test})
-        state.finished_under = [*astuple(self.settings.limits), self.settings.patience]
+            log.info(
+                "stopping early: no better %s in %s validations",
+                settings.best_by,
+                settings.patience,
+            )
+        if self.test and state.tested != settings.test_data:
+            with self.checkpoints.published_weights():
+                self._evaluate("test", {None: self.test})
+            state.tested = settings.test_data
+        state.finished_under = [*astuple(settings.limits), settings.patience]
         self._save()
+        self.checkpoints.published()
+        return published.update
 
 
 def _every(period: int | None, update: int) -> bool:

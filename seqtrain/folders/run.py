@@ -2,7 +2,7 @@
 
 import re
 import shlex
-import zlib
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,24 +13,17 @@ from filelock import FileLock, Timeout
 
 from seqtrain.errors import UserError
 from seqtrain.progress import log
-from seqtrain.storage import DamagedError, damaged, read_json
+from seqtrain.storage import DamagedError, checksum, damaged, read_json, staged
 
 CONFIG = "config.yaml"
 WEIGHTS = "model.safetensors"
 OPTIMIZER = "optimizer.safetensors"
 STATE = "state.json"
+METRICS = "metrics.jsonl"
 ENTRIES = (
-    CONFIG, "train.log", "metrics.jsonl", "data_report.json", "tensorboard", "checkpoints",
+    CONFIG, "train.log", METRICS, "data_report.json", "tensorboard", "checkpoints",
     "model", "vocab", "outputs",
 )  # fmt: skip
-
-
-def checksum(path: Path) -> int:
-    value = 0
-    with path.open("rb") as stream:
-        while chunk := stream.read(1 << 22):
-            value = zlib.crc32(chunk, value)
-    return value
 
 
 def read_checkpoint(folder: Path) -> dict[str, Any]:
@@ -56,6 +49,14 @@ class RunFolder:
     def resume_command(self) -> str:
         return f"seqtrain resume {shlex.quote(str(self.path))}"
 
+    @property
+    def advice_to_start_anew(self) -> str:
+        if (self / "model" / WEIGHTS).is_file():
+            return (
+                f"Choose another run.dir, with train.init_from={self.path} to start from its model."
+            )
+        return "Choose another run.dir."
+
     def checkpoint(self, update: int) -> Path:
         return self.path / "checkpoints" / f"update-{update:08d}"
 
@@ -74,17 +75,34 @@ class RunFolder:
                 log.warning("skipping a checkpoint: %s", error)
         if checkpoints:
             raise UserError(
-                f"every checkpoint in {self / 'checkpoints'} is damaged. Restore one from a copy, "
-                f"or start a new run from the best model with train.init_from={self.path}."
+                f"every checkpoint in {self / 'checkpoints'} is damaged. Restore one from a copy. "
+                + self.advice_to_start_anew.replace("Choose", "Or choose", 1)
             )
         return None
 
-    @property
-    def has_results(self) -> bool:
-        """Whether there is anything here that a new run would destroy."""
-        metrics = self / "metrics.jsonl"
-        logged = metrics.is_file() and metrics.stat().st_size > 0
-        return logged or bool(self.checkpoints()) or (self / "model" / WEIGHTS).exists()
+    def unlink_shared(self) -> None:
+        """Replace links by copies, so that writing to the run changes nothing outside it."""
+        for link in (self / "checkpoints", *self.checkpoints().values()):
+            if link.is_symlink():
+                raise UserError(
+                    f"run.dir: {link} is a link, and a run removes old checkpoints. Put the folder "
+                    "itself there. To keep a run on another disk, link the whole run folder."
+                )
+        for path in (self / name for name in ENTRIES):
+            appended_to = path.name in (METRICS, "train.log") and path.is_file()
+            if not (path.is_symlink() or (appended_to and path.stat().st_nlink > 1)):
+                continue
+            if not path.exists():
+                path.unlink()
+            elif path.is_dir():
+                target = path.resolve()
+                path.unlink()
+                with staged(path) as partial:
+                    shutil.copytree(target, partial)
+            else:
+                with staged(path) as partial:
+                    shutil.copyfile(path, partial)
+            log.info("%s was a link, and is now the run's own", path)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -9,11 +9,12 @@ from torch import nn
 
 from seqtrain.config.fields import embeds
 from seqtrain.errors import UserError, import_extra
+from seqtrain.folders.kinds import require_empty
 from seqtrain.inference.loading import Loaded
 from seqtrain.models.transformer import Transformer
 from seqtrain.nn.layers import FeedForward
 from seqtrain.nn.positions import sinusoids
-from seqtrain.storage import require_empty, staged
+from seqtrain.storage import staged
 from seqtrain.vocab.subwords import Subwords
 
 _SNIPPET = """\

@@ -7,9 +7,10 @@ from typing import Any
 from seqtrain.config.fields import input_limits
 from seqtrain.config.schema import ContrastiveConfig, PretrainedConfig
 from seqtrain.errors import UserError
+from seqtrain.folders.kinds import require_empty
 from seqtrain.inference.loading import Loaded
 from seqtrain.models.pretrained import CausalLM, PretrainedEncoder, Wrapper, merged
-from seqtrain.storage import require_empty, staged
+from seqtrain.storage import staged
 from seqtrain.vocab.pretrained import Pretrained, transformers_package
 
 _WRITING = """\

@@ -10,14 +10,15 @@ from torch import nn
 from seqtrain.config import build
 from seqtrain.config.fields import embeds
 from seqtrain.config.schema import Config, ParallelConfig
-from seqtrain.config.stored import find_model, read_config
+from seqtrain.config.stored import read_config
 from seqtrain.data.fields import AUDIO
 from seqtrain.distributed.devices import find_hardware
 from seqtrain.errors import UserError
+from seqtrain.folders.kinds import find_model
+from seqtrain.folders.run import WEIGHTS
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.ensemble import Ensemble
 from seqtrain.nn.weights import load_weights
-from seqtrain.run_folder import WEIGHTS
 from seqtrain.storage import Folder
 from seqtrain.vocab.vocabulary import Vocabulary
 

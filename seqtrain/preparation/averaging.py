@@ -5,16 +5,20 @@ from pathlib import Path
 
 from torch import Tensor
 
+from seqtrain.config.stored import read_config
 from seqtrain.errors import UserError
+from seqtrain.folders.kinds import find_run, require_empty
+from seqtrain.folders.run import CONFIG, WEIGHTS, RunFolder, read_checkpoint
 from seqtrain.nn.weights import load_tensors, save_tensors
 from seqtrain.progress import Progress, count
-from seqtrain.run_folder import CONFIG, WEIGHTS, RunFolder, read_checkpoint
-from seqtrain.storage import require_empty, staged
+from seqtrain.storage import staged
+from seqtrain.vocab.vocabulary import Vocabulary
 
 
 def average(run: Path, last: int | None, folder: Path) -> list[int]:
     """Return the updates that went into the average."""
     require_empty(folder)
+    run = find_run(run).path
     checkpoints = RunFolder(run).checkpoints()
     if len(checkpoints) < (last or 2):
         raise UserError(
@@ -22,6 +26,8 @@ def average(run: Path, last: int | None, folder: Path) -> list[int]:
             "many as train.keep_checkpoints says."
         )
     updates = list(checkpoints)[-(last or 0) :]
+    read_config(run, trust=True)  # only to see that it is whole
+    vocabulary = Vocabulary.load(run / "vocab")
     mean: dict[str, Tensor] = {}
     with Progress("averaging", len(updates), "checkpoints") as progress:
         for number, update in enumerate(updates, 1):
@@ -33,7 +39,7 @@ def average(run: Path, last: int | None, folder: Path) -> list[int]:
                     mean[name] = tensor.clone()
             progress.advance()
     with staged(folder) as partial:
-        shutil.copytree(run / "vocab", partial)
+        vocabulary.save(partial)
         shutil.copyfile(run / CONFIG, partial / CONFIG)
         save_tensors(mean, partial / WEIGHTS)
     return updates

@@ -13,9 +13,10 @@ from seqtrain.data.encode import Tokens
 from seqtrain.data.files import Files
 from seqtrain.data.report import describe_unknown
 from seqtrain.data.texts import Texts
+from seqtrain.folders.kinds import require_empty
 from seqtrain.progress import count
 from seqtrain.run import auto
-from seqtrain.storage import require_empty, staged
+from seqtrain.storage import staged
 
 
 def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]:

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from seqtrain.data.files import Files, Row
-from seqtrain.storage import refuse_overwriting, text_output
+from seqtrain.folders.kinds import refuse_overwriting
+from seqtrain.storage import text_output
 
 
 class Outputs(ExitStack):

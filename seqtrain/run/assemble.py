@@ -1,18 +1,17 @@
 """What each rank does with a prepared run folder: assemble a trainer, try it out, and train."""
 
-import sys
-from contextlib import closing, nullcontext
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from seqtrain.config import build
-from seqtrain.config.corpora import Data, open_data
+from seqtrain.config.corpora import Data
 from seqtrain.config.schema import Config
-from seqtrain.config.sources import read_sources
-from seqtrain.config.stored import find_model, read_config
+from seqtrain.config.stored import Stored, read_config
 from seqtrain.config.tree import flatten, to_tree
 from seqtrain.distributed.data_parallel import DataParallel
 from seqtrain.distributed.devices import pass_tokens
@@ -24,24 +23,26 @@ from seqtrain.distributed.signals import StopRequest, on_stop_signals
 from seqtrain.engine.checkpoints import Checkpoints, writing
 from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.generators import preserved_generators
+from seqtrain.engine.loggers.logger import Logger
+from seqtrain.engine.loggers.reporter import Reporter
 from seqtrain.engine.memory import failing_allocations
 from seqtrain.engine.precision import choose_precision
-from seqtrain.engine.reporting import Reporter
 from seqtrain.engine.schedule import Limits, Schedule
-from seqtrain.engine.state import State, TokenLimits
+from seqtrain.engine.state import State, TokenLimits, read_state
 from seqtrain.engine.train_step import TrainStep
 from seqtrain.engine.trainer import Settings, Trainer
 from seqtrain.engine.trial import try_everything
 from seqtrain.errors import UserError
+from seqtrain.folders.kinds import find_model
+from seqtrain.folders.run import WEIGHTS, RunFolder
 from seqtrain.nn.recompute import recompute_activations
 from seqtrain.nn.weights import blocks, named_weights
 from seqtrain.progress import Progress, log, printable
-from seqtrain.run.prepare import check_unchanged
+from seqtrain.run.ending import identify_test_data
+from seqtrain.run.prepare import Prepared, reopen
 from seqtrain.run.summary import describe_plan
-from seqtrain.run_folder import STATE, WEIGHTS, RunFolder
 from seqtrain.storage import read_json, write_json
 from seqtrain.tasks.task import Task
-from seqtrain.vocab.vocabulary import Vocabulary
 
 _LOWERED = "checkpoints/lowered.json"  # left by a rank that could only restart
 _FIRST_LOSS_SCALE = 2.0**16
@@ -49,19 +50,47 @@ _INVERSE_SQRT_WARMUP = 4000
 _CALIBRATION_EXAMPLES = 2000
 
 
-def run_rank(
-    folder: RunFolder, parallel: Parallel, only_check: bool, data: Data | None = None
-) -> None:
-    stored = read_config(folder.path, trust=True)  # this very command has written it
+def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> None:
+    """`prepared` saves opening the data again, in the process that has filled the folder."""
+    with _tried(folder, parallel, prepared) as (trainer, prepared):
+        if parallel.is_main:
+            for line in describe_plan(prepared.stored, prepared.data, trainer):
+                log.info("%s", line)
+        state = trainer.state
+        with writing(folder, parallel):
+            if parallel.is_main:
+                trainer.checkpoints.take_over(state)
+                trainer.reporter = Reporter(folder, state, _loggers(prepared.stored, folder, state))
+        with (
+            on_stop_signals(trainer.stop.receive),
+            closing(trainer.reporter) if trainer.reporter else nullcontext(),
+        ):
+            best_update = trainer.run()
+    log.info("done. The best model, from update %d, is in %s", best_update, folder / "model")
+
+
+def check(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> None:
+    with _tried(folder, parallel, prepared) as (trainer, prepared):
+        if parallel.is_main:
+            for line in describe_plan(prepared.stored, prepared.data, trainer):
+                print(printable(line))
+
+
+JOBS = {"train": train, "check": check}  # by the names that the launcher gives its ranks
+
+
+@contextmanager
+def _tried(
+    folder: RunFolder, parallel: Parallel, prepared: Prepared | None
+) -> Iterator[tuple[Trainer, Prepared]]:
+    """Yield a trainer that has been through all that could otherwise fail late."""
     with parallel.sync_errors(patient=True):
-        if data is None:
-            sources = read_sources(stored.config)
-            check_unchanged(stored, sources, folder)
-            data = open_data(stored.config, sources, Vocabulary.load(folder / "vocab"))
+        # This very command has written the config, so its classes are trusted.
+        prepared = prepared or reopen(read_config(folder.path, trust=True), folder)
     with failing_allocations(parallel.device), preserved_generators(parallel.device):
         try:
             with Progress("building the model"):
-                trainer = assemble(stored.config, data, folder, parallel)
+                trainer = assemble(prepared.stored, prepared.data, folder, parallel)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -71,51 +100,38 @@ def run_rank(
         try:
             with parallel.sync_errors():
                 if parallel.is_main:
-                    trainer.checkpoints.check_room(Path(str(stored.config.run.dir)))
+                    trainer.checkpoints.check_room(Path(str(prepared.stored.config.run.dir)))
             try_everything(trainer)
-            for line in describe_plan(stored, data, trainer) if parallel.is_main else ():
-                print(printable(line), file=sys.stdout) if only_check else log.info("%s", line)
-            if not only_check:
-                _train(trainer, stored.config, folder)
+            yield trainer, prepared
         except RestartSmaller as restart:
-            token_limits = trainer.step.token_limits
-            write_json(
-                folder / _LOWERED, asdict(token_limits) | {"micro_tokens": restart.micro_tokens}
-            )
+            lowered = replace(trainer.step.token_limits, micro_tokens=restart.micro_tokens)
+            write_json(folder / _LOWERED, asdict(lowered))
             raise
 
 
-def _train(trainer: Trainer, config: Config, folder: RunFolder) -> None:
-    parallel, state = trainer.parallel, trainer.state
-    with writing(folder, parallel):
-        if parallel.is_main:
-            trainer.checkpoints.discard_after(state.update)
-            settings = {
-                key: value for key, value in flatten(to_tree(config)).items() if value is not None
-            }
-            trainer.reporter = Reporter(folder, state, settings, config.train.best_by)
-    with (
-        on_stop_signals(trainer.stop.receive),
-        closing(trainer.reporter) if trainer.reporter else nullcontext(),
-    ):
-        trainer.run()
-    log.info("done. The best model, from update %d, is in %s", state.best_update, folder / "model")
+def _loggers(stored: Stored, folder: RunFolder, state: State) -> list[Logger]:
+    from seqtrain.engine.loggers.tensorboard import TensorBoard
+
+    settings = {k: v for k, v in flatten(to_tree(stored.config)).items() if v is not None}
+    return [
+        TensorBoard(folder / "tensorboard", state.update, settings, stored.config.train.best_by)
+    ]
 
 
-def assemble(config: Config, data: Data, folder: RunFolder, parallel: Parallel) -> Trainer:
+def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) -> Trainer:
     """Build the trainer, at the newest whole checkpoint if there is one."""
+    config = stored.config
     precision = choose_precision(config.parallel.precision, parallel)
     with parallel.sync_errors():
         newest = folder.newest_checkpoint() if parallel.is_main else None
-    checkpoint = found[0] if (found := parallel.gather(newest)[0]) else None
-    record = read_json(checkpoint / STATE) if checkpoint else {}
+    checkpoint, record = parallel.gather(newest)[0] or (None, {})
 
     replica = _replica(config, _task(config, data, checkpoint), parallel)
     optimizer = build.build_optimizer(config.optim, replica.task.model, parallel)
     checkpoints = Checkpoints(
         folder, replica.task.model, optimizer, parallel, config.train.keep_checkpoints
     )
-    state = State(**record.get("state", {}))
+    state = read_state(checkpoint, record) if checkpoint else State()
     if precision != torch.float16:
         state.loss_scale = 1.0
     elif state.loss_scale == 1:  # a new run, or one that has had another precision
@@ -127,7 +143,7 @@ def assemble(config: Config, data: Data, folder: RunFolder, parallel: Parallel) 
     token_limits = _budgets(config, parallel, record, folder, replica.task.cpu_tokens)
     stop = StopRequest()
     return Trainer(
-        _settings(config, scales_loss=precision == torch.float16),
+        _settings(stored, scales_loss=precision == torch.float16),
         data.plan,
         TrainStep(replica, data.train, parallel, token_limits, precision),
         optimizer,
@@ -157,6 +173,11 @@ def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
     parallel.adopt_main(list(named_weights(task).values()))
     sharded = config.parallel.kind == "fsdp" and parallel.world_size > 1
     replica = FullySharded(task, parallel) if sharded else DataParallel(task, parallel)
+    for name in ("compile", "activation_checkpointing"):
+        if getattr(config.parallel, name) and not list(blocks(task.model)):
+            log.warning(
+                "parallel.%s has no effect: the model has no nn.ModuleList of layers.", name
+            )
     if config.parallel.compile:
         for block in blocks(task.model):
             block.forward = torch.compile(block.forward, dynamic=True)
@@ -186,7 +207,8 @@ def _budgets(
     )[0]
 
 
-def _settings(config: Config, scales_loss: bool) -> Settings:
+def _settings(stored: Stored, scales_loss: bool) -> Settings:
+    config = stored.config
     train, schedule = config.train, config.schedule
     assert train.max_epochs != "auto" and train.valid_every != "auto"
     warmup = schedule.warmup_updates
@@ -205,4 +227,5 @@ def _settings(config: Config, scales_loss: bool) -> Settings:
         train.best_by,
         train.patience,
         scales_loss,
+        identify_test_data(stored),
     )

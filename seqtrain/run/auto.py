@@ -10,9 +10,11 @@ from seqtrain.config.fields import DEFAULT_FRAMES
 from seqtrain.config.schema import Config, PretrainedConfig, TransformerConfig
 from seqtrain.config.stored import Stored
 from seqtrain.config.tree import flatten, put, to_config, to_tree
+from seqtrain.data.alignment import lopsided
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.fields import AUDIO
 from seqtrain.data.plan import Plan
+from seqtrain.search.decoding import EXTRA_LENGTH
 
 _UNLIMITED_SYMBOLS = {"char": 20_000, "word": 50_000}
 _SHAPE = ("dim", "ffn_dim", "encoder_layers", "decoder_layers")
@@ -52,7 +54,8 @@ def resolve_auto(stored: Stored, values: dict[str, Any]) -> Stored:
     chosen = [key for key in values if flat.get(key) == "auto"]
     for key in chosen:
         put(tree, key, values[key])
-    return Stored(to_config(tree), [*stored.chosen, *chosen], stored.fingerprints)
+    all_chosen = list(dict.fromkeys([*stored.chosen, *chosen]))
+    return replace(stored, config=to_config(tree), chosen=all_chosen)
 
 
 def for_text(config: Config, characters: int) -> dict[str, Any]:
@@ -110,11 +113,18 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str,
 
 def _length_ratio(corpus: Corpus) -> float:
     """How much longer than its source a target gets, among a spread of examples."""
-    ratios = [
-        len(e.ids.get("target", ())) / max(1, sum(map(len, e.sources))) if e.sources else 4
-        for e in corpus.spread(5000)
+    lengths = [
+        (sum(map(len, e.sources)), len(e.ids.get("target", ()))) for e in corpus.spread(5000)
     ]
-    return max(0.01, round(float(np.quantile(ratios, 0.995)), 2))
+    sources, targets = np.array(lengths).T
+    if not sources.any():  # plain text
+        return 4.0
+    usual = ~lopsided(sources, targets)
+    sources, targets = sources[usual].clip(min=1), targets[usual]
+    # The ratio of a very short source says little, since the cap has some tokens to spare.
+    needed = np.where(sources < 5, targets - EXTRA_LENGTH, targets) / sources
+    ratio = max(np.quantile(needed, 0.995), np.median(targets / sources), 0.01)
+    return round(float(ratio), 2)
 
 
 def planned_updates(config: Config, plan: Plan) -> int | None:

@@ -1,23 +1,25 @@
 """Prepare a run once, for all ranks: read the data, settle the config and fill the folder."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from seqtrain.config.checks import check_config
+from seqtrain.config.compose import Request
 from seqtrain.config.corpora import Data, open_data, training_corpus
 from seqtrain.config.fields import embeds
-from seqtrain.config.schema import Config
 from seqtrain.config.sources import Sources, read_sources
-from seqtrain.config.stored import Stored, continued, read_config, write_config
+from seqtrain.config.stored import Stored, write_config
 from seqtrain.config.vocabularies import build_vocabulary, text_bytes, uses_existing_vocab
+from seqtrain.data.corpus import Corpus
 from seqtrain.data.report import Report, build_report, describe_report, describe_unknown
 from seqtrain.distributed.devices import Hardware
 from seqtrain.errors import UserError
+from seqtrain.folders.run import RunFolder
 from seqtrain.progress import Progress, log, printable
 from seqtrain.run import auto
-from seqtrain.run_folder import CONFIG, ENTRIES, RunFolder
-from seqtrain.storage import DamagedError, remove, write_json
+from seqtrain.storage import remove, staged, write_json
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
@@ -25,25 +27,11 @@ from seqtrain.vocab.vocabulary import Vocabulary
 class Prepared:
     stored: Stored
     data: Data
-    report: Report
-    resumed: bool
 
-
-def earlier_run(config: Config, folder: RunFolder) -> Stored | None:
-    """The run in this folder, as it would go on. Someone else's files are refused."""
-    if folder.has_results:
-        targets = [getattr(section, "target", None) for section in (config.model, config.task)]
-        return continued(read_config(folder.path, trust=targets), config, folder.path)
-    present = [name for name in ENTRIES if (folder / name).exists()]
-    try:
-        if present:
-            read_config(folder.path, trust=True)  # a start that got nowhere can be written over
-    except DamagedError:
-        raise UserError(
-            f"run.dir: {folder.path} already has a {present[0]} that is not a run's. Choose "
-            "another folder."
-        ) from None
-    return None
+    @cached_property
+    def report(self) -> Report:
+        with Progress("counting"):
+            return build_report(self.data.train.parts, self.data.evaluation_parts)
 
 
 def check_unchanged(stored: Stored, sources: Sources, folder: RunFolder) -> None:
@@ -51,34 +39,48 @@ def check_unchanged(stored: Stored, sources: Sources, folder: RunFolder) -> None
         if key != "data.test" and stored.fingerprints.get(key) != sources.fingerprints.get(key):
             raise UserError(
                 f"{key} is not the data that {folder.path} began with: its content has changed. "
-                "Restore it, or choose another run.dir, with train.init_from to start from this "
-                "model."
+                "Restore it. " + folder.advice_to_start_anew.replace("Choose", "Or choose", 1)
             )
 
 
-def prepare(
-    config: Config, earlier: Stored | None, folder: RunFolder, hardware: Hardware
-) -> Prepared:
-    stored = earlier or Stored(config)
+def reopen(stored: Stored, folder: RunFolder) -> Prepared:
+    """Open the data of a run that has begun. Its vocabulary and all its choices stay."""
     sources = read_sources(stored.config)
-    if earlier:
-        check_unchanged(earlier, sources, folder)
-        vocabulary = Vocabulary.load(folder / "vocab")
-    else:
-        stored = auto.resolve_auto(stored, auto.for_text(config, text_bytes(sources.train)))
-        may_grow = "vocab.size" in stored.chosen
-        vocabulary = build_vocabulary(stored.config, sources.train, sources.tags, may_grow)
-    stored.fingerprints = sources.fingerprints
+    check_unchanged(stored, sources, folder)
+    stored = replace(stored, fingerprints=sources.fingerprints)
+    vocabulary = Vocabulary.load(folder / ("vocab" if (folder / "vocab").exists() else "model"))
+    with Progress("planning"):
+        train = training_corpus(stored, sources.train, vocabulary)
+        return _planned(stored, sources, vocabulary, train)
+
+
+def _planned(stored: Stored, sources: Sources, vocabulary: Vocabulary, train: Corpus) -> Prepared:
+    data = open_data(stored.config, sources, vocabulary, train)
+    return Prepared(auto.resolve_auto(stored, auto.for_plan(stored.config, data.plan)), data)
+
+
+def prepare(request: Request, hardware: Hardware) -> Prepared:
+    """Read the data of a new run, build its vocabulary, and choose what is left at `auto`."""
+    config = request.config
+    sources = read_sources(config)
+    typed_zero = "model.dropout" in request.given and getattr(config.model, "dropout", None) == 0
+    if typed_zero and getattr(config.vocab, "sampling", None):
+        log.warning("model.dropout=0 switches off vocab.sampling too")
+    if typed_zero and "data.speeds" in request.given:
+        log.warning("model.dropout=0 switches off data.speeds too")
+    stored = Stored(config, fingerprints=sources.fingerprints, varies=not typed_zero)
+    stored = auto.resolve_auto(stored, auto.for_text(config, text_bytes(sources.train)))
+    may_grow = "vocab.size" in stored.chosen
+    vocabulary = build_vocabulary(stored.config, sources.train, sources.tags, may_grow)
 
     with Progress("planning"):
-        train = training_corpus(stored.config, sources.train, vocabulary)
+        train = training_corpus(stored, sources.train, vocabulary)
         minutes = config.train.max_minutes
         flops = minutes * 60 * hardware.flops if minutes else None
         stored = auto.resolve_auto(stored, auto.for_corpus(stored.config, train, flops))
         check_config(stored.config)
-        data = open_data(stored.config, sources, vocabulary, train)
-        stored = auto.resolve_auto(stored, auto.for_plan(stored.config, data.plan))
-        report = build_report(train.parts, data.evaluation_parts)
+        prepared = _planned(stored, sources, vocabulary, train)
+    data = prepared.data
     unsupervised = embeds(config) and len(config.data.sources) == 1
     if unsupervised and getattr(config.model, "dropout", None) == 0:
         log.warning("with model.dropout=0 a sentence equals its own positive, so little is learnt")
@@ -92,13 +94,13 @@ def prepare(
             data.plan.tokens, sentences,
         )  # fmt: skip
     if uses_existing_vocab(config):
-        _check_coverage(report, config.vocab.max_unknown_rate)
-    return Prepared(stored, data, report, earlier is not None)
+        _check_coverage(prepared.report, config.vocab.max_unknown_rate)
+    return prepared
 
 
-def fill_cache(config: Config) -> Iterator[str]:
+def fill_cache(request: Request) -> Iterator[str]:
     """Read and encode all that a new run with this config would. Yield the report."""
-    prepared = prepare(config, None, RunFolder(Path()), Hardware("cpu", 1))
+    prepared = prepare(request, Hardware("cpu", 1))
     yield from map(printable, describe_report(prepared.report))
 
 
@@ -113,13 +115,15 @@ def _check_coverage(report: Report, most: float) -> None:
                 )
 
 
+def clear_start(folder: RunFolder) -> None:
+    """Remove what a start has left that never reached an update."""
+    for name in ("vocab", "model", "train.log"):
+        remove(folder / name)
+
+
 def fill_folder(prepared: Prepared, folder: Path) -> None:
     write_config(folder, prepared.stored)
-    if not prepared.resumed or not (folder / "vocab").exists():
-        for name in set(ENTRIES) - {CONFIG, "checkpoints"}:  # it may hold a lowered micro-batch
-            remove(folder / name)
-        prepared.data.vocabulary.save(folder / "vocab")
-    if not (folder / "model" / CONFIG).exists():
-        prepared.data.vocabulary.save(folder / "model")
-    write_config(folder / "model", prepared.stored)
+    if not (folder / "vocab").exists():
+        with staged(folder / "vocab") as partial:
+            prepared.data.vocabulary.save(partial)
     write_json(folder / "data_report.json", {"splits": prepared.report})

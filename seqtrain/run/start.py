@@ -8,20 +8,25 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from seqtrain.config.compose import Request
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import Stored
+from seqtrain.config.stored import read_config
 from seqtrain.data.report import describe_report, warnings
 from seqtrain.distributed.devices import Hardware, find_hardware, under_torchrun
 from seqtrain.distributed.launcher import launch
+from seqtrain.engine.state import State, read_state
 from seqtrain.errors import Interrupted, UserError
+from seqtrain.folders.best_model import BestModel
+from seqtrain.folders.kinds import Kind, kind_of, require_trainable
+from seqtrain.folders.run import RunFolder
 from seqtrain.progress import Formatter, handling, has_console, log, printable
-from seqtrain.run.prepare import Prepared, earlier_run, fill_folder, prepare
-from seqtrain.run_folder import STATE, RunFolder
-from seqtrain.storage import DamagedError, read_json
+from seqtrain.run.ending import Position, describe_end, identify_test_data, with_new_limits
+from seqtrain.run.prepare import Prepared, clear_start, fill_folder, prepare, reopen
+from seqtrain.run.resume import continued, relocated
 
 
 def new_folder(config: Config) -> Path:
@@ -40,100 +45,146 @@ def log_file(folder: RunFolder) -> Iterator[logging.Handler]:
         yield handler
 
 
-def start(config: Config, only_check: bool = False) -> RunFolder:
-    hardware = find_hardware(config.parallel)
+def start(request: Request) -> RunFolder:
+    """Train until the run ends. A run that is already in `run.dir` goes on."""
+    hardware = find_hardware(request.config.parallel)
     if under_torchrun():
-        return _start_under_torchrun(config, hardware, only_check)
-    with ExitStack() as stack:
-        folder, prepared = _open(config, hardware, only_check, stack)
-        if prepared and hardware.ranks > 1:
-            del prepared  # the ranks map the data for themselves
-            flags = ["--check"] * only_check + ["--quiet"] * (not has_console())
-            command = [sys.executable, "-m", "seqtrain.run.worker", str(folder.path), *flags]
-            advice = f"Once the cause is mended, run: {folder.resume_command}"
-            launch(command, hardware.ranks, config.parallel, advice)
-        elif prepared:
-            import torch
-
-            from seqtrain.distributed.group import Parallel
-            from seqtrain.run.assemble import run_rank
-
-            run_rank(
-                folder, Parallel(torch.device(hardware.device_type)), only_check, prepared.data
-            )
+        return _start_under_torchrun(request, hardware)
+    folder = _folder_of(request.config)
+    with _opened(request, folder, hardware) as prepared:
+        if prepared:
+            _on_ranks("train", folder, hardware, prepared)
     return folder
 
 
-def _start_under_torchrun(config: Config, hardware: Hardware, only_check: bool) -> RunFolder:
-    from seqtrain.distributed.group import Parallel
-    from seqtrain.run.assemble import run_rank
-
-    if only_check:
+def check(request: Request) -> None:
+    """Do all that comes before the first update, in a folder of its own, and print the plan."""
+    if under_torchrun():
         raise UserError("run seqtrain check without torchrun; parallel.devices=N starts its ranks.")
+    hardware = find_hardware(request.config.parallel)
+    folder = _folder_of(request.config)
+    prepared = _prepare(request, folder, hardware).prepared
+    with tempfile.TemporaryDirectory(prefix="seqtrain-") as name:
+        fill_folder(prepared, Path(name))
+        for line in describe_report(prepared.report):
+            print(printable(line), flush=True)
+        _warn(prepared)
+        _on_ranks("check", RunFolder(Path(name)), hardware, prepared)
+
+
+def _folder_of(config: Config) -> RunFolder:
+    return RunFolder(Path(config.run.dir) if config.run.dir else new_folder(config))
+
+
+def _on_ranks(job: str, folder: RunFolder, hardware: Hardware, prepared: Prepared) -> None:
+    if hardware.ranks > 1:
+        command = [sys.executable, "-m", "seqtrain.run.worker", job, str(folder.path)]
+        if not has_console():
+            command.append("--quiet")
+        advice = f"Once the cause is fixed, run: {folder.resume_command}"
+        launch(command, hardware.ranks, prepared.stored.config.parallel, advice)
+        return
+    import torch
+
+    from seqtrain.distributed.group import Parallel
+    from seqtrain.run.assemble import JOBS
+
+    JOBS[job](folder, Parallel(torch.device(hardware.device_type)), prepared)
+
+
+def _start_under_torchrun(request: Request, hardware: Hardware) -> RunFolder:
+    from seqtrain.distributed.group import Parallel
+    from seqtrain.run.assemble import train
+
+    config = request.config
     with (
         Parallel.join(hardware.device_type, config.parallel.timeout_minutes) as parallel,
         ExitStack() as stack,
     ):
-        folder, prepared = None, None
+        folder, prepared = _folder_of(config), None
         with parallel.sync_errors(patient=True):
             if parallel.is_main:
-                if not config.run.dir:  # a restart has to find the folder of the first attempt
-                    job = hashlib.sha256(repr(config).encode()).hexdigest()
-                    path = parallel.remember(job, str(new_folder(config)))
-                    config = replace(config, run=replace(config.run, dir=path))
-                folder, prepared = _open(config, hardware, only_check, stack)
-        folder, unfinished = parallel.gather((folder, prepared is not None))[0]
-        assert folder is not None
-        if unfinished:
-            run_rank(folder, parallel, only_check, prepared.data if prepared else None)
+                # A restart has to find the folder of the first attempt.
+                job = hashlib.sha256(repr(config).encode(errors="replace")).hexdigest()
+                folder = RunFolder(Path(parallel.remember(job, str(folder.path))))
+                prepared = stack.enter_context(_opened(request, folder, hardware))
+        folder, has_work = parallel.gather((folder, prepared is not None))[0]
+        if has_work:
+            train(folder, parallel, prepared)
     return folder
 
 
-def _open(
-    config: Config, hardware: Hardware, only_check: bool, stack: ExitStack
-) -> tuple[RunFolder, Prepared | None]:
-    """Lock and fill the run folder. Nothing is prepared for a run that has finished."""
-    folder = RunFolder(Path(config.run.dir) if config.run.dir else new_folder(config))
-    config = replace(config, run=replace(config.run, dir=str(folder.path)))
-    if not only_check:
-        stack.enter_context(folder.locked())
-    earlier = earlier_run(config, folder)
-    early_lines = logging.handlers.BufferingHandler(capacity=sys.maxsize)
-    with handling(early_lines):
-        prepared = prepare(config, earlier, folder, hardware)
-        records = list(early_lines.buffer)
-    if earlier and not only_check and _is_finished(earlier, folder):
-        log.info(
-            "%s is finished. To train on, raise a limit such as train.max_updates.", folder.path
-        )
-        return folder, None
+@dataclass(frozen=True)
+class _Outlook:
+    prepared: Prepared
+    state: State | None = None  # of the checkpoint that a resume starts from
+    end: str | None = None  # if no update is left to do, why not
+    tested: bool = False  # whether the run has ended, with a score on this very test data
 
-    if only_check:
-        folder = RunFolder(
-            Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="seqtrain-")))
-        )
-    fill_folder(prepared, folder.path)
-    if not only_check:
-        file = stack.enter_context(log_file(folder))
-        for record in records:
-            file.handle(record)
-        stack.enter_context(_advice_on_signals(folder))
-        log.info("run folder: %s", folder.path)
-    for line in describe_report(prepared.report):
-        print(printable(line), flush=True) if only_check else log.info("%s", line)
+
+def _prepare(request: Request, folder: RunFolder, hardware: Hardware) -> _Outlook:
+    """Work out the run, without writing to its folder."""
+    config = replace(request.config, run=replace(request.config.run, dir=str(folder.path)))
+    request = replace(request, config=config)
+    for warning in request.warnings:
+        log.warning("%s", warning)
+    if require_trainable(folder.path) is Kind.EMPTY:
+        return _Outlook(prepare(request, hardware))
+
+    targets = [getattr(section, "target", None) for section in (config.model, config.task)]
+    earlier = relocated(read_config(folder.path, trust=targets), folder)
+    prepared = reopen(continued(earlier, request, folder), folder)
+    newest = folder.newest_checkpoint()
+    if newest is None:
+        return _Outlook(prepared)
+    state = read_state(*newest)
+    position = Position.of(state, prepared.data.plan)
+    stored = with_new_limits(prepared.stored, earlier.config, request.given, position, folder)
+    prepared = replace(prepared, stored=stored)
+    if not position.reached(stored.config):
+        return _Outlook(prepared, state)
+    scored_on = state.tested or identify_test_data(earlier)
+    tested = state.finished_under is not None and identify_test_data(stored) in (scored_on, None)
+    end = describe_end(stored.config, earlier.config, position, folder)
+    return _Outlook(prepared, state, end, tested)
+
+
+@contextmanager
+def _opened(request: Request, folder: RunFolder, hardware: Hardware) -> Iterator[Prepared | None]:
+    """Lock and fill the run folder. Yield None if it holds a run with nothing left to do."""
+    require_trainable(folder.path)  # before even a lock file is made
+    with folder.locked():
+        early_lines = logging.handlers.BufferingHandler(capacity=sys.maxsize)
+        with handling(early_lines):
+            outlook = _prepare(request, folder, hardware)
+            records = list(early_lines.buffer)
+        prepared, state = outlook.prepared, outlook.state
+        folder.unlink_shared()
+        if outlook.end:
+            log.info("%s", outlook.end)
+        if state and outlook.tested and (folder / "vocab").is_dir():
+            best = BestModel(folder)
+            best.open(state.best_update, state.best)
+            if best.restore():
+                yield None
+                return
+
+        if kind_of(folder.path) is Kind.EMPTY:
+            clear_start(folder)
+        fill_folder(prepared, folder.path)
+        with log_file(folder) as file, _advice_on_signals(folder):
+            for record in records:
+                file.handle(record)
+            log.info("run folder: %s", folder.path)
+            for line in describe_report(prepared.report):
+                log.info("%s", line)
+            _warn(prepared)
+            yield prepared
+
+
+def _warn(prepared: Prepared) -> None:
     for line in warnings(prepared.report):
         log.warning("%s", line)
-    return folder, prepared
-
-
-def _is_finished(wanted: Stored, folder: RunFolder) -> bool:
-    """Whether the run has ended, under the limits that it is now given."""
-    train = wanted.config.train
-    limits = [train.max_updates, train.max_epochs, train.max_minutes, train.patience]
-    with suppress(DamagedError):
-        for checkpoint in list(folder.checkpoints().values())[-1:]:
-            return bool(read_json(checkpoint / STATE)["state"]["finished_under"] == limits)
-    return False
 
 
 @contextmanager

@@ -3,25 +3,24 @@
 import os
 import sys
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from seqtrain.allocator import tune_memory
 from seqtrain.config.stored import read_config
 from seqtrain.distributed.devices import find_hardware
 from seqtrain.distributed.launcher import Failure, die_with_launcher, report_failure
 from seqtrain.errors import Interrupted, RunError, UserError
+from seqtrain.folders.run import RunFolder
 from seqtrain.progress import console
 from seqtrain.run.start import log_file
-from seqtrain.run_folder import RunFolder
 
 
-def main(folder: RunFolder, flags: list[str]) -> Failure | None:
-    from seqtrain.allocator import tune_memory
+def main(job: str, folder: RunFolder, flags: list[str]) -> Failure | None:
     from seqtrain.distributed.failures import RestartSmaller, lost_contact
     from seqtrain.distributed.group import Parallel
-    from seqtrain.run.assemble import run_rank
+    from seqtrain.run.assemble import JOBS
 
-    tune_memory()
     options = read_config(folder.path, trust=True).config.parallel
     try:
         with ExitStack() as stack:
@@ -30,7 +29,7 @@ def main(folder: RunFolder, flags: list[str]) -> Failure | None:
             if parallel.is_main:
                 stack.enter_context(console("--quiet" not in flags))
                 stack.enter_context(log_file(folder))
-            run_rank(folder, parallel, only_check="--check" in flags)
+            JOBS[job](folder, parallel, None)
     except Interrupted as stop:
         return Failure("signal", str(stop.number))
     except (UserError, RunError) as error:
@@ -47,8 +46,10 @@ def main(folder: RunFolder, flags: list[str]) -> Failure | None:
 
 if __name__ == "__main__":
     die_with_launcher()
-    failure = main(RunFolder(Path(sys.argv[1])), sys.argv[2:])
+    tune_memory()
+    failure = main(sys.argv[1], RunFolder(Path(sys.argv[2])), sys.argv[3:])
     if failure:
         report_failure(failure)
-    sys.stdout.flush()
+    with suppress(OSError, AttributeError):  # it may be closed
+        sys.stdout.flush()
     os._exit(1 if failure else 0)  # a broken process group can hang an ordinary exit

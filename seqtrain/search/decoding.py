@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-_EXTRA_LENGTH = 10
+EXTRA_LENGTH = 10
 
 
 @dataclass(frozen=True)
@@ -36,5 +36,5 @@ class Decoding:
 
     def cap(self, source_length: int) -> int:
         """The most tokens that an output may have."""
-        cap = self.max_length or math.ceil(self.max_length_ratio * source_length) + _EXTRA_LENGTH
+        cap = self.max_length or math.ceil(self.max_length_ratio * source_length) + EXTRA_LENGTH
         return min(cap, self.room or cap)

@@ -43,7 +43,7 @@ class Sampler:
         self.temperature, self.top_k, self.top_p = temperature, top_k, top_p
 
     def __call__(self, log_probs: Tensor, sentences: Array, step: int) -> Tensor:
-        logits = (log_probs - log_probs.amax(2, keepdim=True)).div_(self.temperature)
+        logits = (log_probs - log_probs.amax(2, keepdim=True)).div_(max(self.temperature, 1e-30))
         if self.top_k:
             least = logits.topk(min(self.top_k, logits.shape[2])).values[..., -1:]
             logits.masked_fill_(logits < least, NEVER)

@@ -83,7 +83,8 @@ def text_metrics(
 
 
 def perplexity(cross_entropy: float, tokens: float) -> float:
-    return math.exp(min(cross_entropy / tokens, 700))  # any higher would overflow
+    mean = cross_entropy / tokens
+    return math.inf if mean > 700 else math.exp(mean)  # which would overflow
 
 
 def spearman(first: Sequence[float], second: Sequence[float]) -> float:
@@ -95,12 +96,3 @@ def spearman(first: Sequence[float], second: Sequence[float]) -> float:
 
     x, y = centred_ranks(first), centred_ranks(second)
     return float(100 * (x @ y) / max(1e-9, np.sqrt((x @ x) * (y @ y))))
-
-
-def by_consensus(candidates: Sequence[str]) -> list[int]:
-    """Order candidates by minimum Bayes risk: by their mean chrF against all the candidates."""
-    chrf = CHRF()
-    distinct = list(dict.fromkeys(candidates))
-    against = {(a, b): chrf.sentence_score(a, [b]).score for a in distinct for b in distinct}
-    utility = [sum(against[a, b] for b in candidates) for a in candidates]
-    return sorted(range(len(candidates)), key=lambda number: -utility[number])

@@ -17,11 +17,12 @@ from seqtrain.nn.loss import label_scores
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
 from seqtrain.search.beam import beam_search
+from seqtrain.search.consensus import by_consensus
 from seqtrain.search.constraints import BeamHypothesis, Constraints
 from seqtrain.search.decoding import Decoding
 from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
 from seqtrain.search.stepper import Stepper
-from seqtrain.tasks.metrics import by_consensus, perplexity, text_metrics
+from seqtrain.tasks.metrics import perplexity, text_metrics
 from seqtrain.tasks.task import Metrics, Task
 from seqtrain.vocab.symbols import Symbols
 from seqtrain.vocab.vocabulary import Vocabulary

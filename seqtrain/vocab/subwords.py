@@ -51,7 +51,8 @@ class Subwords(Tokenizer):
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=_short_lines(texts),
+                # A generator would run the handler of a signal where its error is swallowed.
+                sentence_iterator=iter(list(_short_lines(texts))),
                 model_writer=model,
                 model_type=algorithm,
                 vocab_size=max(size, 4 + len(tags)),

@@ -66,7 +66,8 @@ class Vocabulary(Mapping[str, Tokenizer]):
                 if name not in loaded:
                     loaded[name] = _read_tokenizer(folder / name, entry["sha256"])
                 sides[side] = loaded[name]
-        except (KeyError, TypeError, AttributeError) as error:
+            sides = {side: sides[side] for side in ("source", "target")}
+        except (KeyError, TypeError, AttributeError, ValueError, RuntimeError) as error:
             raise damaged(folder / INDEX, f"it lacks {error}") from None
         return cls(sides)
 

@@ -16,20 +16,22 @@ def recipe(folder, name, text):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.glob("*.yaml")))
 def test_every_recipe_takes_every_option_and_none_is_timed(name):
-    config = compose([f"+recipe={name}"])
+    config = compose([f"+recipe={name}"]).config
     assert config.train.max_minutes is None
     unfit = {"pretrained", "conformer", "deliberation"}  # they need a name, or their kind of data
     unfit |= set(options("model")) if config.model.kind == "conformer" else set()
     unfit |= set(options("vocab")) if config.model.kind == "pretrained" else set()
     for group in set(GROUPS) - {"data", "task"}:
         for option in set(options(group)) - unfit:
-            section = getattr(compose([f"+recipe={name}", f"{group}={option}"]), group)
+            section = getattr(compose([f"+recipe={name}", f"{group}={option}"]).config, group)
             assert option.startswith(getattr(section, "kind", ""))
 
 
 def test_another_option_discards_only_the_keys_that_it_lacks(tmp_path):
     recipe(tmp_path, "mine", "optim: {lr: 1e-3, beta2: 0.9}\nmodel: {dim: 64, dropout: 0.3}")
-    config = compose(["optim.momentum=0.5", "+recipe=mine", "optim=sgd", "model=transformer_big"])
+    config = compose(
+        ["optim.momentum=0.5", "+recipe=mine", "optim=sgd", "model=transformer_big"]
+    ).config
     assert (config.optim.kind, config.optim.lr, config.optim.momentum) == ("sgd", 1e-3, 0.5)
     assert (config.model.dim, config.model.encoder_layers, config.model.dropout) == (1024, 6, 0.3)
 
@@ -44,20 +46,20 @@ def test_the_users_recipe_wins_and_can_extend_the_shipped_one(tmp_path):
         "# @package _global_\ndefaults: [quickstart]\nrun: {dir: 'x/${seed}-${decode.n_best}'}",
     )
     for name in ("child", "recipes/child.yaml"):
-        config = compose([f"+recipe={name}"])
+        config = compose([f"+recipe={name}"]).config
         assert (config.seed, config.optim.kind, config.vocab.kind) == (7, "adamw", "char")
         assert config.run.dir == str(tmp_path / "x/7-1")
 
 
 @pytest.mark.parametrize("name", ["my file, v2 (é)=#1&~'.txt", "1.10", "no", "[a].txt", "007"])
 def test_paths_work_as_typed(tmp_path, name):
-    config = compose(["+recipe=translation", f"data.train.path={name}", f"run.dir={name}"])
+    config = compose(["+recipe=translation", f"data.train.path={name}", f"run.dir={name}"]).config
     assert config.data.train.path == config.run.dir == str(tmp_path / name)
 
 
 def test_typed_tokens_win_over_a_recipes_sentences(tmp_path):
     recipe(tmp_path, "mine", "batch: {sentences: 32}")
-    assert compose(["+recipe=mine", "batch.tokens=500"]).batch.sentences is None
+    assert compose(["+recipe=mine", "batch.tokens=500"]).config.batch.sentences is None
 
 
 @pytest.mark.parametrize(
@@ -75,6 +77,11 @@ def test_typed_tokens_win_over_a_recipes_sentences(tmp_path):
         ("batch.tokens=1,2", "--multirun"),
         ("model.dropout=1", "below 1"),
         ("optim.lr=nan", "optim.lr=nan"),
+        ("optim.lr=1e39", "at most 1e+38"),
+        ("decode.length_penalty=200", "at most 50"),
+        ("decode.max_length=" + "9" * 30, "at most"),
+        ("run.dir=run\r", "carriage return"),
+        ("decode.prefix=\udce9", "not valid UTF-8"),
         ("model.heads=3", "model.dim=16 must be a multiple"),
         ("train=5", "train is a section"),
         ("train.max_epochs=null", "needs an end"),

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from seqtrain.data.datasets import prepare_dataset, pronunciations
-from seqtrain.data.download import fetch
+from seqtrain.data.download import fetch, has_hash
 from seqtrain.errors import UserError
 
 CONTENT = b"chat\tS a\n"
@@ -26,29 +26,46 @@ def server(tmp_path, monkeypatch):
 
 
 def test_a_download_is_verified_and_kept(tmp_path, server):
-    assert fetch(f"{server}/words.tsv", "set/words.tsv", HASH).read_bytes() == CONTENT
+    assert fetch(f"{server}/words.tsv", "set/words.tsv", has_hash(HASH)).read_bytes() == CONTENT
     (tmp_path / "words.tsv").unlink()
-    assert fetch(f"{server}/words.tsv", "set/words.tsv", HASH).read_bytes() == CONTENT
+    assert fetch(f"{server}/words.tsv", "set/words.tsv", has_hash(HASH)).read_bytes() == CONTENT
 
 
 def test_a_wrong_or_missing_download_leaves_nothing(tmp_path, server):
     with pytest.raises(UserError, match="not the published file"):
-        fetch(f"{server}/words.tsv", "set/words.tsv", "0" * 64)
+        fetch(f"{server}/words.tsv", "set/words.tsv", has_hash("0" * 64))
     with pytest.raises(UserError, match=r"set/other\.tsv .*SEQTRAIN_DATA_MIRROR"):
-        fetch(f"{server}/other.tsv", "set/other.tsv", HASH)
+        fetch(f"{server}/other.tsv", "set/other.tsv", has_hash(HASH))
     assert not list(tmp_path.glob("cache/**/*.tsv"))
+
+
+@pytest.mark.parametrize("failures", [2, 3])
+def test_a_download_that_is_cut_short_is_tried_again_and_never_kept(
+    tmp_path, server, monkeypatch, failures
+):
+    cuts = iter([3] * failures + [None])
+    monkeypatch.setattr(
+        http.server.SimpleHTTPRequestHandler,
+        "copyfile",
+        lambda self, source, output: output.write(source.read()[: next(cuts)]),
+    )
+    if failures == 3:
+        with pytest.raises(UserError, match="cut short at 3 of 9 bytes"):
+            fetch(f"{server}/words.tsv", "words.tsv", lambda path: None)
+        assert not list(tmp_path.glob("cache/**/*.tsv"))
+    assert fetch(f"{server}/words.tsv", "words.tsv", lambda path: None).read_bytes() == CONTENT
 
 
 def test_the_mirror_comes_first_and_is_verified_too(tmp_path, server, monkeypatch):
     monkeypatch.setenv("SEQTRAIN_DATA_MIRROR", str(tmp_path))
-    assert fetch(f"{server}/absent", "words.tsv", HASH) == tmp_path / "words.tsv"
+    assert fetch(f"{server}/absent", "words.tsv", has_hash(HASH)) == tmp_path / "words.tsv"
     with pytest.raises(UserError, match="not the published file"):
-        fetch(f"{server}/absent", "words.tsv", "0" * 64)
+        fetch(f"{server}/absent", "words.tsv", has_hash("0" * 64))
 
 
 def test_a_public_set_becomes_aligned_files(tmp_path, server, monkeypatch, cli):
     monkeypatch.setattr(
-        pronunciations, "published", lambda n: fetch(f"{server}/words.tsv", n, HASH)
+        pronunciations, "published", lambda n: fetch(f"{server}/words.tsv", n, has_hash(HASH))
     )
     cli("tool", "prepare_dataset", "sigmorphon2020", "--language", "hun", "--output", "out")
     assert (tmp_path / "out/valid.source").read_text() == "chat\n"

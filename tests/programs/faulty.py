@@ -34,6 +34,20 @@ class Hungry(Transformer):
         return memory
 
 
+class Flat(seqtrain.EncoderDecoder):
+    """A model without layers."""
+
+    def __init__(self, vocabulary):
+        super().__init__()
+        self.table = torch.nn.Embedding(len(vocabulary["target"]), 4)
+
+    def forward(self, source, target):
+        return self.table(target.ids)
+
+    def output_weight(self):
+        return self.table.weight
+
+
 class Scripted(seqtrain.Seq2Seq):
     """Counts its backward passes from 1, leaving out the trial before update 1."""
 

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from seqtrain.config.compose import compose
+from seqtrain.data.report import warnings
 from seqtrain.run.auto import for_corpus
+from tests.support import prepared, toy_pairs, write_split
 
 
 def chosen(tokens, *keys, flops=None):
-    config = compose(["+recipe=translation", "decode.max_length_ratio=2", *keys])
+    config = compose(["+recipe=translation", "decode.max_length_ratio=2", *keys]).config
     return for_corpus(config, SimpleNamespace(sizes=np.full(tokens // 50, 50)), flops)
 
 
@@ -30,3 +32,11 @@ def test_a_budget_makes_the_model_smaller_and_never_larger():
 def test_dropout_goes_when_the_budget_buys_few_epochs_of_the_given_model():
     assert chosen(500_000, flops=2e13)["model.dropout"] == 0.1
     assert chosen(500_000, "model.dim=512", flops=2e13)["model.dropout"] == 0
+
+
+@pytest.mark.parametrize("odd", [(".", "FOX " * 74), ("red fox owl bee red fox", "FOX " * 200)])
+def test_a_few_lopsided_pairs_are_reported_and_leave_the_length_cap_alone(tmp_path, job, odd):
+    ready = prepared([*job, *write_split(tmp_path, "train", toy_pairs(594) + [odd] * 6)])
+    assert ready.stored.config.decode.max_length_ratio == 1
+    assert ready.report["train"]["lopsided"]["lines"] == [595, 596, 597, 598, 599]
+    assert any("6 pairs with lopsided lengths" in line for line in warnings(ready.report))

@@ -1,5 +1,6 @@
 """Real ranks, real signals and real limits."""
 
+import os
 import random
 import resource
 import signal
@@ -79,6 +80,7 @@ def test_signals_save_and_the_run_moves_from_2_ranks_to_3_sharded_to_1(tmp_path,
         (signal.SIGTERM, [*job, "run.dir=run", "parallel.devices=2"]),
         (signal.SIGUSR1, ["resume", "run", "parallel.devices=3", "parallel=fsdp"]),
         (signal.SIGINT, ["resume", "run", "parallel.devices=1", "parallel=ddp"]),
+        (signal.SIGHUP, ["resume", "run"]),
     ]
     for number, arguments in legs:
         target, process = logged_updates("run") + 6, start(*arguments)
@@ -88,6 +90,40 @@ def test_signals_save_and_the_run_moves_from_2_ranks_to_3_sharded_to_1(tmp_path,
         assert (tmp_path / f"run/checkpoints/update-{logged_updates('run'):08d}").is_dir()
     cli("resume", "run")
     assert_same_run("run", "unbroken", tolerance=2e-4)
+
+
+def test_under_nohup_a_closed_terminal_stops_nothing_and_any_temporary_folder_serves(tmp_path, job):
+    (tmp_path / "my tmp %41").mkdir()
+    process = start(
+        *job, *LONG, "parallel.devices=2", "run.dir=run",
+        env={"TMPDIR": str(tmp_path / "my tmp %41")},
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN),
+    )  # fmt: skip
+    wait_until(lambda: logged_updates("run") > 2, process)
+    for member in (process, *ranks_of(process)):
+        member.send_signal(signal.SIGHUP)
+    finish(process)
+    assert logged_updates("run") == 90
+
+
+def test_a_hundred_corpora_fit_under_the_usual_limit_of_open_files(tmp_path, job):
+    job = [key for key in job if not key.startswith("data.")]
+    for number in range(100):
+        job += write_split(tmp_path, f"corpora.c{number}", toy_pairs(8, number))
+    finish(start("tool", "encode_corpus", *job, preexec_fn=limited(resource.RLIMIT_NOFILE, 1024)))
+    few = start("tool", "encode_corpus", *job, preexec_fn=limited(resource.RLIMIT_NOFILE, 128))
+    assert "ulimit -n" in finish(few, 2)
+
+
+@pytest.mark.parametrize(("closed", "status"), [(0, 2), (1, 2), (2, 0)])
+def test_a_closed_stream_is_an_error_only_if_it_is_needed(tmp_path, trained, closed, status):
+    (tmp_path / "in").write_text("red fox runs\n")
+    arguments = ["predict", trained, "decode.max_length=1", *["--input=in"] * (closed > 0)]
+    process = start(*arguments, preexec_fn=lambda: os.close(closed))
+    output, errors = process.communicate(timeout=240)
+    assert process.returncode == status
+    assert len(output.splitlines()) == (status == 0)  # and no warning among the outputs
+    assert errors.startswith("error: stdin or stdout is closed") == (status == 2)
 
 
 def test_a_dead_rank_is_named_and_restarted_a_bounded_number_of_times(job):

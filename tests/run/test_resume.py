@@ -1,17 +1,19 @@
 """Going on with a run, and starting a new one from it."""
 
 import json
+import re
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from seqtrain.engine.trainer import Trainer
-from seqtrain.errors import Interrupted
-from seqtrain.run_folder import RunFolder
-from tests.support import assert_same_run, final_weights, rows, toy_pairs, write_split
+from seqtrain.config.stored import read_config
+from seqtrain.folders.run import RunFolder
+from seqtrain.run import auto
+from tests.support import assert_same_run, final_weights, rows, snapshot, toy_pairs, write_split
 
 KEYS = [
     "model.dropout=0.2",
@@ -25,33 +27,6 @@ KEYS = [
 @pytest.fixture
 def job(job):
     return [*job, *KEYS]
-
-
-@pytest.fixture
-def crash(cli, monkeypatch):
-    """Run a command that ends abruptly after some update, with no chance to save."""
-
-    def run(update, *arguments):
-        original = Trainer._update
-
-        def failing(self):
-            if self.state.update == update:
-                raise Interrupted(9)
-            return original(self)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Trainer, "_update", failing)
-            cli(*arguments, status=137)
-
-    return run
-
-
-def snapshot(folder):
-    return {
-        path: path.read_bytes()
-        for path in folder.rglob("*")
-        if path.is_file() and path.name != ".lock"
-    }
 
 
 @pytest.mark.parametrize(
@@ -111,7 +86,7 @@ def test_the_clock_saves_too(tmp_path, job, crash):
 
 
 @pytest.mark.parametrize(
-    "key", ["optim.lr=0.5", "seed=2", "batch.tokens=61", "train.max_updates=11", "optim=sgd"]
+    "key", ["optim.lr=0.5", "seed=2", "batch.tokens=61", "train.max_updates=4", "optim=sgd"]
 )
 def test_another_run_is_refused_by_key_and_changes_nothing(tmp_path, job, crash, refused, key):
     crash(5, *job, "run.dir=run")
@@ -166,6 +141,116 @@ def test_a_finished_run_says_so_and_can_be_made_longer_from_anywhere(
     ]
 
 
+def test_corpora_and_validation_sets_keep_their_stored_order(tmp_path, job, cli, crash, refused):
+    job = [key for key in job if not key.startswith("data.")]
+    named = [
+        write_split(tmp_path, f"{section}.{name}", toy_pairs(size, size))
+        for section in ("corpora", "valid_sets")
+        for name, size in (("z", 9), ("a", 14))
+    ]
+    forwards, backwards = (
+        [key for keys in order for key in keys] for order in (named, named[::-1])
+    )
+    cli(*job, *forwards, "run.dir=unbroken")
+    crash(5, *job, *forwards, "run.dir=run")
+    assert "data.corpora [a, z], not [a]" in refused(*job, *forwards[2:], "run.dir=run")
+    cli(*job, *backwards, "run.dir=run")
+    assert_same_run("run", "unbroken")
+
+
+def test_a_retuned_shipped_recipe_yields_but_the_users_own_does_not(
+    tmp_path, job, cli, crash, refused, monkeypatch
+):
+    shipped, own = tmp_path / "shipped/translation.yaml", tmp_path / "recipes/mine.yaml"
+    for path, text in ((shipped, "optim: {lr: 0.01}"), (own, "defaults: [translation]\nseed: 3")):
+        path.parent.mkdir()
+        path.write_text(text)
+    monkeypatch.setattr("seqtrain.config.recipes.RECIPES", shipped.parent)
+    job = ["+recipe=mine", *job[1:]]
+    cli(*job, "run.dir=unbroken")
+    crash(5, *job, "run.dir=run")
+    shipped.write_text("defaults: [{override /optim: sgd}]\ntrain: {max_epochs: 1, best_by: bleu}")
+    own.write_text("defaults: [translation]\nseed: 4")
+    assert "seed=3, not 4" in refused(*job, "run.dir=run")
+    assert "holds a run with" in refused("+recipe=translation", *job[1:], "run.dir=run")
+    own.write_text("defaults: [translation]\nseed: 3")
+    cli(*job, "run.dir=run")
+    assert_same_run("run", "unbroken")
+
+
+def test_sampling_stays_on_when_auto_chooses_no_dropout(job, cli, crash, monkeypatch):
+    monkeypatch.setattr("seqtrain.run.auto._SIZES", [replace(auto._SIZES[0], dropout=0.0)])
+    job = [key for key in job if not key.startswith("model.dropout")]
+    job += ["vocab=sentencepiece", "vocab.algorithm=unigram"]
+    cli(*job, "run.dir=plain")
+    job.append("vocab.sampling=0.1")
+    assert "model.dropout=0 " in cli(*job, "run.dir=unbroken").err
+    assert rows("unbroken")[0]["target_tokens"] != rows("plain")[0]["target_tokens"]
+    crash(5, *job, "run.dir=run")
+    cli("resume", "run")
+    assert_same_run("run", "unbroken")
+    assert "switches off vocab.sampling" in cli(*job, "model.dropout=0", "run.dir=typed").err
+    assert_same_run("typed", "plain")
+
+
+def test_a_stored_run_without_dropout_that_does_not_say_whether_it_samples_does_not(
+    tmp_path, job, crash
+):
+    crash(1, *job, "run.dir=run")
+    path = tmp_path / "run/config.yaml"
+    for dropout, varies in (("0.0", False), ("0.2", True)):
+        text = path.read_text().replace("varies: true\n", "")
+        path.write_text(re.sub(r"dropout: .*", f"dropout: {dropout}", text))
+        assert read_config(path.parent).varies is varies
+
+
+def test_a_limit_changes_to_anything_not_yet_passed_and_one_kind_replaces_another(
+    job, cli, crash, refused
+):
+    def last():
+        return rows("run", "train")[-1]
+
+    crash(5, *job, "train.max_updates=40000", "run.dir=run")
+    assert "train.max_updates=5 or more" in refused(*job, "train.max_updates=4", "run.dir=run")
+    cli(*job, "train.max_updates=7", "run.dir=run")
+    assert last()["update"] == 7
+    cli("resume", "run", "train.max_epochs=3")
+    assert last()["examples"] == 180
+    assert "already passed train.max_epochs=2" in refused("resume", "run", "train.max_epochs=2")
+    cli("resume", "run", "train.max_updates=20", "train.max_epochs=4")
+    cli("resume", "run", "train.max_updates=23")  # both limits were reached
+    assert last()["update"] == 23
+
+
+def test_new_test_data_is_scored_once_and_an_early_stop_says_why_nothing_trains(tmp_path, job, cli):
+    job = [*job, "optim.lr=0", "train.patience=1", "run.dir=run"]
+    cli(*job)
+    for number, size in enumerate((3, 4), 1):
+        test = write_split(tmp_path, "test", toy_pairs(size, 3))
+        for _ in range(2):
+            cli(*job, *test)
+        assert [row["examples"] for row in rows("run", "test")] == [3, 4][:number]
+    before = rows("run")
+    assert "stopped early, at train.patience=1" in cli("resume", "run", "train.max_updates=99").err
+    assert rows("run") == before
+
+
+@pytest.mark.parametrize("command", ["repeated", "resume"])
+def test_a_project_that_has_moved_resumes(tmp_path, job, cli, crash, monkeypatch, command):
+    cli(*job, "train.max_updates=1", "run.dir=old/parent")
+    for path in tmp_path.glob("*.*"):
+        path.rename(tmp_path / "old" / path.name)
+    job = [key.replace(f"{tmp_path}/", "") for key in job if key != "vocab=word"]
+    job += ["vocab.path=parent/vocab", "train.init_from=parent", "run.dir=run"]
+    monkeypatch.chdir("old")
+    crash(5, *job)
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
+    shutil.rmtree("parent")
+    assert (
+        "resuming after update 5" in cli(*(job if command == "repeated" else ["resume", "run"])).err
+    )
+
+
 @pytest.fixture
 def tuning(tmp_path, trained):
     data = write_split(tmp_path, "train", toy_pairs(30, 7))
@@ -205,3 +290,14 @@ def test_a_new_script_is_refused_until_the_vocabulary_is_extended(
     before, after = load_file(trained / "model/model.safetensors")[name], final_weights("run")[name]
     assert len(before) < len(after) <= len(before) + 30
     assert torch.equal(after[: len(before)], before)
+
+
+def test_an_option_that_has_no_effect_is_named(tuning, job, cli):
+    assert (
+        "warning: model=transformer_big has no"
+        in cli("check", *tuning, "model=transformer_big").err
+    )
+    assert "warning: data=multi30k has no effect" in cli("check", *job, "data=multi30k").err
+    flat = [key for key in job if not key.startswith("model.")]
+    flat += ["model._target_=tests.programs.faulty.Flat", "parallel.compile=true"]
+    assert "warning: parallel.compile has no effect" in cli("check", *flat).err

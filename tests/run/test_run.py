@@ -5,6 +5,7 @@ import math
 import os
 import pty
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -208,6 +209,34 @@ def test_weights_that_are_not_finite_never_become_a_checkpoint(tmp_path, job, cl
     ]
     assert "optim.lr" in cli(*job, *keys, "run.dir=run", status=1).err
     assert kept(tmp_path / "run") == []
+
+
+@pytest.mark.parametrize("keys", [["optim.lr=1e30"], ["optim.lr=1e38"], ["optim.lr=1e4"]])
+def test_a_run_that_diverges_ends_with_an_error_and_no_model(tmp_path, job, cli, keys):
+    errors = cli(*job, *keys, "train.max_updates=3", "run.dir=run", status=1).err
+    assert "lower optim.lr" in errors
+    assert not (tmp_path / "run/model").exists()
+
+
+def test_a_file_name_that_is_not_utf8_works_for_data_and_is_refused_for_a_run(job, cli, refused):
+    name = os.fsdecode(b"caf\xe9")
+    os.rename("train.source", name)
+    job = [*job, f"data.train.source={name}", "train.max_updates=1"]
+    cli(*job, "run.dir=run")
+    cli("resume", "run", "train.max_updates=2")
+    assert "not UTF-8" in refused(*job, f"run.dir=run-{name}")
+
+
+def test_a_signal_while_the_vocabulary_is_built_is_not_blamed_on_the_text(job, cli, monkeypatch):
+    def interrupted(texts):
+        yield from texts
+        os.kill(os.getpid(), signal.SIGTERM)
+        yield from texts
+
+    monkeypatch.setattr("seqtrain.vocab.subwords._short_lines", interrupted)
+    assert (
+        "stopped by SIGTERM" in cli(*job, "vocab=sentencepiece", "vocab.size=333", status=143).err
+    )
 
 
 def test_a_sweep_gives_each_job_a_folder(tmp_path, job, cli):

@@ -1,6 +1,7 @@
 import pytest
 
-from seqtrain.tasks.metrics import by_consensus, text_metrics
+from seqtrain.search.consensus import by_consensus
+from seqtrain.tasks.metrics import text_metrics
 
 
 def test_error_rates_go_by_the_closest_reference():

@@ -1,13 +1,16 @@
 """Where the public files are, and their hashes."""
 
+import gzip
 import hashlib
 import tarfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from seqtrain.data.download import fetch
+from seqtrain.data.cache import cache_folder
+from seqtrain.data.download import WrongFile, fetch, has_hash
 from seqtrain.errors import UserError
+from seqtrain.storage import remove
 
 _RAW = "https://raw.githubusercontent.com"
 ORIGINS = {
@@ -29,22 +32,27 @@ def published(name: str) -> Path:
     lines = Path(__file__).with_name("SHA256SUMS").read_text().splitlines()
     hashes = {path: sha256 for sha256, path in map(str.split, lines)}
     folder, _, rest = name.partition("/")
-    return fetch(f"{ORIGINS[folder]}/{rest}", name, hashes[name])
+    return fetch(f"{ORIGINS[folder]}/{rest}", name, has_hash(hashes[name]))
 
 
 class Archive:
     """The files in a repository's archive. It has no stable hash, so its content is checked."""
 
     def __init__(self, name: str) -> None:
-        self.path = fetch(f"{ARCHIVES[name]}.tar.gz", f"{name}/{name}.tar.gz", None)
         self.files: dict[str, bytes] = {}
+        self.path = fetch(f"{ARCHIVES[name]}.tar.gz", f"{name}/{name}.tar.gz", self._unpack)
+
+    def _unpack(self, path: Path) -> None:
+        files = {}
         try:
-            with tarfile.open(self.path) as archive:
+            with gzip.open(path) as unzipped, tarfile.open(fileobj=unzipped) as archive:
                 for member in archive:
                     if member.isfile() and (stream := archive.extractfile(member)):
-                        self.files[member.name.partition("/")[2]] = stream.read()
+                        files[member.name.partition("/")[2]] = stream.read()
+                unzipped.read()  # its checksum comes last
         except (tarfile.TarError, EOFError, OSError, zlib.error):
-            raise self._wrong() from None
+            raise WrongFile(f"{path} is damaged or cut short. Fetch it again.") from None
+        self.files = files
 
     def verify(self, contents: Iterable[bytes], expected: str) -> None:
         found = hashlib.sha256()
@@ -57,6 +65,6 @@ class Archive:
             raise self._wrong()
 
     def _wrong(self) -> UserError:
-        return UserError(
-            f"{self.path} does not hold the published data. Delete {self.path.parent}."
-        )
+        if self.path.is_relative_to(cache_folder()):
+            remove(self.path.parent)
+        return WrongFile(f"{self.path} did not hold the published data. Fetch it again.")

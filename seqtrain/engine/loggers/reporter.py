@@ -1,78 +1,53 @@
-"""Record a run: metrics.jsonl, the TensorBoard curves that mirror it, the log and the outputs."""
+"""Hand what a run reports to its loggers, and write its outputs."""
 
-import html
-import json
-import math
-import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from seqtrain.engine.evaluation import Evaluation
+from seqtrain.engine.loggers.logger import Logger, Row
+from seqtrain.engine.loggers.metrics_file import MetricsFile
 from seqtrain.engine.state import State
-from seqtrain.progress import log, printable
-from seqtrain.run_folder import RunFolder
+from seqtrain.folders.run import METRICS, RunFolder
+from seqtrain.progress import log
 from seqtrain.storage import one_line, write_text
 
-_SAMPLES = 5
-_NOT_CURVES = ("split", "set", "update")
-_NOT_LOGGED = (*_NOT_CURVES, "epoch", "examples", "target_tokens", "seconds", "bleu_signature")
-
-
-def as_json(row: Mapping[str, Any]) -> str:
-    """JSON has no word for a number that is not finite, so such a number becomes null."""
-    odd = [
-        key for key, value in row.items() if isinstance(value, float) and not math.isfinite(value)
-    ]
-    return json.dumps({**row, **dict.fromkeys(odd)}, ensure_ascii=False)
-
-
-def as_text(text: str) -> str:
-    """TensorBoard renders Markdown and HTML, but leaves this alone."""
-    return "<pre>" + html.escape(printable(text)).replace("\n", "&#10;") + "</pre>"
+_SAMPLES, _SAMPLE_CHARACTERS = 5, 500
+_NOT_PRINTED = ("examples", "target_tokens", "seconds", "bleu_signature")
+_PRINTED_IF_ANY = ("skipped", "capped")
 
 
 class Reporter:
-    """Only rank 0 has one. It starts by forgetting whatever came after `state`."""
+    """Only rank 0 has one. A run depends on metrics.jsonl, but goes on without other loggers."""
 
-    def __init__(
-        self, folder: RunFolder, state: State, hyperparameters: Mapping[str, Any], best_by: str
-    ) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-        from torch.utils.tensorboard.summary import hparams
+    def __init__(self, folder: RunFolder, state: State, loggers: Sequence[Logger]) -> None:
+        self.folder, self._loggers = folder, loggers
+        self._metrics = MetricsFile(folder / METRICS, state.metrics_bytes)
+        self._failed: set[Logger] = set()
 
-        self.folder = folder
-        self._metrics = (folder / "metrics.jsonl").open("ab")
-        self._metrics.truncate(min(state.metrics_bytes, self._metrics.tell()))
-        self._metrics.seek(0, os.SEEK_END)
-        self._board: Any = SummaryWriter(
-            str(folder / "tensorboard"), purge_step=state.update + 1, flush_secs=10
-        )
-        # `add_hparams` would also plot a made-up value of the metric.
-        scalars = {
-            key: v if isinstance(v, int | float) else str(v) for key, v in hyperparameters.items()
-        }
-        events: Any = self._board.file_writer
-        for summary in hparams(scalars, {f"valid/{best_by}": 0}):
-            events.add_summary(summary)
+    def _send(self, call: Callable[[Logger], None]) -> None:
+        call(self._metrics)
+        for logger in self._loggers:
+            try:
+                call(logger)
+            except Exception as error:
+                if logger not in self._failed:
+                    log.warning(
+                        "%s has failed, and the run goes on: %s", type(logger).__name__, error
+                    )
+                self._failed.add(logger)
 
     def row(
         self, split: str, state: State, values: Mapping[str, Any], name: str | None = None
     ) -> None:
-        named = {"set": name} if name else {}
-        row = {"split": split, **named, "update": state.update, "epoch": state.epoch, **values}
-        self._metrics.write(as_json(row).encode() + b"\n")
-        self._metrics.flush()
-        label = f"{split}/{name}" if name else split
-        for key, value in row.items():
-            if key not in _NOT_CURVES and not isinstance(value, str):
-                self._board.add_scalar(f"{label}/{key}", value, state.update)
-        shown = (
+        row = Row(split, name, state.update, state.epoch, values)
+        self._send(lambda logger: logger.row(row))
+        shown = ", ".join(
             f"{key} {_number(value)}"
             for key, value in values.items()
-            if key not in _NOT_LOGGED and (value or key not in ("skipped", "capped"))
+            if key not in _NOT_PRINTED and (value or key not in _PRINTED_IF_ANY)
         )
-        log.info("%s, update %d, epoch %d: %s", label, state.update, state.epoch, ", ".join(shown))
+        log.info("%s, update %d, epoch %d: %s", row.label, state.update, state.epoch, shown)
 
     def evaluation(self, split: str, state: State, result: Evaluation, name: str | None) -> None:
         self.row(split, state, result.metrics, name)
@@ -82,24 +57,23 @@ class Reporter:
         lines = (one_line(str(output)) + "\n" for output in result.outputs)
         write_text(self.folder / "outputs" / f"{label}.txt", "".join(lines))
         every = -(-len(result.outputs) // _SAMPLES)
-        samples = (
-            "\n".join(
-                f"{field}: {text[:500]}" for field, text in {**texts, "output": str(output)}.items()
-            )
+        samples = [
+            {
+                key: text[:_SAMPLE_CHARACTERS]
+                for key, text in {**texts, "output": str(output)}.items()
+            }
             for texts, output in zip(result.texts[::every], result.outputs[::every], strict=True)
-        )
-        self._board.add_text(f"{label}/samples", as_text("\n\n".join(samples)), state.update)
+        ]
+        self._send(lambda logger: logger.samples(label, state.update, samples))
 
     def sync(self) -> int:
         """Put all that has been recorded on the disk, and return the size of metrics.jsonl."""
-        self._board.flush()
-        os.fsync(self._metrics.fileno())
-        return self._metrics.tell()
+        self._send(lambda logger: logger.flush())
+        return self._metrics.size
 
     def close(self) -> None:
-        for stream in (self._metrics, self._board):
-            with suppress(OSError):
-                stream.close()
+        with suppress(OSError):
+            self._send(lambda logger: logger.close())
 
 
 def _number(value: object) -> str:

@@ -1,0 +1,1 @@
+"""Record a run: its rows of metrics, and its sample outputs."""

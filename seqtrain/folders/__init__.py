@@ -1,0 +1,1 @@
+"""Run folders and model folders: what lies where, and what may be written over."""

@@ -1,0 +1,109 @@
+"""A run's `model/` folder: always whole, and never replaced by a worse model."""
+
+import itertools
+import shutil
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from seqtrain.folders.run import CONFIG, STATE, WEIGHTS, RunFolder
+from seqtrain.progress import log
+from seqtrain.storage import DamagedError, checksum, read_json, staged, write_json
+
+RECORD = "best.json"
+
+
+@dataclass(frozen=True)
+class Published:
+    """Which weights `model/` holds. `score` is their `train.best_by`."""
+
+    update: int
+    score: float | None
+    checksum: int
+
+
+class BestModel:
+    """The folder has its own record, because it can be newer than the checkpoint of a resume."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self.run, self.path = run, run / "model"
+        self._files: dict[str, bytes] = {}
+        self._published: Published | None = None
+
+    def open(self, update: int | None, score: float | None) -> None:
+        """Take over the folder, given the best update and score that the checkpoint knows of."""
+        paths = [self.run / CONFIG, *(self.run / "vocab").iterdir()]
+        self._files = {path.name: path.read_bytes() for path in paths if path.is_file()}
+        self._published = self._identify(update, score)
+        if self._published is None:
+            self._set_aside()
+            self._published = self._of_checkpoint(update, score)
+        self.restore()
+
+    def restore(self) -> Published | None:
+        """Write whatever has gone missing. Return what the folder holds, if it can be had."""
+        published = self._published
+        if published and not (self.path / WEIGHTS).is_file():
+            if self._of_checkpoint(published.update, published.score) != published:
+                self._published = None
+                return None
+            log.info("%s is missing, so it is written again", self.path / WEIGHTS)
+            self._write(published, with_weights=True)
+        elif published:
+            self._write(published, with_weights=False)
+        return published
+
+    def publish(self, update: int, score: float | None) -> None:
+        """Make a checkpoint's weights those of the folder."""
+        stored = read_json(self.run.checkpoint(update) / STATE)["checksums"][WEIGHTS]
+        self._published = Published(update, score, stored)
+        self._write(self._published, with_weights=True)
+
+    def _write(self, published: Published, with_weights: bool) -> None:
+        for name, content in self._files.items():
+            path = self.path / name
+            if not path.is_file() or path.read_bytes() != content:
+                with staged(path) as partial:
+                    partial.write_bytes(content)
+        if with_weights:
+            with staged(self.path / WEIGHTS) as partial:
+                shutil.copyfile(self.run.checkpoint(published.update) / WEIGHTS, partial)
+        if self._recorded() != published:
+            write_json(self.path / RECORD, asdict(published))
+
+    def _recorded(self) -> Published | None:
+        with suppress(DamagedError, TypeError):
+            return Published(**read_json(self.path / RECORD))
+        return None
+
+    def _of_checkpoint(self, update: int | None, score: float | None) -> Published | None:
+        """What publishing a checkpoint would give, if its weights are still whole."""
+        with suppress(DamagedError, OSError, KeyError):
+            if update is not None:
+                folder = self.run.checkpoint(update)
+                stored = read_json(folder / STATE)["checksums"][WEIGHTS]
+                if checksum(folder / WEIGHTS) == stored:
+                    return Published(update, score, stored)
+        return None
+
+    def _identify(self, update: int | None, score: float | None) -> Published | None:
+        if not (self.path / WEIGHTS).is_file():
+            return None
+        found, recorded = checksum(self.path / WEIGHTS), self._recorded()
+        if recorded and recorded.checksum == found:
+            return recorded
+        # Without a record, as after a kill between the two files, the checkpoints can tell.
+        for number in reversed(self.run.checkpoints()):
+            known = self._of_checkpoint(number, score if number == update else None)
+            if known and known.checksum == found:
+                return known
+        return None
+
+    def _set_aside(self) -> None:
+        """Keep whatever else someone has put here, such as an average of checkpoints."""
+        own = {*self._files, RECORD}
+        if all(path.name in own or path.name[0] == "." for path in self.path.glob("*")):
+            return
+        names = (Path(f"{self.path}.kept-{number}") for number in itertools.count(1))
+        kept = self.path.rename(next(name for name in names if not name.exists()))
+        log.warning("%s did not hold this run's best model. It is kept as %s.", self.path, kept)
