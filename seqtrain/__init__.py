@@ -5,34 +5,69 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqtrain.api import Run, load, train
-    from seqtrain.data.corpus import Example
+    from seqtrain.data.example import Example
+    from seqtrain.data.fields.audio import Audio
+    from seqtrain.data.fields.number import Number
+    from seqtrain.data.fields.text import Text
     from seqtrain.errors import RunError, UserError
     from seqtrain.inference.model import Model
     from seqtrain.inference.runner import Hypothesis
+    from seqtrain.keys import key
+    from seqtrain.models.config import ModelConfig
     from seqtrain.models.encoder_decoder import EncoderDecoder
     from seqtrain.nn.dropout import Dropout
     from seqtrain.nn.packed import Packed
     from seqtrain.search.stepper import Stepper
+    from seqtrain.tasks.config import TaskConfig
+    from seqtrain.tasks.metrics import Metric
     from seqtrain.tasks.seq2seq import Seq2Seq
     from seqtrain.tasks.task import Task, Update
     from seqtrain.vocab.vocabulary import Vocabulary
 
 __all__ = [
-    "Dropout", "EncoderDecoder", "Example", "Hypothesis", "Model", "Packed", "Run", "RunError",
-    "Seq2Seq", "Stepper", "Task", "Update", "UserError", "Vocabulary", "load", "train",
-]  # fmt: skip
+    "Audio",
+    "Dropout",
+    "EncoderDecoder",
+    "Example",
+    "Hypothesis",
+    "Metric",
+    "Model",
+    "ModelConfig",
+    "Number",
+    "Packed",
+    "Run",
+    "RunError",
+    "Seq2Seq",
+    "Stepper",
+    "Task",
+    "TaskConfig",
+    "Text",
+    "Update",
+    "UserError",
+    "Vocabulary",
+    "key",
+    "load",
+    "train",
+]
 
 # Imported on first use, so that `seqtrain --help` does not wait for torch.
 _HOMES = {
     "api": ("Run", "load", "train"),
-    "data.corpus": ("Example",),
+    "data.example": ("Example",),
+    "data.fields.audio": ("Audio",),
+    "data.fields.number": ("Number",),
+    "data.fields.text": ("Text",),
     "errors": ("RunError", "UserError"),
     "inference.model": ("Model",),
     "inference.runner": ("Hypothesis",),
+    "keys": ("key",),
+    "models.config": ("ModelConfig",),
     "models.encoder_decoder": ("EncoderDecoder",),
     "nn.dropout": ("Dropout",),
     "nn.packed": ("Packed",),
     "search.stepper": ("Stepper",),
+    "tasks.config": ("TaskConfig",),
+    "tasks.metrics": ("Metric",),
     "tasks.seq2seq": ("Seq2Seq",),
     "tasks.task": ("Task", "Update"),
     "vocab.vocabulary": ("Vocabulary",),

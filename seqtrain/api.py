@@ -34,7 +34,17 @@ class Run:
 
 
 def train(recipe: Folder, overrides: Sequence[str] = (), *, verbose: bool = False) -> Run:
-    """Do what `seqtrain +recipe=RECIPE key=value ...` does, including resuming."""
+    """Do what `seqtrain +recipe=RECIPE key=value ...` does, including resuming.
+
+    Args:
+        recipe: The name of a recipe, or the path of its file.
+        overrides: Arguments such as `"train.max_updates=100"`.
+        verbose: Whether to show the log and the progress on stderr.
+
+    Raises:
+        UserError: The input or the config is wrong.
+        RunError: The run cannot go on for another known reason.
+    """
     arguments = [overrides] if isinstance(overrides, str) else overrides
     with console(verbose):
         return Run(start(compose([f"+recipe={os.fspath(recipe)}", *arguments])).path)
@@ -50,7 +60,16 @@ def load(
 ) -> "Model":
     """Load a run or model folder, or several as an ensemble.
 
-    A folder that names the user's own classes loads only with `trust`, since that runs their code.
+    Args:
+        run: A folder, a `Run`, or a list of them.
+        device: `cpu`, `cuda`, or `auto` for a GPU if there is one.
+        devices: How many devices share the work.
+        precision: `float32`, `bfloat16`, `float16`, or `auto` for half precision on a GPU.
+        trust: Whether to run the user's own code that a folder names. Without it, such a folder
+            is refused.
+
+    Raises:
+        UserError: The folder holds no whole model, or is not trusted.
     """
     from seqtrain.inference.loading import load_folders
     from seqtrain.inference.model import Model

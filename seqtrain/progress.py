@@ -13,11 +13,10 @@ from typing import Any, ClassVar, Self
 from tqdm import tqdm
 
 log = logging.getLogger("seqtrain")
-log.setLevel(logging.INFO)
 log.addHandler(logging.NullHandler())
-log.propagate = False
 
 HEARTBEAT_SECONDS = 15.0
+_warned: set[str] = set()
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\ud800-\udfff]")
 
 
@@ -54,13 +53,42 @@ def handling(handler: logging.Handler) -> Iterator[None]:
             handler.close()
 
 
+class _ToApplication(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if log.parent and log.parent.hasHandlers():
+            log.parent.callHandlers(record)
+
+
+@contextmanager
+def recording() -> Iterator[None]:
+    """Let seqtrain's own handlers have every line. The application gets those that it asks for."""
+    level, propagate = log.level, log.propagate
+    forward = _ToApplication(log.getEffectiveLevel()) if propagate else logging.NullHandler()
+    log.setLevel(min(logging.INFO, log.getEffectiveLevel()))
+    log.propagate = False
+    _warned.clear()
+    try:
+        with handling(forward):
+            yield
+    finally:
+        log.setLevel(level)
+        log.propagate = propagate
+
+
 @contextmanager
 def console(shown: bool = True) -> Iterator[None]:
-    """Show the log and progress on stderr."""
+    """Record the log, and maybe show it and the progress on stderr."""
     handler = Console() if shown else logging.NullHandler()
     handler.setFormatter(Formatter())
-    with handling(handler):
+    with recording(), handling(handler):
         yield
+
+
+def warn_once(message: str) -> None:
+    """For what would otherwise be said at every update or validation of a command."""
+    if message not in _warned:
+        _warned.add(message)
+        log.warning("%s", message)
 
 
 def has_console() -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqtrain.cli.shell import Parser
-from seqtrain.data.fields import Fields
+from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import refuse_overwriting
 from seqtrain.inference.streaming import windows
@@ -17,7 +17,7 @@ from seqtrain.progress import Progress, log
 from seqtrain.storage import as_json, one_line, text_output
 
 if TYPE_CHECKING:
-    from seqtrain.data.corpus import Example
+    from seqtrain.data.example import Example
     from seqtrain.engine.evaluation import Evaluation
     from seqtrain.inference.runner import Runner
 
@@ -51,7 +51,8 @@ def _runner(options: Namespace, folders: list[Path], keys: tuple[str, ...] = _KE
     for key, _ in map(split_override, options.overrides):
         if not key.startswith(keys):
             raise UserError(f"{key} has no effect on a trained model. These do: {', '.join(keys)}.")
-    return Runner(config, loaded.vocabulary, replace(loaded, config=config).on_devices())
+    loaded = replace(loaded, config=config)
+    return Runner(loaded, loaded.on_devices())
 
 
 def _stream(
@@ -67,7 +68,7 @@ def _stream(
         nullcontext() if typed_at else progress,
     ):
         done = 0
-        for window in windows(rows):
+        for window in windows(rows, runner.inputs.weight):
             stream.writelines(
                 f"{line}\n" for line in answer(runner.inputs.examples(window, done), window)
             )
@@ -104,25 +105,20 @@ def predict(arguments: list[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     refuse_overwriting([*options.input, options.prefixes], [options.output])
     from seqtrain.cli.inputs import prediction_rows, with_prefixes
-    from seqtrain.config.fields import embeds
 
     runner = _runner(options, [options.run, *options.ensemble])
     config, fields = runner.config, runner.inputs.fields
     runner.inputs.file = options.input[0] if options.input else Path("stdin")
     total = None
     if options.input and all(map(Path.is_file, options.input)):
-        total = _count(prediction_rows(options, fields, config))  # finds faults before any work
-    rows = prediction_rows(options, fields, config)
+        total = _count(prediction_rows(options, config))  # finds faults before any work
+    rows = prediction_rows(options, config)
     if options.prefixes:
         runner.seq2seq()
         rows = with_prefixes(rows, options.prefixes, config.data.encoding)
 
-    def vectors(examples: list["Example"], _: list[Fields]) -> Iterator[str]:
-        for vector in runner.encode(examples):
-            yield f"[{', '.join(f'{value:.7g}' for value in vector)}]"
-
     def plain(examples: list["Example"], _: list[Fields]) -> Iterator[str]:
-        for text in runner.predict(examples):
+        for text in map(runner.tasks[0].as_line, runner.answers(examples)):
             runner.counts["joined"] += one_line(text) != text
             yield one_line(text)
 
@@ -132,8 +128,8 @@ def predict(arguments: list[str]) -> None:
             source = {field: row[field] for field in fields} if fields[1:] else row[fields[0]]
             yield as_json({"line": example.index + 1, "source": source, "hypotheses": hypotheses})
 
-    written = detailed if options.jsonl or config.decode.n_best > 1 else plain
-    answer = vectors if embeds(config) else written
+    wants_scores = options.jsonl or config.decode.n_best > 1
+    answer = detailed if wants_scores and not runner.tasks[0].has_vectors else plain
     _stream(runner, rows, answer, options.output, Progress("predicting", total, "lines"))
 
 
@@ -150,10 +146,12 @@ def score(arguments: list[str]) -> None:
         parser.error("give --source and one --target, or --path")
     refuse_overwriting([*options.source, *options.target, options.path], [options.output])
     from seqtrain.cli.inputs import given_files, rows_of
+    from seqtrain.data.fields.field_type import FieldSet
+    from seqtrain.data.fields.text import Text
 
     runner = _runner(options, [options.run, *options.ensemble])
     runner.seq2seq()
-    files = given_files(options, (*runner.inputs.fields, "target"))
+    files = given_files(options, FieldSet(runner.inputs.types, {"target": Text()}))
     runner.inputs.file = files.paths[0]
     total, rows = _count(rows_of(files, runner.config)), rows_of(files, runner.config)
 
@@ -179,7 +177,6 @@ def evaluate(arguments: list[str]) -> None:
     if sum(map(bool, (aligned, options.path, options.split))) > 1:
         parser.error("give --source and --target, or --path, or --split")
     from seqtrain.cli.inputs import given_files
-    from seqtrain.config.fields import evaluation_fields
     from seqtrain.inference import evaluate as scoring
 
     def scored(folders: list[Path]) -> tuple["Runner", "Evaluation"]:
@@ -189,7 +186,7 @@ def evaluate(arguments: list[str]) -> None:
                 "parallel.devices: evaluate uses one device. Only predict and score use more."
             )
         if aligned or options.path:
-            files = given_files(options, evaluation_fields(runner.config))
+            files = given_files(options, runner.config.fields("evaluate"))
             data = scoring.other_data(runner, files)
         else:
             data = scoring.own_data(runner, options.split)
@@ -209,7 +206,9 @@ def evaluate(arguments: list[str]) -> None:
 
 
 def _words(evaluation: "Evaluation") -> list[list[str]]:
-    return [text.split() for texts in evaluation.texts for text in texts.values()]
+    from seqtrain.data.corpus import TAG
+
+    return [text.split() for row in evaluation.texts for name, text in row.items() if name != TAG]
 
 
 def export(arguments: list[str]) -> None:
@@ -221,12 +220,8 @@ def export(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     if options.int8 and options.format != "ctranslate2":
         parser.error("--int8 needs --format ctranslate2")
-    from seqtrain.inference.ctranslate2 import export_ctranslate2
-    from seqtrain.inference.huggingface import export_huggingface
+    from seqtrain.inference import export as exporting
     from seqtrain.inference.loading import load_folders
 
     loaded = load_folders([options.run], options.trust)
-    if options.format == "huggingface":
-        print(export_huggingface(loaded, options.output))
-    else:
-        print(export_ctranslate2(loaded, options.output, options.int8))
+    print(exporting.export(loaded, options.format, options.output, int8=options.int8))

@@ -7,27 +7,25 @@ from itertools import zip_longest
 from pathlib import Path
 
 from seqtrain.config.schema import Config
-from seqtrain.config.sources import format_of
-from seqtrain.data.fields import AUDIO, Fields, is_source
+from seqtrain.data.fields.field_type import FieldSet
 from seqtrain.data.files import Files, Reading, regular_file
 from seqtrain.data.kaldi import kaldi_files
 from seqtrain.data.lines import read_lines, stream_lines
 from seqtrain.data.reader import read_rows
 from seqtrain.data.records import json_rows
+from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
 
-_SOUND_FILES = (b"RIFF", b"fLaC")
 
-
-def given_files(options: Namespace, fields: tuple[str, ...]) -> Files:
-    """From `--path`, or from a `--source` for each source field and one or more `--target`."""
-    if options.path and AUDIO in fields and options.path.is_dir():
+def given_files(options: Namespace, field_set: FieldSet) -> Files:
+    """From `--path`, or from a `--source` for each input and one or more `--target`."""
+    fields, sources = field_set.names, list(field_set.inputs)
+    if options.path and field_set.types[fields[0]].is_path and options.path.is_dir():
         return kaldi_files(options.path, fields, "--path", None)
     if options.path:
         return Files(fields, tables=(regular_file(options.path, "--path"),))
-    sources = [field for field in fields if is_source(field)]
     if len(options.source) != len(sources) or not options.target:
-        each = f"one --source for each of {', '.join(sources)}, and " * bool(sources)
+        each = f"one --source for each of {', '.join(sources)}, and " if sources else ""
         raise UserError(f"give {each}--target; or a table as --path.")
     names = (*fields, *(f"target {n}" for n in range(2, len(options.target) + 1)))
     sides = [(regular_file(path, "--source"),) for path in options.source]
@@ -36,24 +34,16 @@ def given_files(options: Namespace, fields: tuple[str, ...]) -> Files:
 
 
 def rows_of(files: Files, config: Config) -> Iterator[Fields]:
-    for row in read_rows(files, format_of(config.data)):
+    for row in read_rows(files, config.data.format()):
         yield dict(zip(files.fields, row.texts, strict=True))
 
 
-def is_sound(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return stream.read(4) in _SOUND_FILES or path.suffix.lower() in (".wav", ".flac")
-
-
-def prediction_rows(
-    options: Namespace, fields: tuple[str, ...], config: Config
-) -> Iterator[Fields]:
+def prediction_rows(options: Namespace, config: Config) -> Iterator[Fields]:
     """One field comes as lines. Several come as aligned files, as a table, or as JSON on stdin."""
-    paths, encoding = options.input, config.data.encoding
-    if fields == (AUDIO,) and paths and all(map(is_sound, paths)):
-        return ({AUDIO: str(path.absolute())} for path in paths)
+    paths, encoding, types = options.input, config.data.encoding, config.fields("predict").inputs
+    fields = tuple(types)
+    if len(fields) == 1 and paths and all(map(types[fields[0]].is_value, paths)):
+        return ({fields[0]: str(path.absolute())} for path in paths)
     if len(paths) not in (0, 1, len(fields)):
         raise UserError(f"--input: give one file, or one for each of {', '.join(fields)}.")
     if len(paths) > 1:
@@ -69,7 +59,7 @@ def prediction_rows(
         lines = stream_lines(stdin, "stdin", encoding if typed else "utf-8")
     if len(fields) == 1:
         return ({fields[0]: line} for line in lines)
-    rows = json_rows(lines, Path("stdin"), fields, format_of(config.data), Reading())
+    rows = json_rows(lines, Path("stdin"), fields, config.data.format(), Reading())
     return (dict(zip_longest(fields, row.texts, fillvalue="")) for row in rows)
 
 

@@ -54,6 +54,7 @@ def _hold_closed_streams() -> None:
 def run_command(command: Callable[[], None]) -> int:
     """Run a command, and return its exit status."""
     _hold_closed_streams()
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

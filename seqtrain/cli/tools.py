@@ -67,10 +67,12 @@ def corpus_config(options: Namespace, more_keys: tuple[str, ...] = ()) -> "Confi
 
 
 def corpus_files(options: Namespace) -> tuple["Files", "Format"]:
-    from seqtrain.config.sources import files_of, format_of
+    from seqtrain.run.sources import files_of
 
-    data = corpus_config(options).data
+    config = corpus_config(options)
     try:
-        return files_of(data.train, "data.train"), format_of(data)
+        return files_of(
+            config.data.train, "data.train", config.fields("train")
+        ), config.data.format()
     except UserError as error:
         raise UserError(str(error).replace("data.train.", "--", 1)) from None

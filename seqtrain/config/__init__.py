@@ -1,1 +1,1 @@
-"""From what the user typed to the objects of a run."""
+"""From what the user typed to a checked config. It reads no data and builds nothing."""

@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from seqtrain.config import groups
-from seqtrain.config.checks import check_config, check_typed, ignores_dataset
+from seqtrain.config.checks import check_config, check_typed
 from seqtrain.config.overrides import parse_value, split_override, unquoted
 from seqtrain.config.recipes import apply_recipe, find_recipe, set_values
 from seqtrain.config.schema import Config
@@ -52,7 +52,7 @@ def compose(arguments: Sequence[str]) -> Request:
     tree = _interpolated(tree)
     config = to_config(tree)
     if config.train.init_from:
-        _inherit(tree, _origin(config), typed)
+        _inherit(tree, _origin(config), typed, set(config.imports()))
     config = _checked(tree, typed)
     given |= {*typed, *(key for values in options.values() for key in values)}
     return Request(config, frozenset(given), tuple(_idle_options(config, options, typed)))
@@ -72,7 +72,7 @@ def _idle_options(config: Config, options: dict[str, Tree], typed: Tree) -> Iter
         overruled = any(final.get(k) != v for k, v in values.items() if k not in typed)
         if overruled and config.train.init_from and option.startswith(("model=", "vocab=")):
             yield f"{option} has no effect beside train.init_from, whose model is used as it is."
-        if values.get("data.dataset") and ignores_dataset(config):
+        if values.get("data.dataset") and config.data.ignores_dataset(config):
             yield f"{option} has no effect beside your own training files."
 
 
@@ -138,9 +138,8 @@ def _interpolated(tree: Tree) -> Tree:
     return dict(resolved)
 
 
-def _inherit(tree: Tree, origin: Path, typed: Tree) -> None:
+def _inherit(tree: Tree, origin: Path, typed: Tree, trusted: set[str]) -> None:
     """Take the shape of the model and the kind of its vocabulary from `train.init_from`."""
-    trusted = [tree[name].get("_target_") for name in ("model", "task")]
     parent = to_tree(read_config(origin, trust=trusted).config)
     mine = flatten(tree)
     for section in ("model", "vocab"):

@@ -9,7 +9,7 @@ from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
-from seqtrain.config.schema import Plugin
+from seqtrain.config.plugin import Plugin
 from seqtrain.config.tree import Tree, flatten, section_type
 from seqtrain.errors import UserError, suggestion
 from seqtrain.resources import CONF

@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from seqtrain.config.groups import choose
+from seqtrain.config.plugin import config_class, key_names
 from seqtrain.config.tree import Tree, flatten, hint_of, put
 from seqtrain.errors import UserError, suggestion
 from seqtrain.resources import RECIPES
@@ -17,7 +18,9 @@ def find_recipe(name: str, chain: tuple[Path, ...] = ()) -> Path:
     """A recipe may extend the shipped one of its own name, so those in `chain` are passed over."""
     folders = [*(path.parent for path in chain[-1:]), Path("recipes"), RECIPES]
     is_path = name.endswith((".yaml", ".yml")) or "/" in name
-    bases = [folder / Path(name).expanduser() for folder in [Path()] * is_path + folders]
+    bases = [
+        folder / Path(name).expanduser() for folder in ([Path(), *folders] if is_path else folders)
+    ]
     files = [Path(f"{base}{suffix}") for base in bases for suffix in ("", ".yaml", ".yml")]
     found = [file.resolve() for file in files if file.is_file()]
     for file in found:
@@ -56,7 +59,7 @@ def set_values(tree: Tree, values: Tree) -> None:
         section, _, name = key.partition(".")
         if name == "_target_" and section in ("model", "task"):
             if tree[section].get(name) != value:
-                tree[section] = {name: value}
+                tree[section] = {name: value, **_inherited_keys(section, value, tree[section])}
         elif name == "kind" or (
             not name and isinstance(value, str) and "kind" in tree.get(key, ())
         ):
@@ -64,6 +67,13 @@ def set_values(tree: Tree, values: Tree) -> None:
         else:
             hint_of(key, tree)
             put(tree, key, value)
+
+
+def _inherited_keys(section: str, target: str, before: Tree) -> Tree:
+    """The user's class keeps those keys of the component before it that its `Config` has too."""
+    keys = {name: value for name, value in before.items() if name not in ("kind", "_target_")}
+    names = key_names(config_class(section, str(target))) if keys else set()
+    return {name: value for name, value in keys.items() if name in names}
 
 
 def _in_file(path: Path, action: Any, *arguments: Any) -> Any:

@@ -5,14 +5,15 @@ from dataclasses import MISSING, Field, fields, is_dataclass
 from typing import Any, get_args, get_origin
 
 from seqtrain.config.groups import GROUPS
-from seqtrain.config.schema import KINDS, Config, Split, TrainingCorpus
+from seqtrain.config.schema import KINDS, Config
 from seqtrain.config.tree import describe
+from seqtrain.data.config import Split, TrainingCorpus
 from seqtrain.resources import CONF, summaries
 
 _INTRODUCTION = """\
 # Config reference
 
-<!-- Generated from seqtrain/config/schema.py by `make docs`. -->
+<!-- Generated from the components' config classes by `make docs`. -->
 
 [Recipes](recipes.md) explains how these keys are layered. `seqtrain +recipe=NAME --cfg job` prints
 the values of a run, and `seqtrain check` prints what each `auto` becomes.
@@ -25,6 +26,8 @@ def _row(prefix: str, field: Field[Any], only: str = "") -> str:
     name, hint = prefix + field.name, field.type
     if get_origin(hint) is dict:
         hint = get_args(hint)[1]
+        if get_origin(hint) is dict:
+            return f"| `{name}.NAME` | | keys | {field.metadata['doc']} |"
         name += ".NAME" if is_dataclass(hint) else ".FIELD"
     if is_dataclass(hint):
         return f"| `{name}` | | [files](#files) | {field.metadata['doc']} |"

@@ -9,14 +9,15 @@ from pathlib import Path
 import yaml
 
 from seqtrain.config.checks import check_config
-from seqtrain.config.schema import PLUGGABLE, Config, Plugin
+from seqtrain.config.migration import migrate
+from seqtrain.config.schema import Config
 from seqtrain.config.tree import flatten, to_config, to_tree
 from seqtrain.errors import UserError
 from seqtrain.folders.run import CONFIG
 from seqtrain.storage import FORMAT, damaged, without_format, write_text
 
-_RESOLVED = ("model.dim", "model.heads", "model.ffn_dim", "model.dropout", "model.encoder_",
-    "model.decoder_", "batch.tokens", "optim.lr", "decode.max_")  # fmt: skip
+_CHOSEN_ONCE = ("model.", "batch.tokens", "optim.lr", "decode.max_")  # never stored as `auto`
+_TEXTS = ("model.name", "model.decoder", "model.prompt", "model.separator")
 _PACKAGES = (
     "seqtrain", "torch", "hydra-core", "omegaconf", "sentencepiece", "sacrebleu", "safetensors",
     "numpy", "tensorboard", "transformers",
@@ -55,30 +56,39 @@ def write_config(folder: Path, stored: Stored) -> None:
     write_text(folder / CONFIG, as_yaml({"format": FORMAT, **to_tree(stored.config), **record}))
 
 
-def read_config(folder: Path, trust: bool | Collection[str | None] = False) -> Stored:
-    """`trust` is true, or lists the classes that the folder may name. Nothing is interpolated."""
+def read_config(folder: Path, trust: bool | Collection[str] = False) -> Stored:
+    """`trust` is true, or lists the code that the folder may name. Nothing is interpolated."""
+    stored = parse_config(folder)
+    path, config = folder / CONFIG, stored.config
+    for name in config.imports():
+        if trust is not True and name not in (trust or ()):
+            raise UserError(
+                f"{path} names the code {name}, which loading would run. If you trust this "
+                "folder, add --trust (in Python, trust=True; in training, name that code again)."
+            )
+    try:
+        check_config(config)
+    except UserError as error:
+        raise damaged(path, error) from None
+    return stored
+
+
+def parse_config(folder: Path) -> Stored:
+    """Read the values alone. Asking the config of a plug-in anything would import its code."""
     path = folder / CONFIG
     try:
         tree = without_format(yaml.safe_load(path.read_text("utf-8")), path)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise damaged(path, error) from None
     try:
+        migrate(tree)
         chosen, fingerprints = list(tree.pop("chosen")), dict(tree.pop("fingerprints"))
-        varies, _ = tree.pop("varies", None), tree.pop("versions")
+        varies, _ = bool(tree.pop("varies")), tree.pop("versions")
         config = to_config(tree)
-        check_config(config)
     except (UserError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise damaged(path, error) from None
     for key, value in flatten(to_tree(config)).items():
-        if value == "auto" and key.startswith(_RESOLVED) and not isinstance(config.model, Plugin):
+        is_users = key.startswith("model.") and "_target_" in tree["model"]
+        if value == "auto" and key.startswith(_CHOSEN_ONCE) and key not in _TEXTS and not is_users:
             raise damaged(path, f"it has no value for {key}")
-    if varies is None:  # such runs went by their dropout alone
-        varies = getattr(config.model, "dropout", None) != 0
-    for name in PLUGGABLE:
-        plugin = getattr(config, name)
-        if isinstance(plugin, Plugin) and trust is not True and plugin.target not in (trust or ()):
-            raise UserError(
-                f"{path} names the code {plugin.target}, which loading would run. If you trust "
-                f"this folder, add --trust (in Python, trust=True; in training, {name}._target_)."
-            )
-    return Stored(config, chosen, fingerprints, bool(varies))
+    return Stored(config, chosen, fingerprints, varies)

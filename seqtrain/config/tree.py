@@ -1,5 +1,6 @@
 """Check a tree of plain values against the schema, and convert between the two."""
 
+import copy
 import difflib
 import math
 import operator
@@ -7,10 +8,12 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, fields, is_dataclass
+from functools import partial
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from seqtrain.config.schema import KINDS, PLUGGABLE, Config, Plugin
+from seqtrain.config.plugin import PLUGINS, Plugin
+from seqtrain.config.schema import KINDS, PLUGGABLE, Config
 from seqtrain.errors import UserError, suggestion
 
 Tree = dict[str, Any]
@@ -22,7 +25,7 @@ _BOUNDS: dict[str, tuple[Any, str]] = {
     "below": (operator.lt, "below"),
 }
 _TYPE_NAMES = {
-    int: "a whole number", float: "a number", bool: "true or false", str: "a text",
+    int: "a whole number", float: "a number", bool: "true or false", str: "a string",
     NoneType: "null", list: "a list in brackets",
 }  # fmt: skip
 _LARGEST = {int: 2**63 - 1, float: 1e38}  # what int64 and float32 hold
@@ -69,6 +72,8 @@ def _children(hint: Any, tree: Tree) -> dict[str, Any]:
         return {
             field.name: section_type(field.name, tree.get(field.name)) for field in fields(Config)
         }
+    if any(isinstance(field.type, str) for field in fields(hint)):  # postponed, in a user's class
+        return get_type_hints(hint)
     return {field.name: field.type for field in fields(hint)}
 
 
@@ -76,7 +81,7 @@ def hint_of(key: str, tree: Tree) -> Any:
     """The type of a key, given the kinds that `tree` has chosen. An unknown key is refused."""
     hint: Any = Config
     for name in key.split("."):
-        if hint is Plugin:
+        if hint is Plugin or hint is Any:
             return str if name == "_target_" else Any
         if get_origin(hint) is dict:
             hint = get_args(hint)[1]
@@ -91,7 +96,7 @@ def _keys(hint: Any, prefix: str, tree: Tree, near: list[str]) -> Iterator[str]:
     if get_origin(hint) is dict:
         name = near[prefix.count(".")] if len(near) > prefix.count(".") else "NAME"
         yield from _keys(get_args(hint)[1], f"{prefix}{name}.", tree, near)
-    elif is_dataclass(hint) and hint is not Plugin:
+    elif is_dataclass(hint):
         for name, child in _children(hint, tree).items():
             yield from _keys(child, f"{prefix}{name}.", tree, near)
     else:
@@ -122,22 +127,26 @@ def to_config(tree: Tree) -> Config:
 
 
 def to_tree(config: Config) -> Tree:
-    tree = asdict(config)
-    for name in PLUGGABLE:
-        if isinstance(plugin := getattr(config, name), Plugin):
-            tree[name] = {"_target_": plugin.target, **plugin.arguments}
+    tree: Tree = {}
+    for field in fields(config):
+        value = getattr(config, field.name)
+        if isinstance(value, Plugin):
+            tree[field.name] = {"_target_": value.target, **copy.deepcopy(value.keys)}
+        else:
+            tree[field.name] = value if isinstance(value, int) else asdict(value)
     return tree
 
 
 def _convert(hint: Any, value: Any, key: str, rules: Mapping[str, Any], tree: Tree) -> Any:
-    if is_dataclass(hint) or get_origin(hint) is dict:
+    if hint is Any:
+        return value
+    if is_dataclass(hint) or hint is Plugin or get_origin(hint) is dict:
         return _convert_section(hint, {} if value is None else value, key, rules, tree)
     fitting = (_fit(option, value) for option in alternatives(hint))
     result = next((fit for fit in fitting if fit is not _MISFIT), _MISFIT)
     if result is _MISFIT:
-        quote = " Put it in quotes." * (
-            str in alternatives(hint) and isinstance(value, bool | float)
-        )
+        is_misread = str in alternatives(hint) and isinstance(value, bool | float)
+        quote = " Put it in quotes." if is_misread else ""
         raise UserError(f"{key}={shown(value)}: expected {describe(hint)}.{quote}")
     for rule, (holds, words) in _BOUNDS.items():
         if rule in rules and type(result) in (int, float) and not holds(result, rules[rule]):
@@ -164,7 +173,9 @@ def _convert_section(hint: Any, values: Any, key: str, rules: Mapping[str, Any],
             f"{prefix}{example}."
         )
     if hint is Plugin:
-        return Plugin(str(values["_target_"]), {k: v for k, v in values.items() if k != "_target_"})
+        keys = {name: value for name, value in values.items() if name != "_target_"}
+        convert = partial(_convert_section, key=key, rules={}, tree={})
+        return PLUGINS[key](key, str(values["_target_"]), keys, convert)
     if get_origin(hint) is dict:
         items = ((str(name), value) for name, value in values.items() if value is not None)
         return {n: _convert(get_args(hint)[1], v, prefix + n, rules, tree) for n, v in items}

@@ -1,71 +1,21 @@
 """Random access to encoded examples and their sizes."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, TypeVar
 
 import numpy as np
 
-from seqtrain.data.encode import TokenLists, Tokens
-from seqtrain.data.fields import AUDIO, Fields, is_source, side_of
+from seqtrain.data.example import Example
+from seqtrain.data.fields.field_type import Variation
 from seqtrain.data.ragged import Array
-from seqtrain.data.recordings import Recordings
 from seqtrain.data.selection import Selection
+from seqtrain.data.strings import Fields
+from seqtrain.data.transforms.transform import Transform
 from seqtrain.vocab.vocabulary import Vocabulary
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def thread_safe(function: Function) -> Function:
-    """Mark a `collate` or `read` that may run ahead of training, on another thread.
-
-    It must not draw from a global generator or depend on anything that training changes.
-    """
-    function.thread_safe = True  # type: ignore[attr-defined]
-    return function
-
-
-def is_thread_safe(function: object) -> bool:
-    return hasattr(function, "thread_safe")
-
-
-@dataclass(frozen=True)
-class Example:
-    """The token ids of each field, without end marks, and the example's place in its corpus.
-
-    The texts of a list have end marks between them. `audio` is `[frames, mels]`.
-    """
-
-    index: int
-    ids: Mapping[str, Array]
-    spelling: Sequence[str] = ()  # of each source token, if `decode.replace_unk` needs it
-    update_seed: int = 0  # of the update that has drawn it; 0 outside training
-
-    @property
-    def seed(self) -> int:
-        """A number that depends on the run's seed, the update and this example alone."""
-        return (self.update_seed + self.index * 0x9E3779B97F4A7C15) % (1 << 62)
-
-    def random(self) -> np.random.Generator:
-        """Return a new generator from `seed`. Its draws are the same on any number of devices."""
-        return np.random.default_rng(self.seed)
-
-    @property
-    def sources(self) -> list[Array]:
-        return [ids for field, ids in self.ids.items() if is_source(field)]
-
-    @property
-    def size(self) -> int:
-        """The tokens of the longer side, with end marks. All sources make one side."""
-        sources = others = 0
-        for field, ids in self.ids.items():
-            if is_source(field):
-                sources += len(ids) + (field != AUDIO)
-            else:
-                others = max(others, len(ids) + 1)
-        return max(sources, others)
+TAG = "(tag)"  # among an example's texts; no field can have this name
 
 
 @dataclass(frozen=True)
@@ -75,8 +25,8 @@ class Policy:
     max_length: Mapping[str, int]
     drop_long: bool = False
     drop_unusable: bool = False
-    sampling: float | None = None
-    speeds: Sequence[float] = ()
+    variation: Variation = field(default_factory=Variation)
+    transforms: Sequence[Transform] = ()
     spell: bool = False
 
 
@@ -84,42 +34,45 @@ class Part:
     """The examples that one selection contributes, and an account of those that it does not."""
 
     def __init__(self, selection: Selection, vocabulary: Vocabulary, policy: Policy) -> None:
-        self.name, self.texts, self.selection = selection.name, selection.texts, selection
-        self.vocabulary, self.policy = vocabulary, policy
-        self.columns = {f: self._column(f) for f in self.texts.fields if f in policy.max_length}
+        self.name, self.texts, self.fields = selection.name, selection.texts, selection.fields
+        self.selection, self.vocabulary, self.policy = selection, vocabulary, policy
+        self.columns = {
+            name: kind.column(
+                self.texts, name, vocabulary[self.fields.side(name)], policy.variation
+            )
+            for name, kind in self.fields.types.items()
+        }
+        self.varies = bool(policy.variation or policy.transforms)
         self._tag = np.array(vocabulary.tag_ids(selection.tag), np.int64)
         self.dropped: dict[str, Array] = {}
         self.truncated: dict[str, Array] = {}
         self.flawed: dict[str, Array] = {}  # what training would drop
         self.rows, self.sizes = self._choose()
 
-    def _column(self, field: str) -> Tokens | Recordings:
-        if field == AUDIO:
-            return Recordings(self.texts, self.policy.speeds)
-        tokenizer = self.vocabulary[side_of(field)]
-        kind = TokenLists if field in self.texts.lists else Tokens
-        return kind(self.texts, field, tokenizer, self.policy.sampling)
-
     def _choose(self) -> tuple[Array, Array]:
         """Return the rows that are used, and the size of each example."""
         policy, used = self.policy, self.selection.chosen.copy()
+        labels = {name: self.columns[name] for name in self.fields.labels}
 
-        def sort_out(why: str, rows: Array, drop: bool, kept: dict[str, Array]) -> None:
-            (self.dropped if drop else kept)[why] = found = np.flatnonzero(used & rows)
-            used[found] = not drop
+        def record(fate: dict[str, Array], why: str, rows: Array) -> None:
+            fate[why] = np.flatnonzero(used & rows)
+            if fate is self.dropped:
+                used[fate[why]] = False
 
         if policy.drop_unusable:
-            sort_out("blank", self.selection.blank(), True, {})
-        audio, target = self.columns.get(AUDIO), self.columns.get("target")
-        if isinstance(audio, Recordings) and isinstance(target, Tokens):
-            short = audio.too_short(target.ids)
-            sort_out("audio too short for its text", short, policy.drop_unusable, self.flawed)
+            record(self.dropped, "blank", self.selection.blank())
+        for name in self.fields.inputs:
+            for why, rows in self.columns[name].flaws(labels).items():
+                record(self.dropped if policy.drop_unusable else self.flawed, why, rows)
         sizes = np.full(len(used), len(self._tag), np.int32)
-        for field, column in self.columns.items():  # the target comes last
-            lengths, long = column.cut_lengths(policy.max_length[field])
-            sort_out(f"{field} too long", long, policy.drop_long, self.truncated)
-            lengths += column.marks
-            (np.add if is_source(field) else np.maximum)(sizes, lengths, out=sizes)
+        for name, column in self.columns.items():  # inputs come first
+            lengths, long = column.cut_lengths(policy.max_length[name])
+            record(self.dropped if policy.drop_long else self.truncated, f"{name} too long", long)
+            lengths += column.special_tokens
+            if name in labels:
+                np.maximum(sizes, lengths, out=sizes)
+            else:
+                sizes += lengths
         return np.flatnonzero(used).astype(np.min_scalar_type(len(used))), sizes[used]
 
     def first_rows(self) -> Array:
@@ -130,14 +83,40 @@ class Part:
         self, number: int, index: int, update_seed: int, random: np.random.Generator | None
     ) -> Example:
         row, limits, first = int(self.rows[number]), self.policy.max_length, self.texts.fields[0]
-        ids = {f: column.get(row, limits[f], random) for f, column in self.columns.items()}
+        ids = {name: column.get(row, limits[name], random) for name, column in self.columns.items()}
+        if random and self.policy.transforms:
+            ids |= self._transformed(row, random)
         spelling: list[str] = []
         if self.policy.spell:
             (text,) = self.texts.read(first, [row])
             spelling = [""] * len(self._tag) + self.vocabulary["source"].spell(text)
         if len(self._tag):
             ids[first] = np.append(self._tag, ids[first])
-        return Example(index, ids, spelling, update_seed)
+        return Example(index, ids, spelling, update_seed, self.fields.labels.keys())
+
+    def _transformed(self, row: int, random: np.random.Generator) -> dict[str, Array]:
+        """Encode the fields that the transforms change: none, if one would grow past its limit."""
+
+        def read(row: int) -> dict[str, str]:
+            return {name: next(self.texts.read(name, [row])) for name in self.columns}
+
+        original = read(row)
+        texts = dict(original)
+        for transform in self.policy.transforms:
+            texts = transform(texts, random, lambda: read(int(random.choice(self.rows))))
+        changed = {}
+        for name, kind in self.fields.types.items():
+            if texts[name] != original[name]:
+                tokenizer, limit = (
+                    self.vocabulary[self.fields.side(name)],
+                    self.policy.max_length[name],
+                )
+                changed[name], cut = kind.encode(
+                    texts[name], tokenizer, limit, self.texts.path(row)
+                )
+                if cut:
+                    return {}
+        return changed
 
 
 class Blocks(Part):
@@ -161,10 +140,9 @@ class Blocks(Part):
         self, number: int, index: int, update_seed: int, random: np.random.Generator | None
     ) -> Example:
         column, (start, end) = self.columns["target"], self._bounds[number : number + 2]
-        assert isinstance(column, Tokens)
         first = self._first_lines[number]
         rows = self.rows[first : self._starts.searchsorted(end)]
-        stream = np.concatenate([p for row in rows for p in (column.ids[row], self._line_end)])
+        stream = np.concatenate([p for row in rows for p in (column.values(row), self._line_end)])
         block = stream[start - self._starts[first] :][: end - start]
         return Example(index, {"target": block}, update_seed=update_seed)
 
@@ -185,15 +163,14 @@ class Corpus:
         return self.parts[number], index - self._starts[number]
 
     def examples(self, indices: Sequence[int] | Array, seed: Sequence[int] = ()) -> list[Example]:
-        """An example's segmentation or speed, where they vary, depend on `seed` and its index."""
+        """What varies in an example depends on `seed` and its index. With no seed, nothing does."""
         update_seed = (
             int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) if seed else 0
         )
         examples = []
         for index in map(int, indices):
             part, number = self._locate(index)
-            varies = seed and (part.policy.sampling or part.policy.speeds)
-            random = np.random.default_rng([*seed, index]) if varies else None
+            random = np.random.default_rng([*seed, index]) if seed and part.varies else None
             examples.append(part.example(number, index, update_seed, random))
         return examples
 
@@ -203,11 +180,12 @@ class Corpus:
             yield from self.examples([index])
 
     def texts(self) -> Iterator[Fields]:
-        """Every example's texts as they were read."""
+        """Every example's texts as they were read, and any tag."""
         for part in self.parts:
             fields, rows = part.texts.fields, part.first_rows().tolist()
-            for texts in zip(*(part.texts.read(field, rows) for field in fields), strict=True):
-                yield dict(zip(fields, texts, strict=True))
+            tag = {TAG: part.selection.tag} if part.selection.tag else {}
+            for texts in zip(*(part.texts.read(name, rows) for name in fields), strict=True):
+                yield dict(zip(fields, texts, strict=True)) | tag
 
     def origin(self, index: int) -> str:
         part, number = self._locate(index)

@@ -8,7 +8,8 @@ from itertools import islice
 from pathlib import Path
 
 from seqtrain.data.files import Format
-from seqtrain.data.lines import MAX_LINE, read_lines
+from seqtrain.data.lines import read_lines
+from seqtrain.data.strings import MAX_LINE
 from seqtrain.errors import UserError
 
 DELIMITERS = "\t,;|"

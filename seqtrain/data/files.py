@@ -49,7 +49,7 @@ class Row(NamedTuple):
 
 def refuse_row(row: Row, problem: str) -> None:
     raise UserError(
-        f"{row.path}, line {row.line}: {problem}. Mend the line, or set such lines aside with "
+        f"{row.path}, line {row.line}: {problem}. Fix the line, or set such lines aside with "
         "`seqtrain tool clean_corpus`."
     )
 

@@ -12,10 +12,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from seqtrain.data.strings import MAX_LINE
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress
 
-MAX_LINE = 1_000_000  # characters
 MAX_BLANK_LINES = 2_000_000  # in a row; a spreadsheet can save a million
 _CHUNK = 1 << 18
 _COMPRESSIONS: dict[bytes, Any] = {

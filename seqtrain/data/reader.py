@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
-from seqtrain.data.fields import join_items, normalize, split_items
 from seqtrain.data.files import Files, Format, Reading, Row
 from seqtrain.data.kaldi import read_kaldi
 from seqtrain.data.lines import read_lines
 from seqtrain.data.records import read_json_lines, read_parquet
+from seqtrain.data.strings import join_items, normalize, split_items
 from seqtrain.data.tables import read_table
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress, count

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from seqtrain.data.files import Format, Reading, Row
-from seqtrain.data.lines import MAX_LINE, read_lines
+from seqtrain.data.lines import read_lines
+from seqtrain.data.strings import MAX_LINE
 from seqtrain.errors import UserError, import_extra
 
 
@@ -129,10 +130,10 @@ def _text(record: dict[str, Any], key: list[str], is_list: bool) -> str:
     if is_list and value is not None:
         items = value if isinstance(value, list) else [value]
         if not all(isinstance(item, str) for item in items):
-            raise _BadRecord(f"{name!r} holds something other than a list of texts")
+            raise _BadRecord(f"{name!r} holds something other than a list of strings")
         value = json.dumps(items, ensure_ascii=False)
     if isinstance(value, dict | list | bytes):
-        raise _BadRecord(f"{name!r} holds a {type(value).__name__} instead of a text")
+        raise _BadRecord(f"{name!r} holds a {type(value).__name__} instead of a string")
     text = "" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)
     if len(text) > MAX_LINE:
         raise _BadRecord(f"{name!r} is longer than the limit of {MAX_LINE:,} characters")

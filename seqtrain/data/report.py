@@ -7,7 +7,7 @@ import numpy as np
 
 from seqtrain.data.alignment import find_slip, lopsided
 from seqtrain.data.corpus import Part
-from seqtrain.data.fields import AUDIO, is_source
+from seqtrain.data.fields.text import describe_unknown
 from seqtrain.data.ragged import Array
 from seqtrain.progress import count
 
@@ -41,10 +41,10 @@ def _hashes(part: Part, fields: Iterable[str] | None = None) -> list[Array]:
 
 
 def _source_hashes(part: Part) -> list[Array]:
-    """Where there is no target, each text stands for itself."""
-    if "target" in part.columns:
-        return _hashes(part, list(filter(is_source, part.columns)))
-    return [part.texts.hashes(field)[part.rows] for field in part.columns]
+    """Where no text is written from them, each input stands for itself."""
+    if any(label.is_text for label in part.fields.labels.values()):
+        return _hashes(part, part.fields.inputs)
+    return [part.texts.hashes(name)[part.rows] for name in part.fields.inputs]
 
 
 def _lines(part: Part, rows: Array) -> Report:
@@ -60,8 +60,8 @@ def _account(part: Part) -> Report:
     (hashes,) = _hashes(part)
     hashes.sort()
     slip = None
-    sides = texts.fields[0], "target"
-    comparable = "target" in texts.fields[1:] and sides[0] not in (AUDIO, *texts.lists)
+    sides = [*list(part.fields.inputs)[:1], *list(part.fields.labels)[:1]]
+    comparable = len(sides) == 2 and all(part.fields.types[name].is_plain_text for name in sides)
     if texts.files.aligned and comparable and part.selection.chosen.mean() > 0.5:
         slip = find_slip(*(texts.column(field).lengths() for field in sides))
     odd = part.rows[:0]
@@ -90,30 +90,26 @@ def _account(part: Part) -> Report:
 def _field(part: Part, field: str) -> Report:
     encoded = part.columns[field]
     lengths = encoded.lengths()[part.rows]
-    tokens, unknown = int(lengths.sum()), int(encoded.unknown[part.rows].sum())
+    tokens, (unknown, commonest) = int(lengths.sum()), encoded.unknowns(part.rows)
     percentiles = np.percentile(lengths, list(_PERCENTILES.values()), method="nearest")
-    return {
-        "unit": encoded.unit,
+    figures = {
+        "unit": part.fields.types[field].unit,
         "tokens": tokens,
         "lengths": dict(zip(_PERCENTILES, map(int, percentiles), strict=True)),
         "max_length": part.policy.max_length[field],
         "unknown_tokens": unknown,
         "unknown_rate": unknown / max(1, tokens),
-        "commonest_unknown": encoded.commonest_unknown(part.rows),
+        "commonest_unknown": commonest,
     }
-
-
-def describe_unknown(figures: Mapping[str, Any]) -> str:
-    commonest = " ".join(repr(unit[:20]) for unit, _ in figures["commonest_unknown"][:5])
-    return f"{figures['unknown_rate']:.2%} unknown" + f" (commonest: {commonest})" * bool(commonest)
+    return figures | {"summary": "; ".join(part.fields.types[field].describe(figures))}
 
 
 def describe_report(report: Report) -> Iterator[str]:
     for name, part in report.items():
-        other = f", {part['in_other_split']:,} in the other split" * bool(part["in_other_split"])
-        duplicates = count(part["duplicates"], "duplicate")
-        read = count(part["read"], "line")
-        yield f"{name}: {read} read, {part['used']:,} used{other}, {duplicates}"
+        amounts = [f"{count(part['read'], 'line')} read", f"{part['used']:,} used"]
+        if part["in_other_split"]:
+            amounts.append(f"{part['in_other_split']:,} in the other split")
+        yield f"{name}: {', '.join(amounts)}, {count(part['duplicates'], 'duplicate')}"
         yield from (f"  {note}" for note in part["notes"][:3])
         yield from (f"  {what}: {number:,}" for what, number in part["reading"].items())
         for fate in _FATES:
@@ -122,12 +118,7 @@ def describe_report(report: Report) -> Iterator[str]:
         if part["lopsided"]["count"]:
             yield f"  kept, though lopsided in length: {_some_lines(part['lopsided'])}"
         for field, figures in part["fields"].items():
-            lengths = figures["lengths"]
-            yield (
-                f"  {field}: {count(figures['tokens'], figures['unit'])}; length median "
-                f"{lengths['p50']}, 99% {lengths['p99']}, longest {lengths['max']:,} (limit "
-                f"{figures['max_length']:,})"
-            ) + f"; {describe_unknown(figures)}" * (field != AUDIO)
+            yield f"  {field}: {figures['summary']}"
         for kind in ("examples", "sources"):
             if (rows := part.get(f"{kind}_also_in_training")) and rows["count"]:
                 yield f"  {kind} also in training: {_some_lines(rows)}"

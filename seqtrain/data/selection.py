@@ -1,9 +1,10 @@
 """Choose rows of a set of texts by seed: the held-out ones, and a sample for the vocabulary."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from seqtrain.data.fields.field_type import FieldSet
 from seqtrain.data.ragged import Array
 from seqtrain.data.texts import BLANK, Texts
 from seqtrain.errors import UserError
@@ -15,20 +16,25 @@ class Selection:
 
     name: str
     texts: Texts
+    fields: FieldSet
     chosen: Array  # [rows], bool
     tag: str | None = None
 
     @classmethod
-    def whole(cls, name: str, texts: Texts, tag: str | None = None) -> "Selection":
-        return cls(name, texts, np.ones(len(texts), bool), tag)
+    def whole(
+        cls, name: str, texts: Texts, fields: FieldSet, tag: str | None = None
+    ) -> "Selection":
+        return cls(name, texts, fields, np.ones(len(texts), bool), tag)
 
     def blank(self) -> Array:
-        """Which rows lack their target or all their sources. With no target, the first two."""
-        blank = {field: self.texts.hashes(field) == BLANK for field in self.texts.fields}
-        if "target" not in blank:
-            return np.asarray(np.logical_or.reduce(list(blank.values())[:2]))
-        target = blank.pop("target")
-        return np.asarray(target | np.logical_and.reduce(list(blank.values()) or [target]))
+        """Which rows lack a label, a required input, or all their inputs."""
+        blank = {name: self.texts.hashes(name) == BLANK for name in self.fields.names}
+        inputs = self.fields.inputs
+        needed = [*self.fields.labels, *(name for name in inputs if inputs[name].required)]
+        causes = [blank[name] for name in needed]
+        if inputs:
+            causes.append(np.logical_and.reduce([blank[name] for name in inputs]))
+        return np.asarray(np.logical_or.reduce(causes))
 
 
 def shuffle_hashes(hashes: Array, seed: int) -> Array:
@@ -61,10 +67,7 @@ def hold_out(selection: Selection, wanted: int, seed: int) -> tuple[Selection, S
             f"{texts.files.paths[0]} has too few different examples to hold any out. Give "
             "validation data with data.valid.*."
         )
-    return (
-        Selection(selection.name, texts, selection.chosen & ~held, selection.tag),
-        Selection("valid", texts, held, selection.tag),
-    )
+    return replace(selection, chosen=selection.chosen & ~held), replace(selection, chosen=held)
 
 
 def sample_rows(selection: Selection, wanted: int, seed: int) -> Array:

@@ -60,7 +60,7 @@ def read_table(
     except QuoteError as error:
         raise UserError(
             f"{path}, line {error.line}: a cell opens with a quote that does not close at its "
-            "end. Mend the line, or set data.quoting=false if quotes are part of the text."
+            "end. Fix the line, or set data.quoting=false if quotes are part of the text."
         ) from None
 
 

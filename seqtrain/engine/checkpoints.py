@@ -16,7 +16,7 @@ from seqtrain.engine.state import State, TokenLimits
 from seqtrain.errors import RunError, UserError
 from seqtrain.folders.best_model import BestModel, Published
 from seqtrain.folders.run import CONFIG, OPTIMIZER, STATE, WEIGHTS, RunFolder
-from seqtrain.nn.weights import check_shapes, load_tensors, named_weights, save_tensors
+from seqtrain.nn.weights import check_shapes, load_tensors, save_tensors, task_weights
 from seqtrain.storage import (
     DISK_FULL,
     PARTIAL,
@@ -53,16 +53,17 @@ class Checkpoints:
     def __init__(
         self,
         folder: RunFolder,
-        model: nn.Module,
+        task: nn.Module,
         optimizer: Optimizer,
         parallel: Parallel,
+        *,
         keep: int,
     ) -> None:
         self.folder, self.parallel, self.keep = folder, parallel, keep
         self._best = BestModel(folder)
-        self._files = {WEIGHTS: named_weights(model), OPTIMIZER: optimizer.state}
+        self._files = {WEIGHTS: task_weights(task), OPTIMIZER: optimizer.state}
 
-    def check_room(self, where: Path) -> None:
+    def check_disk_space(self, where: Path) -> None:
         """Refuse a run whose checkpoints and best model will not fit on the disk."""
         weights, optimizer = (
             sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())
@@ -83,8 +84,7 @@ class Checkpoints:
         for name, tensors in self._files.items():
             stored = load_tensors(checkpoint / name)
             check_shapes(tensors, stored, checkpoint / name)
-            for key, tensor in tensors.items():
-                local(tensor).copy_(local_part(stored[key], tensor))
+            _fill(tensors, stored)
 
     def save(self, state: State, token_limits: TokenLimits) -> None:
         files = {name: self._collect(tensors) for name, tensors in self._files.items()}
@@ -138,8 +138,7 @@ class Checkpoints:
         stored, weights = load_tensors(self.folder / "model" / WEIGHTS), self._files[WEIGHTS]
         with torch.no_grad():
             own = {name: local(tensor).to("cpu", copy=True) for name, tensor in weights.items()}
-            for name, tensor in weights.items():
-                local(tensor).copy_(local_part(stored[name], tensor))
+            _fill(weights, stored)
         yield
         with torch.no_grad():
             for name, tensor in weights.items():
@@ -162,6 +161,11 @@ class Checkpoints:
         for update, folder in list(self.folder.checkpoints().items())[: -self.keep]:
             if update != state.best_update:
                 remove(folder.rename(folder.with_name(f".{folder.name}.old{PARTIAL}")))
+
+
+def _fill(tensors: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> None:
+    for name in tensors.keys() & stored.keys():
+        local(tensors[name]).copy_(local_part(stored[name], tensors[name]))
 
 
 def _is_finite(tensor: Tensor) -> bool:

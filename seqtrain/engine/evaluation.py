@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from seqtrain.data.corpus import Corpus, Example
-from seqtrain.data.fields import Fields
+from seqtrain.data.corpus import Corpus
+from seqtrain.data.example import Example
 from seqtrain.data.plan import micro_batches, split_over_ranks
 from seqtrain.data.ragged import Array
+from seqtrain.data.strings import Fields
 from seqtrain.distributed.failures import is_out_of_memory
 from seqtrain.distributed.group import Parallel
 from seqtrain.engine.memory import release_memory
@@ -20,7 +21,8 @@ from seqtrain.engine.state import TokenLimits
 from seqtrain.engine.train_step import too_large
 from seqtrain.nn.transfer import to_device
 from seqtrain.progress import Progress, log
-from seqtrain.tasks.task import Metrics, Task
+from seqtrain.tasks.metrics import Metrics
+from seqtrain.tasks.task import Task
 
 T = TypeVar("T")
 

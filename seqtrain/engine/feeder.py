@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from seqtrain.data.corpus import Corpus, Example
+from seqtrain.data.corpus import Corpus
+from seqtrain.data.example import Example
 from seqtrain.data.plan import micro_batches, split_over_ranks
 from seqtrain.data.ragged import Array
 from seqtrain.distributed.group import Parallel

@@ -28,3 +28,13 @@ def preserved_generators(device: torch.device) -> Iterator[None]:
     finally:
         np.random.set_state(states[0])
         random.setstate(states[1])
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For building a model on the CPU."""
+    cpu = torch.device("cpu")
+    with preserved_generators(cpu):
+        seed_generators([seed], cpu)
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -51,6 +51,16 @@ def container_limit(
 
 
 @contextmanager
+def preserved_kernels() -> Iterator[None]:
+    """Undo `release_memory`'s change of kernels afterwards: torch is the calling program's too."""
+    enabled = torch.backends.mkldnn.enabled
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = enabled
+
+
+@contextmanager
 def failing_allocations(device: torch.device) -> Iterator[None]:
     """Make CPU allocations fail short of a container's limit, where Linux would kill instead."""
     limit = container_limit() if sys.platform == "linux" and device.type == "cpu" else None

@@ -14,6 +14,7 @@ from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
 from seqtrain.distributed.shards import local
+from seqtrain.nn.weights import stored_name
 
 Parameters = Mapping[str, nn.Parameter]
 
@@ -26,6 +27,11 @@ class Optimizer(Protocol):
 
     def rehearse(self) -> None:
         """Take as much memory as a step does, and change nothing."""
+
+
+def trained_parameters(task: nn.Module) -> Parameters:
+    """Those of the model and of its task, by their stored names."""
+    return {stored_name(name): p for name, p in task.named_parameters() if p.requires_grad}
 
 
 def zeros_for(parameters: Parameters, kind: str) -> dict[str, Tensor]:

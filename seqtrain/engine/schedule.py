@@ -1,9 +1,17 @@
-"""When a run ends, and the learning rate on the way there."""
+"""When a run ends, and the `schedule.*` keys: the learning rate on the way there."""
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from seqtrain.errors import UserError
+from seqtrain.keys import Section, key
+
+if TYPE_CHECKING:
+    from seqtrain.config.schema import Config
 
 _WARMUP_SHARE = 0.05
+_INVERSE_SQRT_WARMUP = 4000
 
 
 @dataclass(frozen=True)
@@ -18,26 +26,60 @@ class Limits:
         return max((done / limit for done, limit in pairs if limit), default=0.0)
 
 
-@dataclass(frozen=True)
-class Schedule:
-    kind: str
-    peak: float
-    warmup_updates: int | None  # None: a share of the run
-    decay_share: float = 1.0
+@dataclass
+class ScheduleConfig(Section):
+    kind: str = key("linear", "")
+    warmup_updates: int | None = key(
+        None, "By default 5% of the run; for `inverse_sqrt`, 4,000.", least=0
+    )
 
-    def lr(self, update: int, before: float, after: float) -> float:
-        """The rate of an update that takes the run's progress from `before` to `after`."""
-        if self.warmup_updates is None:
+    @property
+    def warmup(self) -> int | None:
+        """In updates, or None for a share of the run."""
+        return self.warmup_updates
+
+    def factor(self, update: int, before: float, after: float) -> float:
+        """The share of the peak rate for an update that takes progress from `before` to `after`."""
+        if self.warmup is None:
             warm = min(1.0, after / _WARMUP_SHARE) if after else 1.0
         else:
-            warm = min(1.0, update / max(1, self.warmup_updates))
-        return self.peak * min(warm, self._decay(update, before))
+            warm = min(1.0, update / max(1, self.warmup))
+        return min(warm, self._decay(update, before))
 
     def _decay(self, update: int, progress: float) -> float:
-        if self.kind == "linear":
-            return (1 - progress) / self.decay_share
-        if self.kind == "cosine":
-            return (1 + math.cos(math.pi * progress)) / 2
-        if self.kind == "inverse_sqrt":
-            return math.sqrt(max(1, self.warmup_updates or 0) / update)
         return 1.0
+
+
+@dataclass
+class _Annealing(ScheduleConfig):
+    def check(self, config: "Config") -> None:
+        train = config.train
+        if not (train.max_updates or train.max_epochs or train.max_minutes):
+            raise UserError(
+                f"schedule={self.kind} needs an end to anneal towards. Set train.max_updates, "
+                "train.max_epochs or train.max_minutes, or choose schedule=inverse_sqrt."
+            )
+
+
+@dataclass
+class LinearConfig(_Annealing):
+    decay_share: float = key(0.7, "The final share of the run that decays to 0.", above=0, most=1)
+
+    def _decay(self, update: int, progress: float) -> float:
+        return (1 - progress) / self.decay_share
+
+
+@dataclass
+class CosineConfig(_Annealing):
+    def _decay(self, update: int, progress: float) -> float:
+        return (1 + math.cos(math.pi * progress)) / 2
+
+
+@dataclass
+class InverseSqrtConfig(ScheduleConfig):
+    @property
+    def warmup(self) -> int:
+        return _INVERSE_SQRT_WARMUP if self.warmup_updates is None else self.warmup_updates
+
+    def _decay(self, update: int, progress: float) -> float:
+        return math.sqrt(max(1, self.warmup) / update)

@@ -20,7 +20,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.data.corpus import Corpus, Example
+from seqtrain.data.corpus import Corpus
+from seqtrain.data.example import Example
 from seqtrain.distributed.failures import OutOfMemory, RestartSmaller, is_out_of_memory
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import Replica
@@ -176,7 +177,8 @@ class TrainStep:
         # Added up in float64, since a long float32 sum drifts on a CPU.
         norms = torch._foreach_norm(self._gradients, dtype=torch.float64)
         square = torch.stack(norms).square().sum()
-        sums = [sum((t[name].double() for t in terms), square.new_zeros(())) for name in names]
+        zero = square.new_zeros(())
+        sums = [sum((t[name].double() for t in terms if name in t), zero) for name in names]
         first, *others = torch.stack([square, *sums]).tolist()
         return first, dict(zip(names, others, strict=True))
 

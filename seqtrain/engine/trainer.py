@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 
 from seqtrain.data.corpus import Corpus
@@ -14,22 +14,23 @@ from seqtrain.engine.feeder import UpdateSpec
 from seqtrain.engine.loggers.reporter import Reporter
 from seqtrain.engine.memory import peak_bytes
 from seqtrain.engine.optimizers import Optimizer
-from seqtrain.engine.schedule import Limits, Schedule
+from seqtrain.engine.schedule import Limits, ScheduleConfig
 from seqtrain.engine.state import State
 from seqtrain.engine.train_step import StepResult, TrainStep
 from seqtrain.errors import Interrupted, RunError
 from seqtrain.progress import Progress, log
-from seqtrain.tasks.task import Metrics
+from seqtrain.tasks.metrics import Metrics
 
 MAX_SKIP_STREAK = 10
 _LOSS_SCALE_PERIOD = 2000
 _MOST_DRIFT = 1e-5  # cards of two generations may round an optimizer step differently
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     limits: Limits
-    schedule: Schedule
+    schedule: ScheduleConfig
+    peak_lr: float
     clip_norm: float | None
     log_every: int
     valid_every: int | None
@@ -41,7 +42,7 @@ class Settings:
     test_data: str | None  # a name that changes with it
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Trainer:
     """Every rank runs the same loop and takes the same decisions. Only rank 0 has a reporter."""
 
@@ -91,6 +92,11 @@ class Trainer:
         patience = self.settings.patience or math.inf
         return self._progress() >= 1 or self.state.validations_without_gain >= patience
 
+    @property
+    def maximizes(self) -> bool | None:
+        """The direction of `train.best_by`, or None if nobody has declared it."""
+        return self.replica.task.direction_of(self.settings.best_by.rpartition("/")[2])
+
     def _progress(self, ahead: int = 0) -> float:
         """How far the run is towards its nearest limit, now or `ahead` updates from now."""
         state = self.state
@@ -106,7 +112,8 @@ class Trainer:
         assert work is not None
         outcome = self._compute(work, upcoming)
 
-        lr = settings.schedule.lr(state.update + 1, self._progress(), self._progress(ahead=1))
+        progress = self._progress(), self._progress(ahead=1)
+        lr = settings.peak_lr * settings.schedule.factor(state.update + 1, *progress)
         if outcome.finite:
             if settings.clip_norm and outcome.grad_norm > settings.clip_norm:
                 self.step.scale(settings.clip_norm / outcome.grad_norm)
@@ -156,8 +163,9 @@ class Trainer:
         state.target_tokens += outcome.target_tokens
         state.seconds += seconds
         added = {"seconds": seconds, "tokens": outcome.target_tokens}
-        for name, count in outcome.counts.items() if outcome.finite else ():
-            added |= {f"sum/{name}": outcome.sums[name], f"count/{name}": count}
+        if outcome.finite:
+            for name, count in outcome.counts.items():
+                added |= {f"sum/{name}": outcome.sums[name], f"count/{name}": count}
         for key, value in added.items():
             state.window[key] = state.window.get(key, 0) + value
 
@@ -173,11 +181,6 @@ class Trainer:
         minutes = self.settings.save_every_minutes or math.inf
         overdue = self.state.elapsed - self._saved_at >= 60 * minutes
         return overdue or _every(self.settings.save_every, self.state.update)
-
-    def _report(self, write: Callable[[Reporter], object]) -> None:
-        with writing(self.checkpoints.folder, self.parallel):
-            if self.reporter:
-                write(self.reporter)
 
     def _log(self, outcome: StepResult, lr: float) -> None:
         state, window = self.state, self.state.window
@@ -198,11 +201,15 @@ class Trainer:
             "skipped": state.skipped,
         }
         state.window = {}
-        self._report(lambda reporter: reporter.row("train", state, values))
+        with writing(self.checkpoints.folder, self.parallel):
+            if self.reporter:
+                self.reporter.row("train", state, values)
 
     def _save(self) -> None:
         state = self.state
-        self._report(lambda reporter: setattr(state, "metrics_bytes", reporter.sync()))
+        with writing(self.checkpoints.folder, self.parallel):
+            if self.reporter:
+                state.metrics_bytes = self.reporter.sync()
         if self.checkpoints.has(state.update):
             self.checkpoints.amend(state, self.step.token_limits)
         else:
@@ -234,7 +241,7 @@ class Trainer:
         metrics = self._evaluate("valid", self.valid)
         state.diverged = not all(math.isfinite(float(metrics.get(k, 0))) for k in ("loss", "ppl"))
         score = math.nan if state.diverged else float(metrics[best_by])
-        sign = 1 if best_by.rpartition("/")[2] in self.replica.task.higher_is_better else -1
+        sign = 1 if self.maximizes else -1
 
         def matches(other: float | None) -> bool:  # of equals, the later one wins
             return not state.diverged and (other is None or sign * score >= sign * other)

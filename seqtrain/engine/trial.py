@@ -13,7 +13,7 @@ from seqtrain.engine.feeder import UpdateSpec
 from seqtrain.engine.train_step import model_too_large
 from seqtrain.engine.trainer import Trainer
 from seqtrain.errors import UserError, suggestion
-from seqtrain.progress import Progress
+from seqtrain.progress import Progress, log
 from seqtrain.tasks.task import Task
 
 
@@ -92,6 +92,11 @@ def try_everything(trainer: Trainer) -> None:
             f"train.best_by={trainer.settings.best_by} is not a metric of this run. "
             + suggestion(trainer.settings.best_by, names)
         )
+    if trainer.maximizes is None:
+        log.warning(
+            "train.best_by=%s has no declared direction, so lower counts as better. Name it in the "
+            "task's higher_is_better or lower_is_better.", trainer.settings.best_by,
+        )  # fmt: skip
 
 
 def _try_evaluation(trainer: Trainer, task: Task, sets: Mapping[str | None, Corpus]) -> list[str]:
@@ -102,5 +107,8 @@ def _try_evaluation(trainer: Trainer, task: Task, sets: Mapping[str | None, Corp
         indices = _longest(corpus.sizes, len(indices) * trainer.parallel.world_size)
         metrics = trainer.evaluator(task, corpus, "trying a validation batch", indices).metrics
         keys = [k for k, value in metrics.items() if not isinstance(value, str) and k != "examples"]
-        names += (keys if not names else []) + [f"{name}/{key}" for key in keys if name]
+        if not names:  # the first set's go by their plain names too
+            names += keys
+        if name:
+            names += [f"{name}/{key}" for key in keys]
     return names

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from seqtrain.config.corpora import evaluation_corpus
-from seqtrain.config.sources import read_sources, read_texts, source_tag
 from seqtrain.data.files import Files
 from seqtrain.data.selection import Selection
 from seqtrain.distributed.group import Parallel
@@ -13,15 +11,17 @@ from seqtrain.engine.evaluation import Evaluation, Evaluator
 from seqtrain.errors import UserError
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import log
+from seqtrain.run.corpora import evaluation_corpus
+from seqtrain.run.sources import read_sources, read_texts, source_tag
 from seqtrain.tasks.metrics import bleu_scorer, reference_streams
-from seqtrain.tasks.seq2seq import Seq2Seq
 
 _RESAMPLES = 1000
 
 
 def other_data(runner: Runner, files: Files) -> list[Selection]:
-    texts = read_texts(files, runner.config.data)
-    return [Selection.whole("test", texts, source_tag(runner.config, None, "decode.tag"))]
+    fields = runner.config.fields("evaluate")
+    texts = read_texts(files, fields, runner.config.data)
+    return [Selection.whole("test", texts, fields, source_tag(runner.config, None, "decode.tag"))]
 
 
 def own_data(runner: Runner, split: str | None) -> list[Selection]:
@@ -58,9 +58,9 @@ def paired_bootstrap(runner: Runner, ours: Evaluation, theirs: Evaluation) -> di
     from sacrebleu.metrics import CHRF
     from sacrebleu.significance import PairedTest
 
-    task = runner.tasks[0]
-    if not isinstance(task, Seq2Seq) or None in (ours.outputs[0], theirs.outputs[0]):
+    if not runner.tasks[0].has_search or None in (ours.outputs[0], theirs.outputs[0]):
         raise UserError("--compare needs outputs to compare. Set task.metrics=[bleu,chrf].")
+    task = runner.seq2seq()
     references = task.references(ours.texts)
     alternatives = list(references.values())
     systems: Any = [

@@ -6,17 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.config.corpora import too_long
-from seqtrain.config.fields import input_fields, input_limits
 from seqtrain.config.schema import Config
-from seqtrain.config.sources import source_tag
-from seqtrain.data.audio import MELS, BadAudio, log_mel, read_audio
-from seqtrain.data.corpus import Example
-from seqtrain.data.encode import cut_items, encode_items
-from seqtrain.data.fields import AUDIO, Fields, join_items, normalize, side_of, split_items
+from seqtrain.data.example import Example
+from seqtrain.data.fields.text import Text
 from seqtrain.data.ragged import Array
-from seqtrain.data.recordings import locate
+from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
+from seqtrain.run.limits import input_limits, too_long
+from seqtrain.run.sources import source_tag
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
@@ -25,32 +22,30 @@ class Inputs:
 
     def __init__(self, config: Config, vocabulary: Vocabulary, counts: Counter[str]) -> None:
         self.config, self.vocabulary, self.counts = config, vocabulary, counts
-        self.fields, self.limits = input_fields(config), input_limits(config, vocabulary)
+        self.types = config.fields("predict").inputs
+        self.fields, self.limits = tuple(self.types), input_limits(config, vocabulary)
         self.file: Path | None = None
 
     def origin(self, index: int) -> str:
         return f"{self.file}, line {index + 1}" if self.file else f"input {index + 1}"
 
-    def _clean(self, text: str) -> str:
-        return normalize(text) if self.config.data.normalize else text
+    def _clean(self, name: str, text: str) -> str:
+        field = self.types.get(name, Text())
+        return field.normalize(text) if self.config.data.normalize else text
 
-    def encode(self, field: str, text: str) -> tuple[Array, int | None]:
-        """Return the ids, and the limit that they have been cut to, if any."""
-        side = side_of(field)
-        tokenizer, limit = self.vocabulary[side], self.limits.get(field) or self.limits[side]
-        if field == AUDIO:
-            ids = np.zeros((0, MELS), np.float32)
-            if path := self._clean(text):
-                ids = log_mel(*read_audio(locate(path, self.file))).astype(np.float32)
-            kept = ids[:limit].copy()
-        elif field in self.config.data.lists:
-            items = join_items([self._clean(item) for item in split_items(text)])
-            ids = np.array(encode_items(items, tokenizer.encode, tokenizer.eos_id), np.int64)
-            kept = cut_items(ids, tokenizer.eos_id, limit)
-        else:
-            ids = np.array(tokenizer.encode(self._clean(text)), np.int64)
-            kept = ids[:limit]
-        return kept, limit if len(kept) < len(ids) else None
+    def encode(self, name: str, text: str) -> tuple[Array, int | None]:
+        """Return a value, and the limit that it has been cut to, if any.
+
+        Beside the inputs, a row may have the texts `target` and `prefix`.
+        """
+        side = "source" if name in self.types else "target"
+        limit = self.limits[name if name in self.types else "target"]
+        field = self.types.get(name, Text())
+        values, cut = field.encode(self._clean(name, text), self.vocabulary[side], limit, self.file)
+        return values, limit if cut else None
+
+    def weight(self, row: Fields) -> int:
+        return sum(self.types.get(name, Text()).weight(text) for name, text in row.items())
 
     def examples(self, rows: Sequence[Fields], first: int = 0) -> list[Example]:
         tag = self.vocabulary.tag_ids(source_tag(self.config, None, "decode.tag"))
@@ -60,7 +55,7 @@ class Inputs:
         decode, first = self.config.decode, self.fields[0]
         try:
             encoded = {field: self.encode(field, text) for field, text in row.items()}
-        except (BadAudio, ValueError) as error:
+        except ValueError as error:
             raise UserError(f"{self.origin(index)}: {error}.") from None
         if limit := next((limit for _, limit in encoded.values() if limit), None):
             if decode.too_long == "refuse":
@@ -73,5 +68,7 @@ class Inputs:
             ids[first] = np.append(tag, ids[first])
         spelling = []
         if decode.replace_unk:
-            spelling = [""] * len(tag) + self.vocabulary["source"].spell(self._clean(row[first]))
-        return Example(index, ids, spelling)
+            spelling = [""] * len(tag) + self.vocabulary["source"].spell(
+                self._clean(first, row[first])
+            )
+        return Example(index, ids, spelling, label_names={"target", "prefix"} - set(self.fields))

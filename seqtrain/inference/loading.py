@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 
-from seqtrain.config import build
-from seqtrain.config.fields import embeds
-from seqtrain.config.schema import Config, ParallelConfig
+from seqtrain.config.schema import Config
 from seqtrain.config.stored import read_config
-from seqtrain.data.fields import AUDIO
+from seqtrain.distributed.config import ParallelConfig
 from seqtrain.distributed.devices import find_hardware
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import find_model
@@ -19,6 +17,7 @@ from seqtrain.folders.run import WEIGHTS
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.ensemble import Ensemble
 from seqtrain.nn.weights import load_weights
+from seqtrain.run import build
 from seqtrain.storage import Folder
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -28,6 +27,7 @@ class Loaded:
     config: Config
     vocabulary: Vocabulary
     model: nn.Module
+    task_weights: dict[str, Tensor]  # by their stored names
 
     def on_devices(self) -> list[nn.Module]:
         """One model for each of `parallel.devices`. Threads on a CPU share the same one."""
@@ -51,10 +51,9 @@ def load_folders(folders: Sequence[Folder], trust: bool) -> Loaded:
                 f"ensemble with vocab.path={folders[0]}."
             )
         config = member.config
-        if (
-            not isinstance(member.model, EncoderDecoder)
-            or embeds(config)
-            or AUDIO in config.data.sources
+        reads_text = all(field.is_text for field in config.fields("predict").inputs.values())
+        if not (
+            reads_text and config.task.writes_text and isinstance(member.model, EncoderDecoder)
         ):
             raise UserError(f"{folder} is not a text-to-text model, so it cannot join an ensemble.")
         models.append(member.model)
@@ -67,5 +66,5 @@ def _load_folder(folder: Path, trust: bool) -> Loaded:
     config.parallel, config.batch.valid_tokens = ParallelConfig(devices=1), "auto"
     vocabulary = Vocabulary.load(folder)
     model = build.build_model(config, vocabulary, folder / WEIGHTS)
-    load_weights(model, folder / WEIGHTS)
-    return Loaded(config, vocabulary, model.eval())
+    task_weights = load_weights(model, folder / WEIGHTS)
+    return Loaded(config, vocabulary, model.eval(), task_weights)

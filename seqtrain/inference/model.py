@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, overload
 
 from seqtrain.config.compose import with_values
-from seqtrain.config.fields import embeds
-from seqtrain.data.corpus import Example
-from seqtrain.data.fields import AUDIO, join_items
-from seqtrain.data.lines import MAX_LINE
+from seqtrain.data.example import Example
+from seqtrain.data.fields.text import Text
 from seqtrain.data.ragged import Array
 from seqtrain.errors import UserError
 from seqtrain.inference.loading import Loaded
@@ -19,7 +18,12 @@ Source = str | os.PathLike[str] | Mapping[str, str | Sequence[str]]
 
 
 class Model:
-    """What `seqtrain.load` returns. Keyword options are the `decode.*` keys."""
+    """A trained model, as `seqtrain.load` returns it.
+
+    A source is a string, the path of an audio file, or a dict if the model has several source
+    fields. Every method takes the `decode.*` keys as keyword options, such as `beam_size=1`. Inputs
+    that are cut and outputs that reach the length cap give a Python warning.
+    """
 
     def __init__(self, loaded: Loaded) -> None:
         self._loaded = loaded
@@ -28,7 +32,7 @@ class Model:
     def _runner(self, options: dict[str, Any]) -> Runner:
         values = {f"decode.{name}": value for name, value in options.items()}
         config = with_values(self._loaded.config, values) if values else self._loaded.config
-        return Runner(config, self._loaded.vocabulary, self._models)
+        return Runner(replace(self._loaded, config=config), self._models)
 
     @overload
     def predict(self, sources: Source, *, prefixes: None = None, **options: Any) -> str: ...
@@ -41,22 +45,29 @@ class Model:
     def predict(
         self, sources: Any, *, prefixes: Iterable[str] | None = None, **options: Any
     ) -> Any:
-        """Return one output for each source, or one for a single source. See also `encode`."""
-        if embeds(self._loaded.config):
-            return self.encode(sources, **options)
+        """Return one output for each source, or one for a single source.
+
+        Args:
+            sources: A source, or any number of them.
+            prefixes: For each source, a text that its output has to start with.
+            options: `decode.*` keys.
+        """
         if options.get("n_best", 1) != 1:
             raise UserError("predict gives one output for each source. For more, call n_best.")
         runner = self._runner(options)
-        outputs = runner.predict(_examples(runner, sources, prefix=prefixes))
+        if prefixes is not None:
+            runner.seq2seq()
+        answers = runner.answers(_examples(runner, sources, prefix=prefixes))
         runner.warn()
+        outputs = runner.tasks[0].as_python(answers)
         return outputs[0] if _is_single(sources) else outputs
 
     def encode(self, sentences: Iterable[str], **options: Any) -> Array:
         """Return `[sentences, dim]` vectors of length 1, or one vector for a single string."""
-        runner = self._runner(options)
-        vectors = runner.encode(_examples(runner, sentences))
-        runner.warn()
-        return vectors[0] if _is_single(sentences) else vectors
+        if not self._runner({}).tasks[0].has_vectors:
+            raise UserError("this model gives no vectors. Train one with +recipe=simcse.")
+        vectors: Any = self.predict(sentences, **options)
+        return vectors
 
     def n_best(
         self,
@@ -66,7 +77,14 @@ class Model:
         prefixes: Iterable[str] | None = None,
         **options: Any,
     ) -> list[list[Hypothesis]]:
-        """Return `n` scored outputs for each source, best first."""
+        """Return `n` scored outputs for each source, best first.
+
+        Args:
+            sources: Any number of sources.
+            n: How many outputs each gets. A search may find fewer different ones.
+            prefixes: For each source, a text that its outputs have to start with.
+            options: `decode.*` keys.
+        """
         runner = self._runner({**options, "n_best": n})
         lists = runner.n_best(_examples(runner, sources, prefix=prefixes))
         runner.warn()
@@ -92,7 +110,7 @@ def _listed(values: Any) -> list[Any]:
 
 
 def _examples(runner: Runner, sources: Any, **columns: Iterable[str] | None) -> list[Example]:
-    fields, lists = runner.inputs.fields, runner.config.data.lists
+    fields = runner.inputs.fields
     rows = [_named(source, fields, number) for number, source in enumerate(_listed(sources), 1)]
     for field, texts in {f: _listed(c) for f, c in columns.items() if c is not None}.items():
         if len(texts) != len(rows):
@@ -100,12 +118,9 @@ def _examples(runner: Runner, sources: Any, **columns: Iterable[str] | None) -> 
         rows = [{**row, field: text} for row, text in zip(rows, texts, strict=True)]
     for number, row in enumerate(rows, 1):
         for field, value in row.items():
-            if field in lists:
-                items = value if isinstance(value, list | tuple) else [value]
-                row[field] = join_items([_text(item, f"{field} {number}") for item in items])
-            else:
-                is_path = field == AUDIO and isinstance(value, os.PathLike)
-                row[field] = _text(os.fspath(value) if is_path else value, f"{field} {number}")
+            row[field] = runner.inputs.types.get(field, Text()).from_python(
+                value, f"{field} {number}"
+            )
     return runner.inputs.examples(rows)
 
 
@@ -114,11 +129,3 @@ def _named(source: Any, fields: tuple[str, ...], number: int) -> dict[str, Any]:
     if not set(fields) <= set(given):
         raise UserError(f"source {number} has to be a dict with the keys {', '.join(fields)}.")
     return {field: given[field] for field in fields}
-
-
-def _text(text: object, name: str) -> str:
-    if not isinstance(text, str):
-        raise UserError(f"{name} is a {type(text).__name__}, not a string.")
-    if len(text) > MAX_LINE or text != text.encode(errors="replace").decode():
-        raise UserError(f"{name} is not valid Unicode of at most {MAX_LINE:,} characters.")
-    return text

@@ -4,18 +4,15 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import nn
 
-from seqtrain.config import build
-from seqtrain.config.schema import Config
-from seqtrain.data.corpus import Example
+from seqtrain.data.example import Example
 from seqtrain.data.plan import split_over_ranks
-from seqtrain.data.ragged import Array
 from seqtrain.distributed.devices import pass_tokens
 from seqtrain.distributed.group import Parallel
 from seqtrain.engine.evaluation import in_batches
@@ -23,33 +20,53 @@ from seqtrain.engine.precision import autocast, choose_precision, kernel_setting
 from seqtrain.engine.state import TokenLimits
 from seqtrain.errors import UserError
 from seqtrain.inference.inputs import Inputs
+from seqtrain.inference.loading import Loaded
 from seqtrain.nn.transfer import to_device
+from seqtrain.nn.weights import task_weights
 from seqtrain.progress import count
-from seqtrain.tasks.contrastive import Contrastive
+from seqtrain.run import build
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.tasks.task import Task
-from seqtrain.vocab.vocabulary import Vocabulary
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """An output, and what the model thinks of it. The last token is the end mark."""
+    """An output, and what the model thinks of it.
+
+    Attributes:
+        text: The output.
+        score: `log_prob` over the number of tokens to the power `decode.length_penalty`.
+        log_prob: The natural log-probability of all its tokens.
+        tokens: Its tokens as the vocabulary spells them. The last is EOS.
+        token_log_probs: The log-probability of each.
+    """
 
     text: str
-    score: float  # `log_prob` under the length penalty
+    score: float
     log_prob: float
     tokens: list[str]
     token_log_probs: list[float]
 
 
+@torch.no_grad()
+def _task_around(model: nn.Module, loaded: Loaded) -> Task:
+    task = build.build_task(loaded.config, model, loaded.vocabulary)
+    if loaded.task_weights:
+        for name, tensor in task_weights(task).items():
+            if name in loaded.task_weights:
+                tensor.copy_(loaded.task_weights[name])
+    # A model may have no parameters, if its task has them all.
+    return task.to(next(model.parameters(), torch.empty(0)).device).eval()
+
+
 class Runner:
     """Works through examples with fixed settings, on all devices, and counts what is notable."""
 
-    def __init__(self, config: Config, vocabulary: Vocabulary, models: Sequence[nn.Module]):
-        self.config, self.vocabulary = config, vocabulary
-        self.tasks = [build.build_task(config, model, vocabulary).eval() for model in models]
+    def __init__(self, loaded: Loaded, models: Sequence[nn.Module]) -> None:
+        self.config, self.vocabulary = config, vocabulary = loaded.config, loaded.vocabulary
+        self.tasks = [_task_around(model, loaded) for model in models]
         self.device = self.tasks[0].device
         setting = config.parallel.precision
         precisions = {choose_precision(setting, Parallel(task.device)) for task in self.tasks}
@@ -93,27 +110,15 @@ class Runner:
         return [results[position] for position in np.argsort(np.concatenate(shares))]
 
     def seq2seq(self) -> Seq2Seq:
-        if not isinstance(self.tasks[0], Seq2Seq):
+        if not self.tasks[0].has_search:
             raise UserError("this model does not write texts, so it has no scores or n-best lists.")
-        return self.tasks[0]
+        return cast(Seq2Seq, self.tasks[0])
 
-    def encode(self, examples: Sequence[Example]) -> Array:
-        if not isinstance(self.tasks[0], Contrastive):
-            raise UserError("this model gives no vectors. Train one with +recipe=simcse.")
-        found = self._map(
-            lambda task, b: list(task.vectors([e.sources[0] for e in b])), examples, 1
-        )
-        return np.array(found, np.float32).reshape(len(examples), self.tasks[0].model.dim)
-
-    def predict(self, examples: Sequence[Example]) -> list[str]:
-        def work(task: Task, batch: Sequence[Example]) -> list[Any]:
-            if isinstance(task, Seq2Seq):  # even if its validation was set not to decode
-                return [outputs[0] for outputs in task.candidates(batch)]
-            return task.predict(batch)
-
-        outputs = self._map(work, examples, self.tasks[0].hypotheses)
-        self.counts["capped"] += sum(getattr(output, "capped", False) for output in outputs)
-        return [str(output) for output in outputs]
+    def answers(self, examples: Sequence[Example]) -> list[Any]:
+        first = self.tasks[0]
+        answers = self._map(lambda task, batch: task.answers(batch), examples, first.hypotheses)
+        self.counts["capped"] += first.count_capped(answers)
+        return answers
 
     def n_best(self, examples: Sequence[Example]) -> list[list[Hypothesis]]:
         """Score the texts as `score` would: a search can spell a text in unusual pieces."""
@@ -122,7 +127,7 @@ class Runner:
         self.counts["capped"] += sum(outputs[0].capped for outputs in found)
         pairs = [(e, o.text) for e, outputs in zip(examples, found, strict=True) for o in outputs]
         targets = [
-            Example(e.index, {**e.ids, "target": self.inputs.encode("target", t)[0]})
+            replace(e, ids={**e.ids, "target": self.inputs.encode("target", t)[0]})
             for e, t in pairs
         ]
         scored = iter(self.score(targets, [text for _, text in pairs]))

@@ -2,18 +2,17 @@
 
 import queue
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-from seqtrain.data.fields import AUDIO, Fields
+from seqtrain.data.strings import Fields
 
 _WINDOW_ROWS = 2000
 _WINDOW_CHARACTERS = 4_000_000
-_AUDIO_CHARACTERS = 20_000  # what a recording counts as, since its frames outweigh its path
 _PAUSE_SECONDS = 0.02
 
 
-def windows(rows: Iterable[Fields]) -> Iterator[list[Fields]]:
+def windows(rows: Iterable[Fields], weight: Callable[[Fields], int]) -> Iterator[list[Fields]]:
     """A window ends when it is full or the input pauses, so typed lines are answered at once."""
     arrivals: queue.Queue[Fields | BaseException | None] = queue.Queue(maxsize=64)
 
@@ -35,8 +34,9 @@ def windows(rows: Iterable[Fields]) -> Iterator[list[Fields]]:
                 if isinstance(item, BaseException):
                     raise item
                 if item is None:
-                    yield from [window] if window else []
+                    if window:
+                        yield window
                     return
                 window.append(item)
-                characters += sum(map(len, item.values())) + _AUDIO_CHARACTERS * (AUDIO in item)
+                characters += weight(item)
         yield window

@@ -5,15 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqtrain.data.audio import MELS, SUBSAMPLING
-from seqtrain.data.corpus import Example, thread_safe
-from seqtrain.data.fields import AUDIO
-from seqtrain.models.transformer import Transformer
+from seqtrain.data.example import Example, thread_safe
+from seqtrain.data.fields.audio import AUDIO
+from seqtrain.data.fields.log_mel import MELS, SUBSAMPLING
+from seqtrain.models.transformer import CachedDecoder, Transformer
 from seqtrain.nn.layers import ConformerLayer, Stack
 from seqtrain.nn.linear import Linear
-from seqtrain.nn.packed import Layout
+from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, scored_sums
+from seqtrain.nn.packed import Layout, Packed
+from seqtrain.search.config import Decoding
+from seqtrain.search.ctc import WithCTC
+from seqtrain.search.stepper import Stepper
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _MASKS, _MOST_MELS_MASKED, _MOST_TIME_MASKED = 2, 20, 0.1  # SpecAugment
@@ -28,6 +33,9 @@ class Utterances:
 
 
 class Conformer(Transformer):
+    """BOS, which no text holds, serves as CTC's blank."""
+
+    loss_names = ("cross_entropy", "ctc")
     mean: Tensor
     deviation: Tensor
     padding = 1.5
@@ -35,6 +43,7 @@ class Conformer(Transformer):
     def __init__(
         self,
         vocabulary: Vocabulary,
+        *,
         dim: int,
         heads: int,
         ffn_dim: int,
@@ -44,7 +53,16 @@ class Conformer(Transformer):
         kernel: int,
         ctc_weight: float,
     ) -> None:
-        super().__init__(vocabulary, dim, heads, ffn_dim, 0, decoder_layers, dropout)
+        super().__init__(
+            vocabulary,
+            dim=dim,
+            heads=heads,
+            ffn_dim=ffn_dim,
+            encoder_layers=0,
+            decoder_layers=decoder_layers,
+            dropout=dropout,
+        )
+        self.blank_id, self.eos_id = vocabulary["target"].bos_id, vocabulary["target"].eos_id
         self.ctc_weight, self.augments = ctc_weight, dropout > 0
         self.register_buffer("mean", torch.zeros(MELS))
         self.register_buffer("deviation", torch.ones(MELS))
@@ -56,7 +74,7 @@ class Conformer(Transformer):
         self.encoder = Stack([ConformerLayer(*shape) for _ in range(encoder_layers)], dim)
         self.ctc = Linear(dim, len(vocabulary["target"]))
 
-    def calibrate(self, examples: Iterable[Example]) -> None:
+    def measure_inputs(self, examples: Iterable[Example]) -> None:
         """Measure each band's mean and deviation. They are stored with the weights."""
         moments = np.zeros((3, MELS))
         for example in examples:
@@ -101,6 +119,56 @@ class Conformer(Transformer):
     def ctc_log_probs(self, states: Tensor, layout: Layout) -> Tensor:
         """`[utterances, longest, vocabulary]`"""
         return layout.pad(self.ctc(states).log_softmax(1, dtype=torch.float32))
+
+    def _passes(self, source: Utterances, target: Packed, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the decoder's states and the summed CTC loss."""
+        memory, frames, tokens = self.encode(source), source.layout, target.layout
+        ctc = F.ctc_loss(
+            self.ctc_log_probs(memory, frames).transpose(0, 1),
+            tokens.pad(labels),
+            frames.lengths,
+            tokens.lengths - 1,
+            blank=self.blank_id,
+            reduction="sum",
+            zero_infinity=True,  # evaluation keeps audio that is too short for its text
+        )
+        return self.decode(target, (memory, frames)), ctc
+
+    def _weighted(self, cross_entropy: Tensor, ctc: Tensor) -> dict[str, Tensor]:
+        return {
+            "cross_entropy": (1 - self.ctc_weight) * cross_entropy,
+            "ctc": self.ctc_weight * ctc,
+        }
+
+    def loss_terms(
+        self, source: Utterances, target: Packed, labels: Tensor, smoothing: float
+    ) -> dict[str, Tensor]:
+        states, ctc = self._passes(source, target, labels)
+        return self._weighted(
+            linear_cross_entropy(states, self.output_weight(), labels, smoothing), ctc
+        )
+
+    def validation_sums(
+        self, source: Utterances, target: Packed, labels: Tensor
+    ) -> dict[str, Tensor]:
+        states, ctc = self._passes(source, target, labels)
+        sums = scored_sums(log_prob_chunks(states, self.output_weight()), labels)
+        return sums | self._weighted(sums["cross_entropy"], ctc)
+
+    def start_search(self, source: Utterances, decoding: Decoding) -> Stepper:
+        memory, layout = self.encode(source), source.layout
+        decoder = CachedDecoder(self, self.decoder, (memory, layout))
+        if not (decoding.ctc_weight and self.ctc_weight):
+            return decoder
+        log_probs = self.ctc_log_probs(memory, layout)
+        return WithCTC(
+            decoder,
+            log_probs,
+            layout.mask,
+            blank=self.blank_id,
+            end=self.eos_id,
+            weight=decoding.ctc_weight,
+        )
 
 
 def _levelled(example: Example) -> np.ndarray:

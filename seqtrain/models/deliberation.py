@@ -9,11 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from seqtrain.data.corpus import Example, thread_safe
+from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
 from seqtrain.models.transformer import CachedDecoder, Transformer
 from seqtrain.nn.dropout import uncounted
 from seqtrain.nn.layers import DecoderLayer, Memory, Stack
+from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, scored_sums
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
 from seqtrain.search.constraints import Constraints
@@ -55,10 +56,12 @@ class Deliberation(Transformer):
     """`encoder` reads passages, last turns and drafts. `decoder` writes the final reply."""
 
     memories, cpu_tokens = 2, 32_768
+    loss_names, perplexity_names = ("draft", "cross_entropy"), ("draft",)
 
     def __init__(
         self,
         vocabulary: Vocabulary,
+        *,
         dim: int,
         heads: int,
         ffn_dim: int,
@@ -67,7 +70,15 @@ class Deliberation(Transformer):
         dropout: float,
         draft_length: int,
     ) -> None:
-        super().__init__(vocabulary, dim, heads, ffn_dim, encoder_layers, decoder_layers, dropout)
+        super().__init__(
+            vocabulary,
+            dim=dim,
+            heads=heads,
+            ffn_dim=ffn_dim,
+            encoder_layers=encoder_layers,
+            decoder_layers=decoder_layers,
+            dropout=dropout,
+        )
         self.tokenizer, self.draft_length = vocabulary["target"], draft_length
         shape = dim, heads, ffn_dim, dropout, self.memories
         layers = [DecoderLayer(*shape, causal=False) for _ in range(encoder_layers)]
@@ -125,8 +136,14 @@ class Deliberation(Transformer):
     def _draft(self, memories: list[Memory], seeds: list[int]) -> Packed:
         """Training decodes its drafts too: a teacher-forced one would give the reference away."""
         tokenizer, (states, layout) = self.tokenizer, memories[0]
-        marks, caps = (tokenizer.bos_id, tokenizer.eos_id), [self.draft_length] * len(layout.mask)
-        constraints = Constraints(*marks, caps, states.device, banned_ids=tokenizer.control_ids)
+        caps = [self.draft_length] * len(layout.mask)
+        constraints = Constraints(
+            tokenizer.bos_id,
+            tokenizer.eos_id,
+            caps,
+            states.device,
+            banned_ids=tokenizer.control_ids,
+        )
         # Autocast would cache the weights' casts without gradients, and reuse them later.
         kind, half = states.device.type, torch.is_autocast_enabled(states.device.type)
         with torch.no_grad(), torch.autocast(kind, enabled=half, cache_enabled=False):
@@ -140,6 +157,24 @@ class Deliberation(Transformer):
         first, second = self._memories(source)
         drafting = self.run(self.drafter, self.target_embedding, target, *first)
         return drafting, self.decode(target, *second)
+
+    def loss_terms(
+        self, source: Conversations, target: Packed, labels: Tensor, smoothing: float
+    ) -> dict[str, Tensor]:
+        return {
+            name: linear_cross_entropy(states, self.output_weight(), labels, smoothing)
+            for name, states in zip(self.loss_names, self.both_passes(source, target), strict=True)
+        }
+
+    def validation_sums(
+        self, source: Conversations, target: Packed, labels: Tensor
+    ) -> dict[str, Tensor]:
+        """Perplexity and accuracy are those of the second pass."""
+        draft, final = (
+            scored_sums(log_prob_chunks(states, self.output_weight()), labels)
+            for states in self.both_passes(source, target)
+        )
+        return {**final, "draft": draft["cross_entropy"]}
 
     def forward(self, source: Conversations, target: Packed) -> Tensor:
         return self.decode(target, *self._memories(source)[1])

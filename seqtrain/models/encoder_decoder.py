@@ -1,36 +1,51 @@
 """What the sequence-to-sequence task needs of a model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
-from seqtrain.data.corpus import Example, thread_safe
+from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
-from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, log_probs_of
+from seqtrain.errors import UserError
+from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, log_probs_of, scored_sums
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
+from seqtrain.search.config import Decoding
 from seqtrain.search.stepper import Stepper
 
 
 def joined(sources: Sequence[Array], end_id: int) -> Array:
-    """Several sources as one, each with its end mark."""
+    """Several sources as one, each with EOS."""
     return np.concatenate([part for ids in sources for part in (ids, (end_id,))])
 
 
 class EncoderDecoder(nn.Module):
-    """A subclass gives `forward` and `output_weight`, and gets the fused loss and all searches.
+    """A model that writes text. A subclass gives `forward` and `output_weight`.
 
-    Sources end with the end mark. Targets start with the start mark.
+    It then has the fused loss and every search. Sources end with EOS, and targets start with BOS.
+
+    Attributes:
+        padding: As in `Task`. By default only attention sees padding, so it may be much.
+        loss_names: The keys of what `loss_terms` returns.
     """
 
-    padding = 4.0  # see `Task`; only attention sees padding
+    padding = 4.0
+    loss_names: tuple[str, ...] = ("cross_entropy",)
+    perplexity_names: tuple[str, ...] = ()  # further loss terms that have a perplexity
     cpu_tokens = 4096
 
     @thread_safe
     def read(self, examples: Sequence[Example], end_id: int) -> Any:
-        """Make the `source` that the other methods get, on the CPU."""
+        """Make the `source` that the other methods get, on the CPU.
+
+        By default it is a `Packed` in which an example's sources follow each other.
+
+        Args:
+            examples: Those of one micro-batch, longest first.
+            end_id: The source tokenizer's EOS.
+        """
         sources = [joined(example.sources, end_id) for example in examples]
         return Packed.of(sources, [example.seed for example in examples])
 
@@ -53,6 +68,25 @@ class EncoderDecoder(nn.Module):
     def log_probs(self, source: Any, target: Packed) -> Iterator[Tensor]:
         """Yield `[target tokens, vocabulary]`, some rows at a time."""
         return log_prob_chunks(self(source, target), self.output_weight())
+
+    def loss_terms(
+        self, source: Any, target: Packed, labels: Tensor, smoothing: float
+    ) -> dict[str, Tensor]:
+        """Return each of `loss_names`, summed. All are divided by the number of target tokens."""
+        return {"cross_entropy": self.loss(source, target, labels, smoothing)}
+
+    def validation_sums(self, source: Any, target: Packed, labels: Tensor) -> dict[str, Tensor]:
+        return scored_sums(self.log_probs(source, target), labels)
+
+    def measure_inputs(self, examples: Iterable[Example]) -> None:
+        """Measure what a new model has to know of a spread of the training examples."""
+
+    def start_search(self, source: Any, decoding: Decoding) -> Stepper:
+        return self.start(source)
+
+    def source_attention(self, source: Any, target: Packed) -> Tensor:
+        """`[sentences, longest target, longest source]`"""
+        raise UserError("decode.replace_unk needs a single LSTM, not an ensemble.")
 
     def next_log_probs(self, states: Tensor) -> Tensor:
         return log_probs_of(states, self.output_weight())

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seqtrain.data.corpus import Example
+from seqtrain.data.example import Example
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.nn.packed import Packed
 from seqtrain.search.stepper import Stepper

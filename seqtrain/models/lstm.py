@@ -56,6 +56,7 @@ class LSTM(EncoderDecoder):
     def __init__(
         self,
         vocabulary: Vocabulary,
+        *,
         dim: int,
         encoder_layers: int,
         decoder_layers: int,
@@ -98,8 +99,7 @@ class LSTM(EncoderDecoder):
     def forward(self, source: Packed, target: Packed) -> Tensor:
         return self._follow(source, target)[0]
 
-    def attention(self, source: Packed, target: Packed) -> Tensor:
-        """`[sentences, longest target, longest source]`"""
+    def source_attention(self, source: Packed, target: Packed) -> Tensor:
         return torch.cat(self._follow(source, target)[1], 1)
 
     def output_weight(self) -> Tensor:

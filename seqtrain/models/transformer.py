@@ -32,6 +32,7 @@ class Transformer(EncoderDecoder):
     def __init__(
         self,
         vocabulary: Vocabulary,
+        *,
         dim: int,
         heads: int,
         ffn_dim: int,

@@ -109,6 +109,17 @@ def label_scores(chunks: Iterable[Tensor], labels: Tensor) -> tuple[Tensor, Tens
     return torch.cat(gold), torch.cat(gold) == torch.cat(best)
 
 
+def scored_sums(chunks: Iterable[Tensor], labels: Tensor) -> dict[str, Tensor]:
+    """What validation adds up, from the log-probabilities of some tokens at a time."""
+    gold, correct = label_scores(chunks, labels)
+    return {
+        "cross_entropy": -gold.double().sum(),
+        "log_prob": gold.double().sum(),  # for the perplexity, however the loss is weighted
+        "correct": correct.sum(),
+        "tokens": torch.tensor(len(gold)),
+    }
+
+
 def log_probs_of(states: Tensor, weight: Tensor) -> Tensor:
     """In float32. Where it can, it overwrites the logits, which halves its time on a CPU."""
     logits = linear(states, weight).float()

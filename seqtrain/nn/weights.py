@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from seqtrain.storage import FORMAT, damaged
 
+TASK_PREFIX = "task."
+
 
 def named_weights(model: nn.Module) -> dict[str, Tensor]:
     """The parameters and stored buffers, with a tied tensor under its first name only."""
@@ -17,6 +19,16 @@ def named_weights(model: nn.Module) -> dict[str, Tensor]:
     for name, tensor in model.state_dict(keep_vars=True).items():
         first_names.setdefault(id(tensor), (name, tensor))
     return dict(first_names.values())
+
+
+def stored_name(name: str) -> str:
+    """A model's tensors are stored under their own names, and those of its task under `task.`."""
+    return name.removeprefix("model.") if name.startswith("model.") else TASK_PREFIX + name
+
+
+def task_weights(task: nn.Module) -> dict[str, Tensor]:
+    """The weights of a task and its model, by their stored names."""
+    return {stored_name(name): tensor for name, tensor in named_weights(task).items()}
 
 
 def blocks(model: nn.Module) -> Iterator[nn.Module]:
@@ -57,14 +69,19 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def check_shapes(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], path: Path) -> None:
+    """A run that has no weights of its task is whole: they stay as the task makes them."""
     for name in sorted(wanted.keys() | found.keys()):
+        if name.startswith(TASK_PREFIX) and not (name in wanted and name in found):
+            continue
         if name not in wanted or name not in found or wanted[name].shape != found[name].shape:
             raise damaged(path, f"its tensor {name} does not fit the model")
 
 
 @torch.no_grad()
-def load_weights(model: nn.Module, path: Path) -> None:
+def load_weights(model: nn.Module, path: Path) -> dict[str, Tensor]:
+    """Fill a model from a file, and return the file's other tensors, which are its task's."""
     weights, stored = named_weights(model), load_tensors(path)
     check_shapes(weights, stored, path)
     for name, tensor in weights.items():
-        tensor.copy_(stored[name])
+        tensor.copy_(stored.pop(name))
+    return stored

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from seqtrain.config.stored import read_config
+from seqtrain.config.stored import parse_config
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import find_run, require_empty
 from seqtrain.folders.run import CONFIG, WEIGHTS, RunFolder, read_checkpoint
@@ -26,7 +26,7 @@ def average(run: Path, last: int | None, folder: Path) -> list[int]:
             "many as train.keep_checkpoints says."
         )
     updates = list(checkpoints)[-(last or 0) :]
-    read_config(run, trust=True)  # only to see that it is whole
+    parse_config(run)  # only to see that it is whole
     vocabulary = Vocabulary.load(run / "vocab")
     mean: dict[str, Tensor] = {}
     with Progress("averaging", len(updates), "checkpoints") as progress:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.data.fields import normalize
 from seqtrain.data.files import Files, Format, Reading, Row
 from seqtrain.data.lines import read_lines
 from seqtrain.data.reader import read_rows, reading_progress
+from seqtrain.data.strings import normalize
 from seqtrain.data.texts import text_hash
 from seqtrain.preparation.outputs import Outputs
 

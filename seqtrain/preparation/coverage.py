@@ -6,27 +6,25 @@ from pathlib import Path
 import numpy as np
 
 from seqtrain.config.schema import Config
-from seqtrain.config.sources import format_of, read_sources
 from seqtrain.config.stored import Stored
-from seqtrain.config.vocabularies import build_vocabulary, text_bytes
-from seqtrain.data.encode import Tokens
+from seqtrain.data.fields.text import Tokens, describe_unknown
 from seqtrain.data.files import Files
-from seqtrain.data.report import describe_unknown
 from seqtrain.data.texts import Texts
 from seqtrain.folders.kinds import require_empty
 from seqtrain.progress import count
 from seqtrain.run import auto
+from seqtrain.run.sources import read_given_sources
+from seqtrain.run.vocabularies import build_vocabulary, text_bytes
 from seqtrain.storage import staged
 
 
 def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]:
     """Write the vocabulary, and yield lines that describe it."""
     require_empty(folder)
-    checked = [Texts(Files(("source",), ((path,),)), format_of(config.data)) for path in others]
-    sources = read_sources(config, hold=False)
-    stored = auto.resolve_auto(Stored(config), auto.for_text(config, text_bytes(sources.train)))
-    may_grow = "vocab.size" in stored.chosen
-    vocabulary = build_vocabulary(stored.config, sources.train, sources.tags, may_grow)
+    checked = [Texts(Files(("source",), ((path,),)), config.data.format()) for path in others]
+    sources = read_given_sources(config)
+    stored = auto.resolve_auto(Stored(config), config.vocab.automatic(text_bytes(sources.train)))
+    vocabulary = build_vocabulary(stored, sources.train, sources.tags)
     with staged(folder) as partial:
         vocabulary.save(partial)
 
@@ -36,8 +34,8 @@ def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]
         for texts in checked:
             encoded = Tokens(texts, "source", tokenizer)
             tokens = len(encoded.ids.values)
-            rate = int(encoded.unknown.sum()) / max(1, tokens)
-            commonest = encoded.commonest_unknown(np.arange(len(texts)))
+            lacking, commonest = encoded.unknowns(np.arange(len(texts)))
+            rate = lacking / max(1, tokens)
             unknown = describe_unknown({"unknown_rate": rate, "commonest_unknown": commonest})
             amount = f"{count(tokens, 'token')}, {tokens / len(texts):.1f} a line"
             yield f"  {texts.files.paths[0]}: {amount}, {unknown}"

@@ -1,1 +1,1 @@
-"""A run from start to end: its folder, its ranks and its plan."""
+"""One run, from its config to a finished folder: `start` calls `prepare`, then `assemble`."""

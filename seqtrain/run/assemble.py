@@ -8,15 +8,11 @@ from typing import Any
 
 import torch
 
-from seqtrain.config import build
-from seqtrain.config.corpora import Data
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import Stored, read_config
 from seqtrain.config.tree import flatten, to_tree
-from seqtrain.distributed.data_parallel import DataParallel
 from seqtrain.distributed.devices import pass_tokens
 from seqtrain.distributed.failures import RestartSmaller, is_out_of_memory
-from seqtrain.distributed.fsdp import FullySharded
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import Replica
 from seqtrain.distributed.signals import StopRequest, on_stop_signals
@@ -25,9 +21,9 @@ from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.generators import preserved_generators
 from seqtrain.engine.loggers.logger import Logger
 from seqtrain.engine.loggers.reporter import Reporter
-from seqtrain.engine.memory import failing_allocations
+from seqtrain.engine.memory import failing_allocations, preserved_kernels
 from seqtrain.engine.precision import choose_precision
-from seqtrain.engine.schedule import Limits, Schedule
+from seqtrain.engine.schedule import Limits
 from seqtrain.engine.state import State, TokenLimits, read_state
 from seqtrain.engine.train_step import TrainStep
 from seqtrain.engine.trainer import Settings, Trainer
@@ -36,8 +32,10 @@ from seqtrain.errors import UserError
 from seqtrain.folders.kinds import find_model
 from seqtrain.folders.run import WEIGHTS, RunFolder
 from seqtrain.nn.recompute import recompute_activations
-from seqtrain.nn.weights import blocks, named_weights
+from seqtrain.nn.weights import blocks
 from seqtrain.progress import Progress, log, printable
+from seqtrain.run import build
+from seqtrain.run.corpora import Data
 from seqtrain.run.ending import identify_test_data
 from seqtrain.run.prepare import Prepared, reopen
 from seqtrain.run.summary import describe_plan
@@ -46,7 +44,6 @@ from seqtrain.tasks.task import Task
 
 _LOWERED = "checkpoints/lowered.json"  # left by a rank that could only restart
 _FIRST_LOSS_SCALE = 2.0**16
-_INVERSE_SQRT_WARMUP = 4000
 _CALIBRATION_EXAMPLES = 2000
 
 
@@ -87,7 +84,11 @@ def _tried(
     with parallel.sync_errors(patient=True):
         # This very command has written the config, so its classes are trusted.
         prepared = prepared or reopen(read_config(folder.path, trust=True), folder)
-    with failing_allocations(parallel.device), preserved_generators(parallel.device):
+    with (
+        failing_allocations(parallel.device),
+        preserved_generators(parallel.device),
+        preserved_kernels(),
+    ):
         try:
             with Progress("building the model"):
                 trainer = assemble(prepared.stored, prepared.data, folder, parallel)
@@ -100,7 +101,7 @@ def _tried(
         try:
             with parallel.sync_errors():
                 if parallel.is_main:
-                    trainer.checkpoints.check_room(Path(str(prepared.stored.config.run.dir)))
+                    trainer.checkpoints.check_disk_space(Path(str(prepared.stored.config.run.dir)))
             try_everything(trainer)
             yield trainer, prepared
         except RestartSmaller as restart:
@@ -127,10 +128,9 @@ def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) 
     checkpoint, record = parallel.gather(newest)[0] or (None, {})
 
     replica = _replica(config, _task(config, data, checkpoint), parallel)
-    optimizer = build.build_optimizer(config.optim, replica.task.model, parallel)
-    checkpoints = Checkpoints(
-        folder, replica.task.model, optimizer, parallel, config.train.keep_checkpoints
-    )
+    optimizer = config.optim.build(replica.task, parallel)
+    keep = config.train.keep_checkpoints
+    checkpoints = Checkpoints(folder, replica.task, optimizer, parallel, keep=keep)
     state = read_state(checkpoint, record) if checkpoint else State()
     if precision != torch.float16:
         state.loss_scale = 1.0
@@ -143,36 +143,35 @@ def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) 
     token_limits = _budgets(config, parallel, record, folder, replica.task.cpu_tokens)
     stop = StopRequest()
     return Trainer(
-        _settings(stored, scales_loss=precision == torch.float16),
-        data.plan,
-        TrainStep(replica, data.train, parallel, token_limits, precision),
-        optimizer,
-        Evaluator(parallel, token_limits, precision, stop.check),
-        checkpoints,
-        data.valid,
-        data.test,
-        state,
-        stop,
+        settings=_settings(stored, scales_loss=precision == torch.float16),
+        plan=data.plan,
+        step=TrainStep(replica, data.train, parallel, token_limits, precision),
+        optimizer=optimizer,
+        evaluator=Evaluator(parallel, token_limits, precision, stop.check),
+        checkpoints=checkpoints,
+        valid=data.valid,
+        test=data.test,
+        state=state,
+        stop=stop,
     )
 
 
 def _task(config: Config, data: Data, checkpoint: Path | None) -> Task:
-    init_from = config.train.init_from
-    origin = checkpoint or (find_model(Path(init_from), "train.init_from") if init_from else None)
-    model = build.build_model(config, data.vocabulary, origin and origin / WEIGHTS)
-    build.freeze(model, config.train.freeze)
+    origin = checkpoint
+    if origin is None and config.train.init_from:
+        origin = find_model(Path(config.train.init_from), "train.init_from")
+    model = build.build_model(config, data.vocabulary, origin / WEIGHTS if origin else None)
     task = build.build_task(config, model, data.vocabulary)
+    build.freeze(task, config.train.freeze)
     if origin is None:
         task.calibrate(data.train.spread(_CALIBRATION_EXAMPLES))
     elif checkpoint is None:
-        build.initialize_from(model, origin / WEIGHTS)
+        build.initialize_from(task, origin / WEIGHTS)
     return task
 
 
 def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
-    parallel.adopt_main(list(named_weights(task).values()))
-    sharded = config.parallel.kind == "fsdp" and parallel.world_size > 1
-    replica = FullySharded(task, parallel) if sharded else DataParallel(task, parallel)
+    replica = config.parallel.build(task, parallel)
     for name in ("compile", "activation_checkpointing"):
         if getattr(config.parallel, name) and not list(blocks(task.model)):
             log.warning(
@@ -195,8 +194,10 @@ def _budgets(
         f"{parallel.world_size} {parallel.device.type} {options.kind} {options.precision} "
         f"{options.activation_checkpointing} {batch.micro_tokens} {batch.valid_tokens}"
     )
-    known = [record.get("budgets"), (folder / _LOWERED).exists() and read_json(folder / _LOWERED)]
-    fitting = [TokenLimits(**found) for found in known if found and found["hardware"] == hardware]
+    known = [record["budgets"]] if "budgets" in record else []
+    if (folder / _LOWERED).exists():
+        known.append(read_json(folder / _LOWERED))
+    fitting = [TokenLimits(**found) for found in known if found["hardware"] == hardware]
     fresh = TokenLimits(
         pass_tokens(batch.micro_tokens, parallel.device, cpu_tokens),
         pass_tokens(batch.valid_tokens, parallel.device, cpu_tokens),
@@ -209,23 +210,19 @@ def _budgets(
 
 def _settings(stored: Stored, scales_loss: bool) -> Settings:
     config = stored.config
-    train, schedule = config.train, config.schedule
+    train = config.train
     assert train.max_epochs != "auto" and train.valid_every != "auto"
-    warmup = schedule.warmup_updates
-    if warmup is None and schedule.kind == "inverse_sqrt":
-        warmup = _INVERSE_SQRT_WARMUP
     return Settings(
-        Limits(train.max_updates, train.max_epochs, train.max_minutes),
-        Schedule(
-            schedule.kind, float(config.optim.lr), warmup, getattr(schedule, "decay_share", 1.0)
-        ),
-        config.optim.clip_norm,
-        train.log_every,
-        train.valid_every,
-        train.save_every,
-        train.save_every_minutes,
-        train.best_by,
-        train.patience,
-        scales_loss,
-        identify_test_data(stored),
+        limits=Limits(train.max_updates, train.max_epochs, train.max_minutes),
+        schedule=config.schedule,
+        peak_lr=float(config.optim.lr),
+        clip_norm=config.optim.clip_norm,
+        log_every=train.log_every,
+        valid_every=train.valid_every,
+        save_every=train.save_every,
+        save_every_minutes=train.save_every_minutes,
+        best_by=train.best_by,
+        patience=train.patience,
+        scales_loss=scales_loss,
+        test_data=identify_test_data(stored),
     )

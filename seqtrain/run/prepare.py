@@ -7,18 +7,18 @@ from pathlib import Path
 
 from seqtrain.config.checks import check_config
 from seqtrain.config.compose import Request
-from seqtrain.config.corpora import Data, open_data, training_corpus
-from seqtrain.config.fields import embeds
-from seqtrain.config.sources import Sources, read_sources
 from seqtrain.config.stored import Stored, write_config
-from seqtrain.config.vocabularies import build_vocabulary, text_bytes, uses_existing_vocab
 from seqtrain.data.corpus import Corpus
-from seqtrain.data.report import Report, build_report, describe_report, describe_unknown
+from seqtrain.data.fields.text import describe_unknown
+from seqtrain.data.report import Report, build_report, describe_report
 from seqtrain.distributed.devices import Hardware
 from seqtrain.errors import UserError
 from seqtrain.folders.run import RunFolder
 from seqtrain.progress import Progress, log, printable
 from seqtrain.run import auto
+from seqtrain.run.corpora import Data, open_data, training_corpus
+from seqtrain.run.sources import Sources, read_sources
+from seqtrain.run.vocabularies import build_vocabulary, text_bytes, uses_existing_vocab
 from seqtrain.storage import remove, staged, write_json
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -63,15 +63,14 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
     """Read the data of a new run, build its vocabulary, and choose what is left at `auto`."""
     config = request.config
     sources = read_sources(config)
-    typed_zero = "model.dropout" in request.given and getattr(config.model, "dropout", None) == 0
-    if typed_zero and getattr(config.vocab, "sampling", None):
+    typed_zero = "model.dropout" in request.given and config.model.without_dropout
+    if typed_zero and config.vocab.sampling_exponent:
         log.warning("model.dropout=0 switches off vocab.sampling too")
     if typed_zero and "data.speeds" in request.given:
         log.warning("model.dropout=0 switches off data.speeds too")
     stored = Stored(config, fingerprints=sources.fingerprints, varies=not typed_zero)
-    stored = auto.resolve_auto(stored, auto.for_text(config, text_bytes(sources.train)))
-    may_grow = "vocab.size" in stored.chosen
-    vocabulary = build_vocabulary(stored.config, sources.train, sources.tags, may_grow)
+    stored = auto.resolve_auto(stored, config.vocab.automatic(text_bytes(sources.train)))
+    vocabulary = build_vocabulary(stored, sources.train, sources.tags)
 
     with Progress("planning"):
         train = training_corpus(stored, sources.train, vocabulary)
@@ -81,9 +80,8 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
         check_config(stored.config)
         prepared = _planned(stored, sources, vocabulary, train)
     data = prepared.data
-    unsupervised = embeds(config) and len(config.data.sources) == 1
-    if unsupervised and getattr(config.model, "dropout", None) == 0:
-        log.warning("with model.dropout=0 a sentence equals its own positive, so little is learnt")
+    for warning in stored.config.task.warnings(stored.config):
+        log.warning("%s", warning)
     if sources.held_out:
         held = len(data.valid[None])
         log.info("no validation data is given, so %d training examples are held out", held)
@@ -106,8 +104,8 @@ def fill_cache(request: Request) -> Iterator[str]:
 
 def _check_coverage(report: Report, most: float) -> None:
     for name, part in report.items():
-        for field, figures in part["fields"].items() if name.startswith("train") else ():
-            if figures["unknown_rate"] > most:
+        for field, figures in part["fields"].items():
+            if name.startswith("train") and figures["unknown_rate"] > most:
                 raise UserError(
                     f"the vocabulary does not fit {part['files'][0]}: the {field} tokens are "
                     f"{describe_unknown(figures)}. Choose another, add entries with "

@@ -32,8 +32,8 @@ from seqtrain.run.resume import continued, relocated
 def new_folder(config: Config) -> Path:
     """`runs/<recipe>/<time>`, with a number after it if that is taken."""
     base = Path("runs", config.run.name, time.strftime("%Y-%m-%d_%H-%M-%S")).absolute()
-    names = (base.with_name(base.name + f"_{n}" * (n > 1)) for n in itertools.count(1))
-    return next(name for name in names if not name.exists())
+    numbered = (Path(f"{base}_{number}") for number in itertools.count(2))
+    return next(name for name in itertools.chain([base], numbered) if not name.exists())
 
 
 @contextmanager
@@ -131,8 +131,7 @@ def _prepare(request: Request, folder: RunFolder, hardware: Hardware) -> _Outloo
     if require_trainable(folder.path) is Kind.EMPTY:
         return _Outlook(prepare(request, hardware))
 
-    targets = [getattr(section, "target", None) for section in (config.model, config.task)]
-    earlier = relocated(read_config(folder.path, trust=targets), folder)
+    earlier = relocated(read_config(folder.path, trust=set(config.imports())), folder)
     prepared = reopen(continued(earlier, request, folder), folder)
     newest = folder.newest_checkpoint()
     if newest is None:

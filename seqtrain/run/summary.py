@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 
-from seqtrain.config.corpora import Data
 from seqtrain.config.stored import Stored
 from seqtrain.config.tree import flatten, to_tree
-from seqtrain.config.vocabularies import uses_existing_vocab
 from seqtrain.engine.trainer import Trainer
 from seqtrain.progress import count
 from seqtrain.run.auto import planned_updates
+from seqtrain.run.corpora import Data
+from seqtrain.run.vocabularies import uses_existing_vocab
 
 
 def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]:
     config, plan, vocabulary = stored.config, data.plan, data.vocabulary
     values = flatten(to_tree(config))
-    unused = "vocab." if uses_existing_vocab(config) else ()
-    shown = (k for k in stored.chosen if values.get(k) is not None and not k.startswith(unused))
+    shown = [key for key in stored.chosen if values.get(key) is not None]
+    if uses_existing_vocab(config):
+        shown = [key for key in shown if not key.startswith("vocab.")]
     chosen = [f"{key}={_short(values[key])}" for key in shown]
     if chosen:
         yield f"chosen for this corpus: {' '.join(chosen)}"
@@ -44,8 +45,10 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
     ends = []
     if updates:
         ends += [f"{updates / len(epoch):,.1f} epochs in all, about {count(updates, 'update')}"]
-    ends += [f"{minutes:g} minutes"] if minutes else []
-    yield f"length: {', or '.join(ends) or 'no limit'}; best model by {config.train.best_by}"
+    if minutes:
+        ends.append(f"{minutes:g} minutes")
+    best_by = f"{config.train.best_by} ({'higher' if trainer.maximizes else 'lower'} is better)"
+    yield f"length: {', or '.join(ends) or 'no limit'}; best model by {best_by}"
 
     parallel, token_limits = trainer.parallel, trainer.step.token_limits
     precision = str(trainer.step.precision).removeprefix("torch.")

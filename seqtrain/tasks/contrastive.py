@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqtrain.data.corpus import Example, is_thread_safe, thread_safe
-from seqtrain.data.fields import Fields
+from seqtrain.data.example import Example, is_thread_safe, thread_safe
 from seqtrain.data.ragged import Array
+from seqtrain.data.strings import Fields
 from seqtrain.nn.packed import Packed
-from seqtrain.nn.transfer import to_device
-from seqtrain.tasks.metrics import spearman
-from seqtrain.tasks.task import Metrics, Task, Update
+from seqtrain.tasks.contrastive_config import ContrastiveConfig
+from seqtrain.tasks.metrics import Metrics, spearman
+from seqtrain.tasks.task import Task, Update
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _ROLES = 3  # anchor, positive, hard negative
@@ -32,6 +32,8 @@ class Batch:
 class Contrastive(Task):
     """InfoNCE. An example with one text is its own positive, under other dropout masks."""
 
+    Config: ClassVar[Any] = ContrastiveConfig
+    has_vectors = True
     model: Any  # has `read`, `encode` and `dim`
 
     def __init__(
@@ -68,9 +70,6 @@ class Contrastive(Task):
 
     def counts(self, examples: Sequence[Example]) -> dict[str, float]:
         return {"info_nce": len(examples)}
-
-    def target_tokens(self, examples: Sequence[Example]) -> int:
-        return sum(example.size for example in examples)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Return `[examples, roles, dim]`, with zeros for a negative that is not given."""
@@ -121,7 +120,16 @@ class Contrastive(Task):
     def vectors(self, texts: Sequence[Array]) -> Array:
         """`[texts, dim]`, each of length 1."""
         packed = self.model.read([Example(0, {"source": ids}) for ids in texts], self.end_id)
-        return self._embed(to_device(packed, self.device)).cpu().numpy()
+        return self._embed(self.to_device(packed)).cpu().numpy()
+
+    def answers(self, examples: Sequence[Example]) -> list[Array]:
+        return list(self.vectors([example.sources[0] for example in examples]))
+
+    def as_line(self, answer: Array) -> str:
+        return f"[{', '.join(f'{value:.7g}' for value in answer)}]"
+
+    def as_python(self, answers: list[Array]) -> Array:
+        return np.array(answers, np.float32).reshape(len(answers), self.model.dim)
 
     def predict(self, examples: Sequence[Example]) -> list[float]:
         """The cosine of each pair of sentences."""

@@ -1,30 +1,27 @@
 """The task of writing a target text for a source text."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from seqtrain.data.corpus import Example, is_thread_safe, thread_safe
-from seqtrain.data.fields import Fields, is_source
+from seqtrain.data.corpus import TAG
+from seqtrain.data.example import Example, holds_tokens, is_thread_safe, thread_safe
 from seqtrain.data.ragged import Array
+from seqtrain.data.strings import Fields
 from seqtrain.models.encoder_decoder import EncoderDecoder
-from seqtrain.models.lstm import LSTM
 from seqtrain.nn.loss import label_scores
 from seqtrain.nn.packed import Packed
-from seqtrain.nn.transfer import to_device
 from seqtrain.search.beam import beam_search
+from seqtrain.search.config import Decoding
 from seqtrain.search.consensus import by_consensus
 from seqtrain.search.constraints import BeamHypothesis, Constraints
-from seqtrain.search.decoding import Decoding
 from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
-from seqtrain.search.stepper import Stepper
-from seqtrain.tasks.metrics import perplexity, text_metrics
-from seqtrain.tasks.task import Metrics, Task
-from seqtrain.vocab.symbols import Symbols
+from seqtrain.tasks.metrics import Metrics, find_metrics, perplexity, score
+from seqtrain.tasks.seq2seq_config import Seq2SeqConfig
+from seqtrain.tasks.task import Task
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
@@ -44,13 +41,10 @@ class Output:
         return self.text
 
 
-def scored_sums(gold: Tensor, correct: Tensor) -> dict[str, Tensor]:
-    return {
-        "cross_entropy": -gold.double().sum(),
-        "log_prob": gold.double().sum(),  # for the perplexity, however the loss is weighted
-        "correct": correct.sum(),
-        "tokens": torch.tensor(len(gold)),
-    }
+def split_texts(texts: Fields) -> tuple[dict[str, str], list[str]]:
+    """Return all that the model is given, and the references: `target`, `target 2` and so on."""
+    given = {name: text for name, text in texts.items() if name.partition(" ")[0] != "target"}
+    return given, [text for name, text in texts.items() if name not in given]
 
 
 def _ends(example: Example) -> bool:
@@ -59,8 +53,23 @@ def _ends(example: Example) -> bool:
 
 
 class Seq2Seq(Task):
-    """Cross-entropy on each target token, and search for predictions."""
+    """Cross-entropy on each target token, and search for predictions.
 
+    The model has the say on its loss terms, so a subclass keeps a speech model's CTC loss. To add a
+    term, extend `counts` and `forward`. A subclass also keeps the recipe's `task.*` keys.
+
+    Args:
+        model: The model to train.
+        vocabulary: Its tokenizers.
+        decoding: The `decode.*` keys. A subclass only passes this on.
+        label_smoothing: The share of each label's probability that is spread over all tokens.
+        metrics: Names of built-in metrics, and import paths of `Metric` objects.
+        bleu_tokenizer: sacreBLEU's tokenizer, or `auto`.
+        merge_references: Whether examples with one source are alternative references.
+    """
+
+    Config: ClassVar[Any] = Seq2SeqConfig
+    has_search = True
     model: EncoderDecoder
 
     def __init__(
@@ -102,23 +111,38 @@ class Seq2Seq(Task):
         return Batch(self._sources(examples), Packed(inputs, labels.layout), labels.ids)
 
     def counts(self, examples: Sequence[Example]) -> dict[str, float]:
-        return {"cross_entropy": self.target_tokens(examples)}
+        return dict.fromkeys(self.model.loss_names, self.target_tokens(examples))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        loss = self.model.loss(batch.source, batch.target, batch.labels, self.label_smoothing)
-        return {"cross_entropy": loss}
+        return self.model.loss_terms(batch.source, batch.target, batch.labels, self.label_smoothing)
+
+    def calibrate(self, examples: Iterable[Example]) -> None:
+        self.model.measure_inputs(examples)
+
+    def direction_of(self, metric: str) -> bool | None:
+        for declared in find_metrics(self.metric_names, self.bleu_tokenizer):
+            if declared.name == metric:
+                return declared.higher_is_better
+        return True if metric == "accuracy" else super().direction_of(metric)
 
     def token_scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return each label's log-probability, and whether it was the model's first choice."""
         return label_scores(self.model.log_probs(batch.source, batch.target), batch.labels)
 
     def sums(self, batch: Batch) -> dict[str, Tensor]:
-        return scored_sums(*self.token_scores(batch))
+        return self.model.validation_sums(batch.source, batch.target, batch.labels)
 
     def predict(self, examples: Sequence[Example]) -> list[Output | None]:
         if not self.metric_names:
             return [None] * len(examples)
         return [outputs[0] for outputs in self.candidates(examples)]
+
+    def answers(self, examples: Sequence[Example]) -> list[Output]:
+        """Return the best output of each, even if validation was set not to decode."""
+        return [outputs[0] for outputs in self.candidates(examples)]
+
+    def count_capped(self, answers: Sequence[Output]) -> int:
+        return sum(answer.capped for answer in answers)
 
     def candidates(self, examples: Sequence[Example]) -> list[list[Output]]:
         """Return up to `n_best` outputs for each example. A blank source gives a blank output."""
@@ -129,10 +153,12 @@ class Seq2Seq(Task):
 
     def _is_blank(self, example: Example) -> bool:
         invisible = self.vocabulary["source"].invisible_ids
-        return bool(np.isin(np.concatenate(example.sources), invisible, kind="table").all())
-
-    def _start(self, source: Any) -> Stepper:
-        return self.model.start(source)
+        return all(
+            np.isin(values, invisible, kind="table").all()
+            if holds_tokens(values)
+            else not len(values)
+            for values in example.sources
+        )
 
     def _search(self, examples: Sequence[Example]) -> list[list[BeamHypothesis]]:
         decoding, tokenizer = self.decoding, self.vocabulary["target"]
@@ -147,7 +173,7 @@ class Seq2Seq(Task):
             prefixes=[list(example.ids.get("prefix", prefix)) for example in examples],
             no_repeat_ngram=decoding.no_repeat_ngram or 0,
         )
-        stepper = self._start(to_device(self._sources(examples), self.device))
+        stepper = self.model.start_search(self.to_device(self._sources(examples)), decoding)
         if decoding.sample:
             sampler = Sampler(
                 decoding.seed,
@@ -159,8 +185,9 @@ class Seq2Seq(Task):
             return choose_tokens(stepper, constraints, sampler, decoding.width)
         if decoding.width == 1:
             return choose_tokens(stepper, constraints, likeliest)
-        wanted = decoding.mbr or decoding.n_best
-        return beam_search(stepper, constraints, decoding.width, decoding.length_penalty, wanted)
+        return beam_search(
+            stepper, constraints, decoding.width, decoding.length_penalty, decoding.candidates
+        )
 
     def _select(self, example: Example, found: list[BeamHypothesis]) -> list[Output]:
         decoding = self.decoding
@@ -169,7 +196,7 @@ class Seq2Seq(Task):
             text = self._text(example, hypothesis.ids)
             # Two beams can spell one text in different pieces. Equal samples both count.
             outputs.setdefault(number if decoding.sample else text, Output(text, hypothesis.capped))
-            if len(outputs) == (decoding.mbr or decoding.n_best):
+            if len(outputs) == decoding.candidates:
                 break
         chosen = list(outputs.values())
         if decoding.mbr:
@@ -180,26 +207,28 @@ class Seq2Seq(Task):
         tokenizer = self.vocabulary["target"]
         if not (self.decoding.replace_unk and tokenizer.unk_id in ids):
             return tokenizer.decode(ids)
-        assert isinstance(self.model, LSTM) and isinstance(tokenizer, Symbols)
-        pair = Example(example.index, {**example.ids, "target": np.array(ids)})
-        batch = to_device(self.collate([pair]), self.device)
+        pair = replace(example, ids={**example.ids, "target": np.array(ids)})
+        batch = self.to_device(self.collate([pair]))
         words = example.spelling[: len(example.sources[0])]
         places = [place for place, word in enumerate(words) if word]
-        attended = self.model.attention(batch.source, batch.target)[0, :-1, places].argmax(1)
+        attention = self.model.source_attention(batch.source, batch.target).cpu()
+        attended = attention[0, :-1, places].argmax(1)
         return tokenizer.join([
             words[places[place]] if id == tokenizer.unk_id else tokenizer.pieces[id]
             for id, place in zip(ids, attended.tolist(), strict=True)
         ])  # fmt: skip
 
     def references(self, texts: Sequence[Fields]) -> dict[int, list[str]]:
-        """Map the examples that are scored to their references."""
+        """Map the examples that are scored to their references. Blank ones yield to others."""
         groups: dict[object, tuple[int, list[str]]] = {}
         for index, fields in enumerate(texts):
-            sources = tuple(text for field, text in fields.items() if is_source(field))
-            targets = (text for field, text in fields.items() if not is_source(field))
-            key = sources if self.merge_references else index
+            given, targets = split_texts(fields)
+            key = tuple(given.items()) if self.merge_references else index
             groups.setdefault(key, (index, []))[1].extend(targets)
-        return dict(groups.values())
+        return {
+            index: [target for target in targets if target.strip()] or targets[:1]
+            for index, targets in groups.values()
+        }
 
     def metrics(
         self, sums: Mapping[str, float], outputs: Sequence[Output], texts: Sequence[Fields]
@@ -208,11 +237,18 @@ class Seq2Seq(Task):
             "ppl": perplexity(-sums["log_prob"], sums["tokens"]),
             "accuracy": 100 * sums["correct"] / sums["tokens"],
         }
+        for name in self.model.perplexity_names:
+            scores[f"{name}_ppl"] = perplexity(sums[name], sums["tokens"])
         if not self.metric_names:
             return scores
         references = self.references(texts)
+        sources = [_source_of(texts[index]) for index in references]
         written = [outputs[index].text for index in references]
-        scored = text_metrics(
-            self.metric_names, written, list(references.values()), self.bleu_tokenizer
-        )
-        return {**scores, **scored, "capped": sum(output.capped for output in outputs)}
+        for metric in find_metrics(self.metric_names, self.bleu_tokenizer):
+            scores |= score(metric, sources, written, list(references.values()))
+        return {**scores, "capped": self.count_capped(outputs)}
+
+
+def _source_of(texts: Fields) -> str | dict[str, str]:
+    given = {name: text for name, text in split_texts(texts)[0].items() if name != TAG}
+    return given if len(given) > 1 else next(iter(given.values()))

@@ -2,23 +2,34 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from seqtrain.data.corpus import Example, is_thread_safe
-from seqtrain.data.fields import Fields
+from seqtrain.data.example import Example, is_thread_safe
+from seqtrain.data.strings import Fields
+from seqtrain.errors import UserError
+from seqtrain.nn.transfer import to_device
+from seqtrain.progress import warn_once
+from seqtrain.tasks.config import TaskConfig
+from seqtrain.tasks.metrics import Metrics
 
-Metrics = dict[str, float | str]
+T = TypeVar("T")
 
 
 class Update(Protocol):
-    """One rank's share of an update, as the engine hands it to `Task.backward`."""
+    """One rank's share of an update, as the engine hands it to `Task.backward`.
 
-    batches: Sequence[Any]  # may be empty
-    real_batches: int  # any further ones only keep sharded ranks in step, and count for nothing
-    counts: Mapping[str, float]  # of each loss term, over the whole update
+    Attributes:
+        batches: This rank's micro-batches, on its device. There may be none.
+        real_batches: How many of them count. Any further ones only keep sharded ranks in step.
+        counts: Each loss term's divisor, over the whole update on all ranks.
+    """
+
+    batches: Sequence[Any]
+    real_batches: int
+    counts: Mapping[str, float]
 
     def forward(self, number: int) -> dict[str, Tensor]:
         """Run the task on one of the micro-batches.
@@ -37,12 +48,27 @@ class Update(Protocol):
 
 
 class Task(nn.Module):
-    """One model, and what it means to train and use it."""
+    """One model, and what it means to train and use it.
 
+    A subclass gives at least `collate`, `counts` and `forward`. Parameters of its own are trained
+    and stored with the model's.
+
+    Attributes:
+        Config: Its keys and its fields, as a subclass of `TaskConfig`.
+        higher_is_better: The names of metrics that `train.best_by` maximises.
+        lower_is_better: Those that it minimises. It also minimises any other, with a warning.
+        padding: How far padding may take a micro-batch beyond its token limit, as a factor.
+        hypotheses: How many times an example counts towards the limit of a prediction batch.
+    """
+
+    Config: ClassVar[Any] = TaskConfig
     higher_is_better: frozenset[str] = frozenset({"accuracy", "bleu", "chrf", "spearman"})
-    padding = 1.0  # how far padding may take a micro-batch beyond its token limit, as a factor
+    lower_is_better: frozenset[str] = frozenset({"ppl", "draft_ppl", "capped"})
+    padding = 1.0
+    hypotheses = 1
     cpu_tokens = 4096  # the micro-batch that `auto` starts from on a CPU
-    hypotheses = 1  # how many times an example counts towards the limit of a prediction batch
+    has_search = False  # whether it has `candidates` and `token_scores`, as `Seq2Seq` does
+    has_vectors = False  # whether its answers are vectors
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -50,18 +76,33 @@ class Task(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where its parameters are."""
         return next(self.parameters()).device
+
+    def to_device(self, batch: T) -> T:
+        """Return a batch on the task's device. `predict` needs this, since it gets examples."""
+        return to_device(batch, self.device)
 
     @property
     def collates_ahead(self) -> bool:
         """Whether `collate` may run on another thread, during the update before."""
         return is_thread_safe(self.collate)
 
+    def direction_of(self, metric: str) -> bool | None:
+        """Return whether a higher value of a metric is better, or None if that is not declared."""
+        if metric in self.higher_is_better:
+            return True
+        return False if metric == "loss" or metric in self.lower_is_better else None
+
     def calibrate(self, examples: Iterable[Example]) -> None:
         """Measure what a new model has to know of a spread of the training examples."""
 
     def collate(self, examples: Sequence[Example]) -> Any:
-        """Make a micro-batch of CPU tensors, held in dataclasses, dicts, lists or tuples."""
+        """Make a micro-batch of CPU tensors, held in dataclasses, dicts, lists or tuples.
+
+        Take random numbers from each example's `random()`, and they are the same on any devices.
+        The global generators are seeded too, but for the micro-batch as a whole.
+        """
         raise NotImplementedError
 
     def counts(self, examples: Sequence[Example]) -> dict[str, float]:
@@ -69,7 +110,8 @@ class Task(nn.Module):
         raise NotImplementedError
 
     def target_tokens(self, examples: Sequence[Example]) -> int:
-        return sum(len(example.ids["target"]) + 1 for example in examples)
+        """Return how many tokens these examples count as in the log: the targets', if any."""
+        return sum(len(e.ids["target"]) + 1 if "target" in e.ids else e.size for e in examples)
 
     def forward(self, batch: Any) -> dict[str, Tensor]:
         """Return each loss term, summed over the micro-batch, and any sums that metrics need."""
@@ -80,10 +122,20 @@ class Task(nn.Module):
         sums = []
         for number in range(len(update.batches)):
             terms = update.forward(number)
-            losses = [terms[name] / max(1, count) for name, count in update.counts.items()]
+            names = self._loss_names(terms, update.counts)
+            losses = [terms[name] / max(1, update.counts[name]) for name in names]
             update.backward(number, sum(losses[1:], losses[0]))
-            sums.append({name: terms[name].detach() for name in update.counts})
+            sums.append({name: terms[name].detach() for name in names})
         return sums[: update.real_batches]
+
+    def _loss_names(self, terms: Mapping[str, Tensor], counts: Mapping[str, float]) -> list[str]:
+        missing = [name for name in counts if name not in terms]
+        problem = f"{type(self).__name__}.forward returns no loss term {', '.join(missing)}"
+        if len(missing) == len(counts):
+            raise UserError(f"{problem}. Return the terms that `counts` names.")
+        if missing:
+            warn_once(f"{problem}, so that is not trained.")
+        return [name for name in counts if name in terms]
 
     def sums(self, batch: Any) -> dict[str, Tensor]:
         """Return what validation adds up: the loss terms, and whatever `metrics` needs."""
@@ -96,5 +148,27 @@ class Task(nn.Module):
     def metrics(
         self, sums: Mapping[str, float], outputs: Sequence[Any], texts: Sequence[Fields]
     ) -> Metrics:
-        """Score a whole split. `texts` holds each example's fields as they were read."""
+        """Score a whole split.
+
+        Args:
+            sums: What `sums` has returned, added up over the split.
+            outputs: What `predict` has returned for each example, in order.
+            texts: Each example's fields, as they were read.
+        """
         return {}
+
+    def answers(self, examples: Sequence[Example]) -> list[Any]:
+        """Return what a user gets for each input. By default, the outputs of `predict`."""
+        return self.predict(examples)
+
+    def as_line(self, answer: Any) -> str:
+        """Return an answer as `seqtrain predict` writes it."""
+        return str(answer)
+
+    def as_python(self, answers: list[Any]) -> Any:
+        """Return the answers as `Model.predict` does: by default, a list of their lines."""
+        return [self.as_line(answer) for answer in answers]
+
+    def count_capped(self, answers: Sequence[Any]) -> int:
+        """Return how many of these answers have reached a length cap."""
+        return 0

@@ -17,17 +17,30 @@ _COUNT_FROM_TWO = ("roberta", "camembert", "mpnet", "longformer")  # their posit
 
 
 def transformers_package() -> Any:
-    package = import_extra("transformers", "a pretrained model", "hf")
-    package.logging.set_verbosity_error()
-    package.logging.disable_progress_bar()
-    return package
+    return import_extra("transformers", "a pretrained model", "hf")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hide transformers' bars and its reports on loading, and put its settings back afterwards."""
+    settings = transformers_package().logging
+    verbosity, has_bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
+    settings.set_verbosity_error()
+    settings.disable_progress_bar()
+    try:
+        yield
+    finally:
+        settings.set_verbosity(verbosity)
+        if has_bars:
+            settings.enable_progress_bar()
 
 
 @contextmanager
 def loading(name: str, key: str) -> Iterator[None]:
     """transformers has many kinds of error for a name or folder that it cannot use."""
     try:
-        yield
+        with quietly():
+            yield
     except (UserError, MemoryError):
         raise
     except Exception as error:
@@ -62,7 +75,8 @@ def _unpack(content: bytes) -> tuple[Any, Any, str]:
             data = archive.read(name)
             path = Path(folder, Path(name).name)
             path.write_bytes(_without_code(data) if name.endswith("config.json") else data)
-        return *_read(folder), archive.comment.decode()
+        with quietly():
+            return *_read(folder), archive.comment.decode()
 
 
 class Pretrained(Tokenizer):
@@ -75,26 +89,26 @@ class Pretrained(Tokenizer):
         self.pieces = [
             piece or "" for piece in inner.convert_ids_to_tokens(list(range(len(inner))))
         ]
-        plain, marked = self._ids("a", marks=False), self._ids("a", marks=True)
-        start = marked.index(plain[0])
-        self.opening, closing = marked[:start], marked[start + len(plain) :]
+        plain, wrapped = self._ids("a", special=False), self._ids("a", special=True)
+        start = wrapped.index(plain[0])
+        self.prefix_ids, closing = wrapped[:start], wrapped[start + len(plain) :]
         ends = [id for id in (*closing, inner.eos_token_id, inner.sep_token_id) if id is not None]
         if len(closing) > 1 or not ends:
             raise UserError(
-                f"model.name: {type(inner).__name__} does not end a text with one end mark, so "
+                f"model.name: {type(inner).__name__} does not end a text with one EOS token, so "
                 "seqtrain cannot use this model."
             )
         self.eos_id = ends[0]
         self.unk_id = self.eos_id if inner.unk_token_id is None else inner.unk_token_id
-        self.fallback_ids = [self.unk_id] * (self.unk_id != self.eos_id)
+        self.fallback_ids = [] if self.unk_id == self.eos_id else [self.unk_id]
         self._controls = set(inner.all_special_ids) - set(self.fallback_ids)
         self.control_ids = sorted(self._controls)
         first = self.eos_id if inner.bos_token_id is None else inner.bos_token_id
-        self.decoder_opening = self.opening or [first]
+        self.decoder_prefix_ids = self.prefix_ids or [first]
         if self.config.is_encoder_decoder:
             own = getattr(self.config, "decoder_start_token_id", None)
-            self.decoder_opening = [inner.pad_token_id if own is None else own, *self.opening]
-        self.bos_id = self.decoder_opening[-1]
+            self.decoder_prefix_ids = [inner.pad_token_id if own is None else own, *self.prefix_ids]
+        self.bos_id = self.decoder_prefix_ids[-1]
 
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
         return type(self), (self._content,)
@@ -103,7 +117,6 @@ class Pretrained(Tokenizer):
     def fetch(cls, name: str, key: str, argument: str = "text") -> Self:
         """With `argument="text_target"`, it encodes as for an encoder-decoder's target."""
         content = io.BytesIO()
-        transformers_package()
         with loading(name, key), tempfile.TemporaryDirectory() as folder:
             tokenizer, config = _read(name)
             if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
@@ -125,20 +138,24 @@ class Pretrained(Tokenizer):
                 (folder / Path(name).name).write_bytes(archive.read(name))
 
     @property
-    def positions(self) -> int | None:
+    def max_positions(self) -> int | None:
         """The most tokens that the model can take, if it has such a limit."""
         limit = getattr(self.config, "max_position_embeddings", None)
-        spare = 2 * any(kind in self.config.model_type for kind in _COUNT_FROM_TWO)
+        spare = 2 if any(kind in self.config.model_type for kind in _COUNT_FROM_TWO) else 0
         return limit - spare if limit and limit > 0 else None
 
-    def _ids(self, text: str, marks: bool) -> list[int]:
+    def _ids(self, text: str, special: bool) -> list[int]:
         argument = "text_target" if self._argument == "text_target" else "text"
-        found = self._inner(**{argument: text}, add_special_tokens=marks, split_special_tokens=True)
+        found = self._inner(
+            **{argument: text}, add_special_tokens=special, split_special_tokens=True, verbose=False
+        )
         return list(found["input_ids"])
 
     def encode(self, text: str) -> list[int]:
-        # Some vocabularies hold their marks as ordinary pieces too.
-        return [self.unk_id if id in self._controls else id for id in self._ids(text, marks=False)]
+        # Some vocabularies hold their special tokens as ordinary pieces too.
+        return [
+            self.unk_id if id in self._controls else id for id in self._ids(text, special=False)
+        ]
 
     def decode(self, ids: Sequence[int]) -> str:
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}

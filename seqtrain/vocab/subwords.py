@@ -22,7 +22,7 @@ class SizeTooLow(UserError):
     def __init__(self, size: int, minimum: int) -> None:
         super().__init__(
             f"vocab.size={size} is too low for this text. The minimum is {minimum}: 256 bytes, "
-            "the marks and its common characters."
+            "the special tokens and its common characters."
         )
         self.minimum = minimum
 
@@ -87,6 +87,10 @@ class Subwords(Tokenizer):
     @property
     def algorithm(self) -> str:
         return "unigram" if self._proto().trainer_spec.model_type == 1 else "bpe"
+
+    @property
+    def can_sample(self) -> bool:
+        return self.algorithm == "unigram"
 
     def extended(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> Self:
         model = self._proto()

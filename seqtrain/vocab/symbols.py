@@ -9,7 +9,7 @@ from typing import Self
 from seqtrain.errors import UserError
 from seqtrain.vocab.tokenizer import Tokenizer, tag_piece
 
-_MARKS = ["<unk>", "<s>", "</s>"]
+_SPECIAL_TOKENS = ["<unk>", "<s>", "</s>"]
 
 
 class Symbols(Tokenizer):
@@ -29,10 +29,10 @@ class Symbols(Tokenizer):
     def train(
         cls, texts: Sequence[str], kind: str, size: int, tags: Sequence[str], decompose: bool
     ) -> Self:
-        reserved = len(_MARKS) + len(tags)
+        reserved = len(_SPECIAL_TOKENS) + len(tags)
         if size <= reserved:
             raise UserError(f"vocab.size={size} is too low. The minimum is {reserved + 1}.")
-        empty = cls(kind, _MARKS, [cls.bos_id, cls.eos_id], decompose)
+        empty = cls(kind, _SPECIAL_TOKENS, [cls.bos_id, cls.eos_id], decompose)
         return empty.extended(texts, size - reserved, tags)
 
     @classmethod

@@ -47,6 +47,11 @@ class Tokenizer(ABC):
     def extended(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> Self:
         """Return a tokenizer with the same ids, these tags, and up to `limit` new pieces."""
 
+    @property
+    def can_sample(self) -> bool:
+        """Whether `vocab.sampling` may be set. A tokenizer with one segmentation ignores it."""
+        return True
+
     def sample(self, text: str, alpha: float, random: np.random.Generator) -> list[int]:
         """Return one of a text's segmentations, for tokenizers that know several."""
         return self.encode(text)
@@ -54,6 +59,10 @@ class Tokenizer(ABC):
     def spell(self, text: str) -> list[str]:
         """Return each token of a text as the text has it, even one that the vocabulary lacks."""
         return [self.decode([id]) for id in self.encode(text)]
+
+    def join(self, symbols: Sequence[str]) -> str:
+        """Return the text of tokens that are spelt as `spell` does."""
+        return "".join(symbols)
 
     @cached_property
     def digest(self) -> str:

@@ -85,7 +85,7 @@ class Vocabulary(Mapping[str, Tokenizer]):
                 "Make one with `seqtrain tool build_vocab`."
             ) from None
         if tokenizer.eos_id < 0:
-            raise UserError(f"vocab.path: {path} has no end mark. Train it with an eos_id.")
+            raise UserError(f"vocab.path: {path} has no EOS token. Train it with an eos_id.")
         return cls({"source": tokenizer, "target": tokenizer})
 
 

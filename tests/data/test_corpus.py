@@ -3,8 +3,8 @@ import re
 import numpy as np
 import pytest
 
-from seqtrain.data import encode
 from seqtrain.data.alignment import find_slip
+from seqtrain.data.fields import text as encode
 from seqtrain.data.report import describe_report, warnings
 from seqtrain.errors import UserError
 from tests.support import TINY, finish, prepared, start, toy_pairs, write_split

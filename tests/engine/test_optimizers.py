@@ -7,7 +7,13 @@ from seqtrain.distributed.group import Parallel
 from seqtrain.engine import muon
 from seqtrain.engine.memory import container_limit
 from seqtrain.engine.optimizers import SGD, AdamW
-from seqtrain.engine.schedule import Limits, Schedule
+from seqtrain.engine.schedule import (
+    CosineConfig,
+    InverseSqrtConfig,
+    Limits,
+    LinearConfig,
+    ScheduleConfig,
+)
 
 CASES = {
     "adamw": (
@@ -57,15 +63,15 @@ def test_steps_match_torchs_optimizer(name, round_elements, monkeypatch):
 @pytest.mark.parametrize(
     ("schedule", "expected"),
     [
-        (Schedule("linear", 1, None, 0.5), {1: 0.2, 5: 1, 51: 1, 76: 0.5, 100: 0.02}),
-        (Schedule("cosine", 2, 0), {1: 2, 51: 1}),
-        (Schedule("inverse_sqrt", 1, 4), {1: 0.25, 4: 1, 16: 0.5}),
-        (Schedule("constant", 1, 2), {1: 0.5, 100: 1}),
+        (LinearConfig(decay_share=0.5), {1: 0.2, 5: 1, 51: 1, 76: 0.5, 100: 0.02}),
+        (CosineConfig(warmup_updates=0), {1: 1, 51: 0.5}),
+        (InverseSqrtConfig(warmup_updates=4), {1: 0.25, 4: 1, 16: 0.5}),
+        (ScheduleConfig(warmup_updates=2), {1: 0.5, 100: 1}),
     ],
 )
 def test_schedules(schedule, expected):
     assert_close(
-        {u: float(schedule.lr(u, (u - 1) / 100, u / 100)) for u in expected},
+        {u: float(schedule.factor(u, (u - 1) / 100, u / 100)) for u in expected},
         {u: float(v) for u, v in expected.items()},
     )
 

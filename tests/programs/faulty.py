@@ -21,7 +21,9 @@ class Hungry(Transformer):
     """On one rank, more than `room` target tokens at a time do not fit in memory."""
 
     def __init__(self, vocabulary, room=10**9, where="forward", rank=0):
-        super().__init__(vocabulary, 16, 2, 32, 1, 1, 0.0)
+        super().__init__(
+            vocabulary, dim=16, heads=2, ffn_dim=32, encoder_layers=1, decoder_layers=1, dropout=0.0
+        )
         self.room, self.where = room, where if _rank() == rank else None
 
     def encode(self, source):
@@ -50,6 +52,8 @@ class Flat(seqtrain.EncoderDecoder):
 
 class Scripted(seqtrain.Seq2Seq):
     """Counts its backward passes from 1, leaving out the trial before update 1."""
+
+    lower_is_better = frozenset({"scripted"})
 
     def __init__(
         self, model, vocabulary, decoding, poison=(), scores=(), rank=0, nap=0, nan=(), drift=None

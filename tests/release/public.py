@@ -20,11 +20,49 @@ SNAPSHOT = Path(__file__).with_name("public.txt")
 _MADE_BY_SEQTRAIN = ("Model", "Stepper", "Update", "Vocabulary")
 _INTERNAL = {
     "Vocabulary": ("digests", "tag_ids", "save", "load", "supplied"),
-    "Seq2Seq": ("token_scores", "candidates", "references"),
-    "EncoderDecoder": ("next_log_probs", "cpu_tokens"),
-    "Task": ("cpu_tokens",),
-    "Example": ("spelling", "__init__"),
+    "Seq2Seq": (
+        "token_scores",
+        "candidates",
+        "references",
+        "has_search",
+        "collates_ahead",
+        "direction_of",
+        "count_capped",
+    ),
+    "EncoderDecoder": (
+        "next_log_probs",
+        "cpu_tokens",
+        "perplexity_names",
+        "validation_sums",
+        "measure_inputs",
+        "start_search",
+        "source_attention",
+    ),
+    "Task": (
+        "cpu_tokens",
+        "has_search",
+        "has_vectors",
+        "collates_ahead",
+        "direction_of",
+        "count_capped",
+    ),
+    "Example": ("spelling", "update_seed", "label_names", "__init__"),
+    "TaskConfig": ("kind", "build", "configure", "warnings", "__init__"),
+    "ModelConfig": (
+        "kind",
+        "build",
+        "export",
+        "position_limits",
+        "own_vocabulary",
+        "brings_vocabulary",
+        "can_replace_unk",
+        "can_read_blocks",
+        "without_dropout",
+        "idle_keys",
+        "__init__",
+    ),
 }
+_ONLY_MADE = ("Audio", "Number", "Text")  # a task declares these, and never calls them
 
 
 def _arguments(name, function):
@@ -52,6 +90,8 @@ def _python():
             yield from _arguments(name, value)
             continue
         yield f"python {name}"
+        if name in _ONLY_MADE:
+            continue
         for member in [*vars(value), *inspect.get_annotations(value)]:
             built = member == "__init__" and name not in _MADE_BY_SEQTRAIN
             if (built or not member.startswith("_")) and member not in _INTERNAL.get(name, ()):

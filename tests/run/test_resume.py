@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from seqtrain.config.stored import read_config
 from seqtrain.folders.run import RunFolder
-from seqtrain.run import auto
+from seqtrain.models import sizes
 from tests.support import assert_same_run, final_weights, rows, snapshot, toy_pairs, write_split
 
 KEYS = [
@@ -179,7 +179,7 @@ def test_a_retuned_shipped_recipe_yields_but_the_users_own_does_not(
 
 
 def test_sampling_stays_on_when_auto_chooses_no_dropout(job, cli, crash, monkeypatch):
-    monkeypatch.setattr("seqtrain.run.auto._SIZES", [replace(auto._SIZES[0], dropout=0.0)])
+    monkeypatch.setattr(sizes, "SIZES", [replace(sizes.SIZES[0], dropout=0.0)])
     job = [key for key in job if not key.startswith("model.dropout")]
     job += ["vocab=sentencepiece", "vocab.algorithm=unigram"]
     cli(*job, "run.dir=plain")

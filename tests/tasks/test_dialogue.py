@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import seqtrain
-from seqtrain.data.corpus import Example
 from seqtrain.data.datasets import cmu_dog
-from seqtrain.data.fields import join_items, split_items
+from seqtrain.data.example import Example
+from seqtrain.data.strings import join_items, split_items
 from tests.jobs import conversations, job_of, write_table
 from tests.support import WORDS, finish, prepared, rows, start, trainer_for, write_lines
 

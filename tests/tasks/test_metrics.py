@@ -1,7 +1,12 @@
 import pytest
 
 from seqtrain.search.consensus import by_consensus
-from seqtrain.tasks.metrics import text_metrics
+from seqtrain.tasks.metrics import find_metrics, score
+
+
+def text_metrics(names, outputs, references, tokenizer):
+    results = (score(m, outputs, outputs, references) for m in find_metrics(names, tokenizer))
+    return {key: value for result in results for key, value in result.items()}
 
 
 def test_error_rates_go_by_the_closest_reference():

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import seqtrain
-from seqtrain.data.audio import log_mel, read_audio
+from seqtrain.data.fields.log_mel import log_mel, read_audio
 from seqtrain.search.ctc import WithCTC
 from tests.jobs import job_of, recordings, tones, write_table
 from tests.support import final_weights, prepared, write_lines

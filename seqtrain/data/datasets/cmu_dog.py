@@ -9,7 +9,7 @@ from typing import Any
 
 from seqtrain.data.datasets.published import Archive
 from seqtrain.data.datasets.rows import write_rows
-from seqtrain.data.fields import join_items
+from seqtrain.data.strings import join_items
 
 TERMS = "Zhou et al. 2018; no terms are stated"
 _CONTENT = "5e170ff0c86a12193f53c49f85b7417e0f54d171910536dc0cf1affeb2c5daf9"

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from seqtrain.data.datasets.published import published
 from seqtrain.data.datasets.rows import write_rows
-from seqtrain.data.fields import SCORED_PAIR
 from seqtrain.data.files import Files, Format
 from seqtrain.data.reader import read_rows
 
@@ -15,7 +14,10 @@ def convert(_: str, folder: Path) -> None:
     """Training gets single sentences, and none that evaluation has in any spelling."""
 
     def read(name: str) -> list[list[str]]:
-        files = Files(SCORED_PAIR, tables=(published(f"stsb/data/stsb-en-{name}.csv"),))
+        files = Files(
+            ("sentence1", "sentence2", "score"),
+            tables=(published(f"stsb/data/stsb-en-{name}.csv"),),
+        )
         return [list(row.texts) for row in read_rows(files, Format(delimiter=",", header=False))]
 
     def by_letters(rows: list[list[str]]) -> dict[str, str]:
@@ -25,4 +27,4 @@ def convert(_: str, folder: Path) -> None:
     seen = by_letters(valid + test)
     sentences = [[s] for letters, s in by_letters(read("train")).items() if letters not in seen]
     write_rows(folder, {"train": sentences}, ["source"])
-    write_rows(folder, {"valid": valid, "test": test}, SCORED_PAIR)
+    write_rows(folder, {"valid": valid, "test": test}, ("sentence1", "sentence2", "score"))

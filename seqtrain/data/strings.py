@@ -1,28 +1,25 @@
-"""What the name of a field means, and how a field holds a list of texts."""
+"""The string of a field: how it is normalised, and how it holds a list of texts."""
 
-import functools
 import json
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
+from seqtrain.errors import UserError
+
 Fields = Mapping[str, str]  # one example's texts, by field
 
-AUDIO = "audio"
-RESERVED = ("target", "prefix", "score")
-SCORED_PAIR = ("sentence1", "sentence2", "score")
+MAX_LINE = 1_000_000  # characters
 _LIKE_A_LIST = re.compile(r"""\s*\[\s*(["']|\]\s*$)""")
 
 
-@functools.cache
-def is_source(field: str) -> bool:
-    """Further references are called `target 2` and so on."""
-    return field.partition(" ")[0] not in RESERVED
-
-
-def side_of(field: str) -> str:
-    """Which of the two tokenizers a field goes through."""
-    return "source" if is_source(field) else "target"
+def checked_string(text: object, name: str) -> str:
+    """Refuse what a program has passed, if no file could hold it."""
+    if not isinstance(text, str):
+        raise UserError(f"{name} is a {type(text).__name__}, not a string.")
+    if len(text) > MAX_LINE or text != text.encode(errors="replace").decode():
+        raise UserError(f"{name} is not valid Unicode of at most {MAX_LINE:,} characters.")
+    return text
 
 
 def normalize(text: str) -> str:

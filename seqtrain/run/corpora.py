@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from seqtrain.config.fields import input_limits, training_limits
 from seqtrain.config.schema import Config
-from seqtrain.config.sources import Sources
 from seqtrain.config.stored import Stored
 from seqtrain.data.corpus import Blocks, Corpus, Part, Policy
-from seqtrain.data.fields import AUDIO
+from seqtrain.data.fields.field_type import Variation
 from seqtrain.data.plan import Plan, mixture
 from seqtrain.data.selection import Selection
 from seqtrain.errors import UserError
-from seqtrain.vocab.subwords import Subwords
+from seqtrain.run.limits import input_limits, too_long, training_limits
+from seqtrain.run.sources import Sources
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
@@ -31,21 +30,20 @@ class Data:
 
 
 def training_corpus(stored: Stored, train: Sequence[Selection], vocabulary: Vocabulary) -> Corpus:
-    config, varies = stored.config, stored.varies
-    data, limits = config.data, training_limits(config, vocabulary)
-    sampling = getattr(config.vocab, "sampling", None)
-    if sampling and any(
-        isinstance(t, Subwords) and t.algorithm != "unigram" for t in vocabulary.values()
-    ):
-        raise UserError("vocab.sampling needs a unigram vocabulary, and this one is BPE.")
+    config, data = stored.config, stored.config.data
+    limits, variation = training_limits(config, vocabulary), Variation()
+    if stored.varies:
+        has_speeds = any(field.has_speeds for field in config.field_types.values())
+        variation = Variation(config.vocab.sampling_exponent, data.speeds if has_speeds else ())
     policy = Policy(
         limits,
         drop_long=data.too_long == "drop",
         drop_unusable=True,
-        sampling=sampling if varies else None,
-        speeds=data.speeds if varies and AUDIO in data.sources else (),
+        variation=variation,
+        transforms=config.augment.build(),
     )
-    parts = [(Blocks if data.block_size else Part)(s, vocabulary, policy) for s in train]
+    part_class = Blocks if data.block_size else Part
+    parts = [part_class(selection, vocabulary, policy) for selection in train]
     for part in parts:
         if not len(part.rows):
             causes = ", ".join(f"{why} {len(r):,}" for why, r in part.dropped.items() if len(r))
@@ -60,23 +58,16 @@ def training_corpus(stored: Stored, train: Sequence[Selection], vocabulary: Voca
 def evaluation_corpus(
     config: Config, selections: Sequence[Selection], vocabulary: Vocabulary
 ) -> Corpus:
-    if selections[0].texts.fields == ("target",):
+    if config.data.block_size:
         policy = Policy(training_limits(config, vocabulary))
         return Corpus([Blocks(selection, vocabulary, policy) for selection in selections])
     policy = Policy(input_limits(config, vocabulary), spell=config.decode.replace_unk)
     parts = [Part(selection, vocabulary, policy) for selection in selections]
-    for part in parts if config.decode.too_long == "refuse" else ():
+    for part in parts:
         for field, rows in zip(part.columns, part.truncated.values(), strict=True):
-            if len(rows):
+            if len(rows) and config.decode.too_long == "refuse":
                 raise too_long(part.texts.origin(rows[0]), policy.max_length[field])
     return Corpus(parts)
-
-
-def too_long(place: str, limit: int) -> UserError:
-    return UserError(
-        f"{place}: longer than the limit of {limit} tokens. Raise decode.max_input_length if the "
-        "model has the positions, or set decode.too_long=truncate."
-    )
 
 
 def open_data(config: Config, sources: Sources, vocabulary: Vocabulary, train: Corpus) -> Data:

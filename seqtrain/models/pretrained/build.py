@@ -1,27 +1,29 @@
 """Turn the keys of `model=pretrained` into a model."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from torch import nn
 
-from seqtrain.config.fields import embeds, is_causal
-from seqtrain.config.schema import Config, PretrainedConfig
 from seqtrain.errors import UserError
-from seqtrain.models import hub
-from seqtrain.models.pretrained import CausalLM, PretrainedEncoder, PretrainedSeq2Seq
+from seqtrain.models.pretrained import hub
+from seqtrain.models.pretrained.config import PretrainedConfig, tokenizers
+from seqtrain.models.pretrained.wrappers import CausalLM, PretrainedEncoder, PretrainedSeq2Seq
 from seqtrain.nn.weights import tensor_names
-from seqtrain.vocab.pretrained import Pretrained
 from seqtrain.vocab.vocabulary import Vocabulary
 
+if TYPE_CHECKING:
+    from seqtrain.config.schema import Config
 
-def build_pretrained(config: Config, vocabulary: Vocabulary, stored: Path | None) -> nn.Module:
+
+def build_pretrained(
+    keys: PretrainedConfig, config: "Config", vocabulary: Vocabulary, stored: Path | None
+) -> nn.Module:
     """With `stored` weights to come, nothing is fetched."""
-    keys, source, target = config.model, vocabulary["source"], vocabulary["target"]
-    assert isinstance(keys, PretrainedConfig)
-    assert isinstance(source, Pretrained) and isinstance(target, Pretrained)
-    causal = is_causal(keys, vocabulary) and not embeds(config)
+    source, target = tokenizers(vocabulary)
+    causal, encoder_only = keys.is_causal(config, vocabulary), not config.task.writes_text
     paired = source.config.is_encoder_decoder
-    if paired and (embeds(config) or keys.decoder):
+    if paired and (encoder_only or keys.decoder):
         raise UserError(
             f"model.name: {keys.name} is an encoder-decoder, and this job needs an encoder."
         )
@@ -30,7 +32,9 @@ def build_pretrained(config: Config, vocabulary: Vocabulary, stored: Path | None
             f"model.name: {keys.name} is an encoder, which writes no text. Join a model.decoder to "
             "it, as +recipe=bert2gpt2 does."
         )
-    kind = "AutoModelForSeq2SeqLM" if paired else "AutoModelForCausalLM" if causal else "AutoModel"
+    kind = "AutoModelForCausalLM" if causal else "AutoModel"
+    if paired:
+        kind = "AutoModelForSeq2SeqLM"
     network = hub.network(kind, source, None if stored else keys.name, "model.name", keys.dropout)
     if keys.decoder:
         decoder = hub.network(
@@ -47,7 +51,7 @@ def build_pretrained(config: Config, vocabulary: Vocabulary, stored: Path | None
             network, source, keys.prompt, "" if config.data.block_size else keys.separator
         )
     else:
-        wrapper = PretrainedEncoder if embeds(config) else PretrainedSeq2Seq
+        wrapper = PretrainedEncoder if encoder_only else PretrainedSeq2Seq
         model = wrapper(network, source, target, keys.prompt)
     if stored:
         hub.untie(model, tensor_names(stored))

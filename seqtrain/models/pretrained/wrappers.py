@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqtrain.data.corpus import Example, thread_safe
+from seqtrain.data.example import Example, thread_safe
 from seqtrain.models.encoder_decoder import EncoderDecoder, joined
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.padded_dropout import keyed_dropout
@@ -26,11 +26,11 @@ class Wrapper(nn.Module):
     def __init__(self, network: Any, source: Pretrained, target: Pretrained, prompt: str) -> None:
         super().__init__()
         self.network, self.target = network, target
-        self.opening = np.array(source.opening + source.encode(prompt), np.int64)
+        self.prefix_ids = np.array(source.prefix_ids + source.encode(prompt), np.int64)
 
     @thread_safe
     def read(self, examples: Sequence[Example], end_id: int) -> Any:
-        sources = [np.append(self.opening, joined(e.sources, end_id)) for e in examples]
+        sources = [np.append(self.prefix_ids, joined(e.sources, end_id)) for e in examples]
         return Packed.of(sources, [example.seed for example in examples])
 
     def run_network(self, source: Packed, **inputs: Any) -> Any:
@@ -68,14 +68,14 @@ class _WithLogits(Wrapper, EncoderDecoder):
 
 
 class PretrainedSeq2Seq(_WithLogits):
-    def opened(self, ids: Tensor) -> Tensor:
-        """Put the marks before `[rows, length]` that precede the start mark, as BART has one."""
-        marks = torch.tensor(self.target.decoder_opening[:-1], dtype=torch.long)
-        marks = to_device(marks, ids.device)
-        return torch.cat([marks.expand(len(ids), -1), ids], 1)
+    def with_prefix(self, ids: Tensor) -> Tensor:
+        """Put the special tokens before `[rows, length]` that precede BOS, as BART has one."""
+        special = torch.tensor(self.target.decoder_prefix_ids[:-1], dtype=torch.long)
+        special = to_device(special, ids.device)
+        return torch.cat([special.expand(len(ids), -1), ids], 1)
 
     def forward(self, source: Packed, target: Packed) -> Tensor:
-        inputs = self.opened(target.padded())
+        inputs = self.with_prefix(target.padded())
         logits = self.run_network(
             source,
             input_ids=source.padded(),
@@ -102,7 +102,7 @@ class _Seq2SeqStepper:
         outputs = self.model.network(
             encoder_outputs=self.encoded,
             attention_mask=self.mask,
-            decoder_input_ids=self.model.opened(ids) if self.cache is None else ids,
+            decoder_input_ids=self.model.with_prefix(ids) if self.cache is None else ids,
             cache=self.cache,
             use_cache=True,
         )
@@ -126,14 +126,16 @@ class CausalLM(_WithLogits):
     @thread_safe
     def read(self, examples: Sequence[Example], end_id: int) -> Packed:
         contexts = [
-            np.concatenate([self.opening, *(p for ids in e.sources for p in (ids, self.separator))])
+            np.concatenate(
+                [self.prefix_ids, *(p for ids in e.sources for p in (ids, self.separator))]
+            )
             for e in examples
         ]
         filled = [ids if len(ids) else [self.target.bos_id] for ids in contexts]
         return Packed.of(filled, [example.seed for example in examples])
 
     def forward(self, source: Packed, target: Packed) -> Tensor:
-        # The last token of the context takes the place of the target's start mark.
+        # The last token of the context takes the place of the BOS.
         layout, contexts = target.layout, source.layout.lengths
         rows = layout.slots // layout.longest
         columns = contexts[rows] - 1 + layout.positions

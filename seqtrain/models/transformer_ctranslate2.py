@@ -7,14 +7,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from seqtrain.config.fields import embeds
 from seqtrain.errors import UserError, import_extra
-from seqtrain.folders.kinds import require_empty
-from seqtrain.inference.loading import Loaded
+from seqtrain.models.config import Exported
 from seqtrain.models.transformer import Transformer
 from seqtrain.nn.layers import FeedForward
 from seqtrain.nn.positions import sinusoids
-from seqtrain.storage import staged
 from seqtrain.vocab.subwords import Subwords
 
 _SNIPPET = """\
@@ -29,15 +26,11 @@ result = translator.translate_batch([pieces], beam_size={beam_size})
 print(target.decode(result[0].hypotheses[0]))"""
 
 
-def export_ctranslate2(loaded: Loaded, folder: Path, int8: bool) -> str:
+def export_ctranslate2(exported: Exported, folder: Path) -> str:
     """Return a program that uses the exported model."""
-    model, vocabulary = loaded.model, loaded.vocabulary
-    if type(model) is not Transformer:
-        raise UserError(
-            f"CTranslate2 has no layers for a {type(model).__name__}. Only model=transformer can "
-            "be exported to it."
-        )
-    if embeds(loaded.config) or len(loaded.config.data.sources) > 1 or loaded.config.data.lists:
+    model, config, vocabulary = exported.model, exported.config, exported.vocabulary
+    inputs = list(config.fields("predict").inputs.values())
+    if not (config.task.writes_text and len(inputs) == 1 and inputs[0].is_plain_text):
         raise UserError("CTranslate2 turns one text into another, and this model does not.")
     for side, tokenizer in vocabulary.items():
         if not isinstance(tokenizer, Subwords):
@@ -45,9 +38,8 @@ def export_ctranslate2(loaded: Loaded, folder: Path, int8: bool) -> str:
                 f"the export has to carry {side}.spm, but this model's {side} vocabulary is not "
                 "SentencePiece. Train with vocab=sentencepiece."
             )
-    require_empty(folder)
     specs = import_extra("ctranslate2.specs", "exporting to CTranslate2", "export")
-    decode = loaded.config.decode
+    decode = config.decode
     longest = int(decode.max_input_length)
     spec = _spec(specs, model, positions=max(2048, 2 * longest, decode.max_length or 0))
     source, target = vocabulary["source"], vocabulary["target"]
@@ -60,14 +52,12 @@ def export_ctranslate2(loaded: Loaded, folder: Path, int8: bool) -> str:
     )
     spec.config.bos_token = spec.config.decoder_start_token = target.pieces[target.bos_id]
     spec.validate()
-    spec.optimize(quantization="int8" if int8 else None)
-    with staged(folder) as partial:
-        partial.mkdir()
-        spec.save(str(partial))
-        for side, tokenizer in vocabulary.items():
-            (partial / f"{side}.spm").write_bytes(tokenizer.to_bytes())
+    spec.optimize(quantization="int8" if exported.int8 else None)
+    spec.save(str(folder))
+    for side, tokenizer in vocabulary.items():
+        (folder / f"{side}.spm").write_bytes(tokenizer.to_bytes())
     tag = next((f"[{source.pieces[id]!r}] + " for id in source.tags.values()), "")
-    return _SNIPPET.format(folder=str(folder), tag=tag, beam_size=decode.beam_size)
+    return _SNIPPET.format(folder=str(exported.name), tag=tag, beam_size=decode.beam_size)
 
 
 def _spec(specs: Any, model: Transformer, positions: int) -> Any:

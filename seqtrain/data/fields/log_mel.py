@@ -14,7 +14,7 @@ _RATE, _WINDOW, _HOP, _FFT = 16_000, 400, 160, 512
 _MOST_MINUTES = 10
 
 
-class BadAudio(UserError):
+class BadAudio(UserError, ValueError):
     pass
 
 

@@ -1,0 +1,179 @@
+"""A field that names an audio file. A corpus's frames are computed once, and mapped."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from seqtrain.data.cache import cached, digest, sha256
+from seqtrain.data.fields.field_type import Column, FieldType, Variation
+from seqtrain.data.fields.log_mel import MELS, SUBSAMPLING, BadAudio, log_mel, read_audio
+from seqtrain.data.ragged import Array, Ragged, RaggedWriter
+from seqtrain.data.texts import Texts
+from seqtrain.errors import UserError
+from seqtrain.progress import Progress, count
+from seqtrain.storage import write_text
+from seqtrain.vocab.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from seqtrain.config.schema import Config
+
+AUDIO = "audio"
+_NAMED = 10
+_SIGNATURES, _SUFFIXES = (b"RIFF", b"fLaC"), (".wav", ".flac")
+
+
+@dataclass(frozen=True)
+class Audio(FieldType):
+    """The path of an audio file. An `Example` has it as `[frames, 80]` log-mel energies."""
+
+    unit: ClassVar[str] = "frame"
+    training_limit: ClassVar[int] = 3000
+    input_limit: ClassVar[int] = 3000
+    is_path: ClassVar[bool] = True
+    has_speeds: ClassVar[bool] = True
+
+    def check(self, name: str, config: "Config") -> None:
+        if name in config.data.lists:
+            raise UserError("data.lists may name only text fields of data.sources.")
+        if config.uses_tags:
+            raise UserError("a tag does not go with audio. Remove it.")
+        if config.data.too_long == "truncate":
+            raise UserError(
+                f"data.too_long=truncate would part audio from its text. Raise "
+                f"data.max_length.{name}."
+            )
+
+    def verify(self, texts: Texts, name: str) -> str:
+        return audio_fingerprint(texts, name)[:16]
+
+    def column(self, texts: Texts, name: str, tokenizer: Tokenizer, variation: Variation) -> Column:
+        return Recordings(texts, name, variation.speeds)
+
+    def encode(
+        self, text: str, tokenizer: Tokenizer, limit: int, listing: Path | None
+    ) -> tuple[Array, bool]:
+        if not text:
+            return np.zeros((0, MELS), np.float32), False
+        frames = log_mel(*read_audio(locate(text, listing)))
+        return frames[:limit].astype(np.float32), len(frames) > limit
+
+    def from_python(self, value: Any, name: str) -> str:
+        return super().from_python(
+            os.fspath(value) if isinstance(value, os.PathLike) else value, name
+        )
+
+    def is_value(self, path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with path.open("rb") as stream:
+            return stream.read(4) in _SIGNATURES or path.suffix.lower() in _SUFFIXES
+
+    def weight(self, text: str) -> int:
+        return 20_000  # its frames far outweigh its path
+
+
+def locate(name: str, listing: Path | None) -> Path:
+    """A relative path starts beside the file that lists it, or else in the working folder."""
+    path = Path(name).expanduser()
+    return listing.parent / path if listing and not _lacks(listing.parent / path) else path
+
+
+def _lacks(path: Path) -> bool:
+    try:
+        return not path.is_file()
+    except OSError:
+        return True
+
+
+def _paths(texts: Texts, field: str) -> dict[int, Path]:
+    names = enumerate(texts.read(field, range(len(texts))))
+    paths = {row: locate(name, texts.path(row)) for row, name in names if name}
+    _refuse(texts, {row: f"{path} is not a file" for row, path in paths.items() if _lacks(path)})
+    return paths
+
+
+def _refuse(texts: Texts, faults: dict[int, str]) -> None:
+    if faults:
+        named = [f"{texts.origin(row)}: {fault}" for row, fault in list(faults.items())[:_NAMED]]
+        if len(faults) > _NAMED:
+            named.append("...")
+        raise UserError(
+            f"{count(len(faults), 'audio file')} cannot be read. Fix or remove these lines:\n  "
+            + "\n  ".join(named)
+        )
+
+
+@functools.lru_cache(16)  # a `Texts` lasts for one start, which asks twice
+def audio_fingerprint(texts: Texts, field: str) -> str:
+    """The hash of all the audio. It is read again only once a file has been touched."""
+    paths = _paths(texts, field).values()
+    stats = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths)]
+
+    def hash_once(folder: Path) -> None:
+        with Progress("hashing the audio"):
+            write_text(folder / "sha256", digest([sha256(path) for path in paths]))
+
+    return (cached("hashes", [texts.folder.name, stats], hash_once) / "sha256").read_text()
+
+
+class Recordings(Column):
+    """The audio column of a corpus, at its own speed and at any of `speeds`."""
+
+    def __init__(self, texts: Texts, field: str, speeds: Sequence[float] = ()) -> None:
+        speeds = list(dict.fromkeys([1.0, *speeds]))
+        key = [texts.folder.name, audio_fingerprint(texts, field), speeds]
+        folder = cached("frames", key, lambda folder: _write(texts, field, speeds, folder))
+        self._versions = [Ragged(folder / str(speed), np.float16, len(texts)) for speed in speeds]
+
+    def lengths(self) -> Array:
+        return self._versions[0].lengths() // MELS
+
+    def get(self, row: int, limit: int, random: np.random.Generator | None) -> Array:
+        frames = self._versions[random.integers(len(self._versions)) if random else 0][row]
+        if len(frames) > limit * MELS:
+            frames = self._versions[0][row]
+        return frames.reshape(-1, MELS)[:limit].astype(np.float32)
+
+    def flaws(self, labels: Mapping[str, Column]) -> dict[str, Array]:
+        """CTC needs a state for each token, and one more between two equal tokens."""
+        if "target" not in labels:
+            return {}
+        frames = np.min([version.lengths() for version in self._versions], axis=0) // MELS
+        states, needed = -(-frames // SUBSAMPLING), labels["target"].lengths()
+        for row in np.flatnonzero(states < 2 * needed).tolist():
+            ids = labels["target"].values(row)
+            needed[row] += (ids[1:] == ids[:-1]).sum()
+        return {"audio too short for its text": states < needed}
+
+
+def _write(texts: Texts, field: str, speeds: Sequence[float], folder: Path) -> None:
+    from joblib import Parallel, delayed
+
+    paths, faults = _paths(texts, field), {}
+
+    def convert(row: int) -> list[Array]:
+        try:
+            if row in paths:
+                samples, rate = read_audio(paths[row])
+                return [log_mel(samples, rate, speed) for speed in speeds]
+        except BadAudio as fault:
+            faults[row] = str(fault)
+        return [np.empty(0, np.float16)] * len(speeds)
+
+    with ExitStack() as stack:
+        progress = stack.enter_context(Progress("converting the audio", len(texts), "files"))
+        writers = [stack.enter_context(RaggedWriter(folder / str(speed))) for speed in speeds]
+        threads = Parallel(-1, prefer="threads", return_as="generator")
+        for versions in threads(map(delayed(convert), range(len(texts)))):
+            for writer, frames in zip(writers, versions, strict=True):
+                writer.extend(frames.tobytes(), [frames.size])
+            progress.advance()
+    _refuse(texts, dict(sorted(faults.items())))
+    if audio_fingerprint.__wrapped__(texts, field) != audio_fingerprint(texts, field):
+        raise UserError(f"the audio of {texts.files.paths[0]} has changed while in use. Run again.")

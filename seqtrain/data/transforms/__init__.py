@@ -1,0 +1,1 @@
+"""Transforms change training examples as they are drawn."""

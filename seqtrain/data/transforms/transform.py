@@ -1,0 +1,28 @@
+"""What a transform is."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+
+class Transform(Protocol):
+    """A function that changes a training example each time it is drawn.
+
+    It has to take all its randomness from `random`, which makes it the same on any number of
+    devices and after a resume. It runs ahead of training, on another thread.
+    """
+
+    def __call__(
+        self,
+        texts: dict[str, str],
+        random: np.random.Generator,
+        draw: Callable[[], dict[str, str]],
+    ) -> dict[str, str]:
+        """Return the example's fields as they are to be trained on.
+
+        Args:
+            texts: Its fields as they were read, or as the transform before has left them.
+            random: A generator that depends on the seed, the update and the example alone.
+            draw: Returns the fields of another example of the same corpus, chosen by `random`.
+        """

@@ -1,0 +1,1 @@
+"""Hugging Face models behind seqtrain's interfaces."""

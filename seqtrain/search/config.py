@@ -1,0 +1,83 @@
+"""The `decode.*` keys."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from seqtrain.errors import UserError
+from seqtrain.keys import Auto, Idle, Section, key
+
+if TYPE_CHECKING:
+    from seqtrain.config.schema import Config
+
+EXTRA_LENGTH = 10
+
+
+@dataclass
+class DecodeConfig(Section):
+    beam_size: int = key(5, "1 is greedy search.", least=1, most=1000)
+    length_penalty: float = key(
+        1.0, "A score is the log-probability over length**this.", least=0, most=50
+    )
+    max_length: int | None = key(None, "Most output tokens, in place of the ratio.", least=1)
+    max_length_ratio: float | Auto = key(
+        "auto", "Outputs end at this times the source's length, plus 10.", above=0
+    )
+    max_input_length: int | Auto = key(
+        "auto", "Most tokens of an input; `auto`: 1,024, or `data.max_length` if higher.", least=1
+    )
+    too_long: Literal["truncate", "refuse"] = key("truncate", "What happens to longer inputs.")
+    allow_blank: bool = key(False, "Allow a blank output for an input that is not blank.")
+    tag: str | None = key(None, "The tag to put before each source, if training used tags.")
+    prefix: str | None = key(None, "Text that every output starts with.")
+    no_repeat_ngram: int | None = key(None, "Never write the same N tokens twice.", least=1)
+    replace_unk: bool = key(False, "For an LSTM: write the most-attended source token for UNK.")
+    ctc_weight: float = key(0.5, "For speech: CTC's share of the score.", least=0, below=1)
+    n_best: int = key(1, "Outputs for each input.", least=1, most=1000)
+    mbr: int | None = key(None, "Choose among N candidates by their mean chrF.", least=2, most=1000)
+    sample: bool = key(False, "Draw outputs at random in place of searching.")
+    temperature: float = key(1.0, "For sampling: above 1 is more varied.", above=0)
+    top_k: int | None = key(None, "For sampling: draw from the K likeliest tokens.", least=1)
+    top_p: float = key(1.0, "For sampling: draw from this much of the mass.", above=0, most=1)
+    seed: int = key(0, "For sampling: a draw depends on this and on the line number.", least=0)
+
+    @property
+    def candidates(self) -> int:
+        """How many outputs a search has to find for each input."""
+        return self.mbr or self.n_best
+
+    @property
+    def width(self) -> int:
+        """How many hypotheses a sentence has at a time."""
+        return self.candidates if self.sample else max(self.candidates, self.beam_size)
+
+    def check(self, config: "Config") -> None:
+        if self.mbr and self.n_best > self.mbr:
+            raise UserError(
+                f"decode.n_best={self.n_best} is more than the decode.mbr={self.mbr} candidates."
+            )
+
+    def idle_keys(self, config: "Config") -> Iterator[Idle]:
+        if self.sample:
+            yield ("decode.beam_size",), "with decode.sample=true"
+        else:
+            sampling_keys = "decode.temperature", "decode.top_k", "decode.top_p", "decode.seed"
+            yield sampling_keys, "without decode.sample=true"
+        if self.beam_size < self.candidates:
+            yield ("decode.beam_size",), "below decode.n_best or decode.mbr"
+        if self.max_length:
+            yield ("decode.max_length_ratio",), "beside decode.max_length"
+
+
+@dataclass
+class Decoding(DecodeConfig):
+    """The keys as a task gets them, with the most tokens that its model has positions for."""
+
+    max_positions: int | None = None
+
+    def cap(self, source_length: int) -> int:
+        """The most tokens that an output may have."""
+        ratio = float(self.max_length_ratio)
+        cap = self.max_length or math.ceil(ratio * source_length) + EXTRA_LENGTH
+        return min(cap, self.max_positions or cap, 2**62)
