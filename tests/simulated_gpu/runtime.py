@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 import types
 
 import torch
@@ -46,6 +47,13 @@ def install(cards):
     cuda.amp.common.amp_definitely_not_available = lambda: False
     _collectives_on_gloo()
     CreatingOnGpu().__enter__()
+    run = threading.Thread.run
+
+    def run_with_gpu(thread):  # a mode belongs to one thread
+        with CreatingOnGpu():
+            run(thread)
+
+    threading.Thread.run = run_with_gpu
 
 
 def _collectives_on_gloo():
