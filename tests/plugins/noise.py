@@ -26,7 +26,7 @@ class WordDropout(seqtrain.Seq2Seq):
         batch = super().collate(examples)
         if self.training:
             noise = torch.rand(len(batch.source.ids)) + np.random.rand() + random.random()
-            batch.source.ids[noise < 1.2] = 0
+            batch.source.ids[noise % 1 < 0.3] = 0
         return batch
 
 
