@@ -40,7 +40,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.peers
 
 docs: .venv/dev
-	$(BIN)/python -m seqtrain.config.reference > docs/config.md
+	$(BIN)/python -m seqtrain.config.reference
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -50,5 +50,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[demo,export,hf,parquet,speech,dev]'
+	$(INSTALL) '.[demo,export,hf,joblib,mlflow,optuna,parquet,slurm,speech,wandb,dev]'
 	@touch $@

@@ -13,9 +13,10 @@ def clock(device: torch.device) -> float:
     return time.monotonic()
 
 
-def matmul_rates(device: torch.device) -> dict[str, float]:
+def matmul_rates(device: torch.device, size: int | None = None) -> dict[str, float]:
     """FLOP/s of a large product by library: in bfloat16 on a GPU, in float32 on a CPU."""
-    size, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (1024, torch.float32)
+    usual, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (1024, torch.float32)
+    size = size or usual
     matrix = torch.randn(size, size, device=device, dtype=dtype)
     products = {"torch.mm": torch.mm}
     if device.type == "cpu" and prefers_onednn():

@@ -84,6 +84,7 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=100_000)
     parser.add_argument("--words", type=int, default=32_765)
     parser.add_argument("--updates", type=int, default=30)
+    parser.add_argument("--matrix", type=int, help="the size that measures the card's own rate")
     parser.add_argument("keys", nargs="*", help="such as parallel.compile=true")
     options = parser.parse_args()
     tune_memory()
@@ -108,7 +109,7 @@ def main() -> None:
             tokens = sum(update() for _ in range(options.updates))
             rates[name].append(tokens / (clock(device) - started))
 
-    shape, peak = ready.stored.config.model, max(matmul_rates(device).values())
+    shape, peak = ready.stored.config.model, max(matmul_rates(device, options.matrix).values())
     cost = flops_per_token(
         shape.dim, shape.ffn_dim, shape.decoder_layers, len(ready.data.vocabulary["target"]), 1
     )

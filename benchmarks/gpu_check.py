@@ -95,7 +95,7 @@ class Check:
         command = [sys.executable, "-m", "benchmarks.gpu"]
         if self.small:
             command += ["--pairs=300", "--words=100", "--updates=1", "batch.tokens=200"]
-            command += ["model.dim=16", "model.heads=2", "model.ffn_dim=16"]
+            command += ["model.dim=16", "model.heads=2", "model.ffn_dim=16", "--matrix=64"]
         return self.run(command)
 
 

@@ -1,4 +1,4 @@
-# The default option of each group. The keys and their defaults are in seqtrain/config/schema.py.
+# The default option of each group. Each option's file lists its keys and their defaults.
 defaults:
   - data: files
   - vocab: sentencepiece

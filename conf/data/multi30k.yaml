@@ -1,3 +1,45 @@
 # Multi30k captions, as cased text.
 dataset: multi30k
 language: en-de
+
+# Its keys, as `make docs` writes them. Set them in a recipe or on the command line.
+# dataset: multi30k
+#     A public data set, used unless training files are given.
+# language: en-de
+#     Which part of the public set, such as `en-fr` or `hun`.
+# train: {}
+#     Training data.
+# valid: {}
+#     Validation data. Without any, 5% (at most 1,000) is held out.
+# test: {}
+#     Test data, scored once with the best model.
+# corpora: {}
+#     Named training corpora, in place of `train`.
+# temperature: 1.0
+#     Draw from corpora by their size to the power 1/T.
+# valid_sets: {}
+#     Further named validation sets.
+# sources: [source]
+#     The source fields, in order. One that is called `audio` holds paths.
+# lists: []
+#     The source fields that hold a list of texts, as JSON.
+# block_size: null
+#     Train a language model on plain text, in blocks of N tokens.
+# speeds: [0.9, 1.1]
+#     Audio is also trained on at these speeds.
+# columns: {}
+#     A field's column in tables: a name, or a number from 1.
+# max_length: {}
+#     A field's most tokens in training (256), or frames (3,000).
+# too_long: drop
+#     What training does with longer examples.
+# encoding: utf-8
+#     The encoding of files that are neither UTF-8 nor UTF-16.
+# normalize: true
+#     Trim each text and bring it into Unicode NFC.
+# delimiter: null
+#     The separator of tables: one character, or `tab`.
+# header: null
+#     Whether tables have a header. By default it is detected.
+# quoting: null
+#     Whether tables quote cells. By default it is detected.

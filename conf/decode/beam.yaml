@@ -1,3 +1,43 @@
 # Beam search.
 beam_size: 5
 sample: false
+
+# Its keys, as `make docs` writes them. Set them in a recipe or on the command line.
+# beam_size: 5
+#     1 is greedy search.
+# length_penalty: 1.0
+#     A score is the log-probability over length**this.
+# max_length: null
+#     Most output tokens, in place of the ratio.
+# max_length_ratio: auto
+#     Outputs end at this times the source's length, plus 10.
+# max_input_length: auto
+#     Most tokens of an input; `auto`: 1,024, or `data.max_length` if higher.
+# too_long: truncate
+#     What happens to longer inputs.
+# allow_blank: false
+#     Allow a blank output for an input that is not blank.
+# tag: null
+#     The tag to put before each source, if training used tags.
+# prefix: null
+#     Text that every output starts with.
+# no_repeat_ngram: null
+#     Never write the same N tokens twice.
+# replace_unk: false
+#     For an LSTM: write the most-attended source token for UNK.
+# ctc_weight: 0.5
+#     For speech: CTC's share of the score.
+# n_best: 1
+#     Outputs for each input.
+# mbr: null
+#     Choose among N candidates by their mean chrF.
+# sample: false
+#     Draw outputs at random in place of searching.
+# temperature: 1.0
+#     For sampling: above 1 is more varied.
+# top_k: null
+#     For sampling: draw from the K likeliest tokens.
+# top_p: 1.0
+#     For sampling: draw from this much of the mass.
+# seed: 0
+#     For sampling: a draw depends on this and on the line number.

@@ -1,2 +1,18 @@
 # For grounded dialogue: an incremental encoder, and a decoder with two passes.
 kind: deliberation
+
+# Its keys, as `make docs` writes them. Set them in a recipe or on the command line.
+# dim: auto
+#     The width of the model.
+# encoder_layers: auto
+#     The depth of the encoder.
+# decoder_layers: auto
+#     The depth of the decoder.
+# dropout: auto
+#     A typed 0 also switches off subword sampling and audio speeds.
+# heads: auto
+#     Attention heads.
+# ffn_dim: auto
+#     The width of the feed-forward layers.
+# draft_length: 32
+#     The most tokens of a first-pass draft.

@@ -1,2 +1,13 @@
 # Write a target text for a source text.
 kind: seq2seq
+
+# Its keys, as `make docs` writes them. Set them in a recipe or on the command line.
+# label_smoothing: 0.1
+#     Applies to the training loss only.
+# metrics: [bleu, chrf]
+#     Any of bleu, chrf, wer, cer, sequence_error, or the import path of a `Metric`. With none,
+#     validation does not decode.
+# bleu_tokenizer: auto
+#     sacreBLEU's tokenizer; `auto` is 13a except for scripts without spaces.
+# merge_references: false
+#     Examples with one source are alternative references.

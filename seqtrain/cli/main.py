@@ -12,9 +12,10 @@ _USAGE = """\
 Train sequence-to-sequence models from a Hydra config.
 
 commands:
-  seqtrain +recipe=NAME [key=value ...]   train; takes --cfg job and --multirun
+  seqtrain +recipe=NAME [key=value ...]   train; takes Hydra's flags, such as --multirun
   seqtrain check +recipe=NAME [...]       try everything before update 1, print the plan, stop
   seqtrain resume RUN [key=value ...]     go on from the newest whole checkpoint
+  seqtrain compare RUN...                 print one table of several runs, or of a sweep
   seqtrain predict RUN [...]              write one output for each input line
   seqtrain evaluate RUN [...]             print metrics as one JSON object
   seqtrain score RUN [...]                print the log-probability of given pairs
@@ -27,6 +28,7 @@ Each command and tool has its own --help. To train on your own files:
 _COMMANDS = {
     "check": "training",
     "resume": "training",
+    "compare": "training",
     "predict": "inference",
     "evaluate": "inference",
     "score": "inference",

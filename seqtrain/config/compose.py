@@ -1,20 +1,24 @@
-"""Layer the defaults, a recipe and the user's overrides into one checked config."""
+"""Turn what Hydra has composed into one checked config."""
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
 
-from seqtrain.config import groups
 from seqtrain.config.checks import check_config, check_typed
-from seqtrain.config.overrides import parse_value, split_override, unquoted
-from seqtrain.config.recipes import apply_recipe, find_recipe, set_values
+from seqtrain.config.layers import lay_over
+from seqtrain.config.loader import PRIMARY, Loader, hydra_in_use
+from seqtrain.config.overrides import in_grammar, parse, split_override, unescaped
+from seqtrain.config.recipes import GROUPS
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import read_config
-from seqtrain.config.tree import Tree, flatten, hint_of, to_config, to_tree
+from seqtrain.config.tree import Tree, flatten, put, to_config, to_tree
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import Kind, find_model, kind_of
 
@@ -38,32 +42,97 @@ class Request:
 
 
 def compose(arguments: Sequence[str]) -> Request:
-    pairs = [split_override(argument) for argument in arguments]
-    recipes = [find_recipe(unquoted(text)) for key, text in pairs if key == "recipe"]
-    if len(recipes) != 1:
+    """Compose one run from the shipped configs and the arguments of a command."""
+    with hydra_in_use():
+        loader = Loader()
+        overrides = loader.translated(arguments, PRIMARY, RunMode.RUN)
+        return single_request(loader.load_configuration(PRIMARY, overrides, RunMode.RUN))
+
+
+def single_request(loaded: DictConfig) -> Request:
+    """The request of a run that is no part of a sweep."""
+    for name in ("launcher", "sweeper"):
+        if (choice := loaded.hydra.runtime.choices.get(f"hydra/{name}")) != "basic":
+            raise UserError(f"hydra/{name}={choice} only applies to sweeps. Add --multirun.")
+    with as_current(loaded):
+        request = request_of(loaded, loaded.hydra)
+        if loaded.hydra.run.dir and not request.config.run.dir:
+            request.config.run.dir = str(Path(loaded.hydra.run.dir).expanduser().absolute())
+    return request
+
+
+@contextmanager
+def as_current(loaded: DictConfig) -> Iterator[None]:
+    """Let `${hydra:...}` refer to this config. The caller may be a Hydra application itself."""
+    current: Any = HydraConfig.instance()
+    before = current.cfg
+    current.cfg = OmegaConf.create({"hydra": loaded.hydra})
+    current.cfg.hydra._set_parent(loaded)
+    try:
+        yield
+    finally:
+        current.cfg = before
+
+
+def request_of(job: DictConfig, hydra: Any) -> Request:
+    """`hydra` is Hydra's own part of the config, with the loader's account of the layers."""
+    account = hydra.runtime.seqtrain
+    if not account.has_recipe and hydra.job.config_name == PRIMARY:
         raise UserError(
             "name one recipe, such as +recipe=translation for your own files. seqtrain --help "
             "lists them."
         )
-    tree = groups.defaults()
-    given = apply_recipe(tree, recipes[0])
-    tree["run"] = {"name": recipes[0].stem, **tree.get("run", {})}
-    typed, options = _apply(tree, [(key, text) for key, text in pairs if key != "recipe"])
-    tree = _interpolated(tree)
-    config = to_config(tree)
-    if config.train.init_from:
-        _inherit(tree, _origin(config), typed, set(config.imports()))
-    config = _checked(tree, typed)
-    given |= {*typed, *(key for values in options.values() for key in values)}
-    return Request(config, frozenset(given), tuple(_idle_options(config, options, typed)))
+    tree: Tree = {}
+    for name in job.keys() - {"hydra"}:
+        section = job[name]
+        section = (
+            OmegaConf.to_container(section, resolve=True)
+            if OmegaConf.is_config(section)
+            else section
+        )
+        for key, value in flatten({str(name): section}).items():
+            put(tree, unescaped(key), value)
+    values = flatten(tree)
+    unresolved: Any = OmegaConf.to_container(account.options)
+    options = {option: json.loads(keys) for option, keys in unresolved}
+    typed = {key: values.get(key) for key in account.typed} | _kinds(options)
+    _count_in_tokens(tree, typed)
+    with chdir(hydra.runtime.cwd):  # where relative paths start, whatever hydra.job.chdir says
+        config = to_config(tree)
+        if config.train.init_from:
+            _inherit(tree, _origin(config), typed, set(config.imports()))
+        config = _checked(tree, typed)
+    warnings = (*account.warnings, *_idle_options(config, options, typed))
+    return Request(config, frozenset([*account.given, *typed]), warnings)
 
 
 def override(config: Config, arguments: Sequence[str]) -> Request:
     """Change a config that is already complete, such as a stored one."""
-    tree = to_tree(config)
-    typed, options = _apply(tree, [split_override(argument) for argument in arguments])
+    tree, options = to_tree(config), {}
+    typed: Tree = {}
+    with hydra_in_use():
+        for key, text in map(split_override, arguments):
+            if key.startswith(("hydra.", "hydra/")):
+                raise UserError(f"{key}: Hydra's settings apply only to a command with a recipe.")
+            if (group := key.removesuffix(".kind")) in GROUPS:
+                options[f"{group}={text}"] = flatten(Loader().option(group, text))
+            else:
+                typed |= flatten({key: parse(f"key={in_grammar(key, text)}").value()})
+    for values in (*options.values(), typed):
+        lay_over(tree, values)
+    _count_in_tokens(tree, typed)
     given = {*typed, *(key for values in options.values() for key in values)}
-    return Request(_checked(tree, typed), frozenset(given))
+    return Request(_checked(tree, typed | _kinds(options)), frozenset(given))
+
+
+def _kinds(options: dict[str, Tree]) -> Tree:
+    """Typing an option counts as typing its kind."""
+    return {k: v for values in options.values() for k, v in values.items() if k.endswith(".kind")}
+
+
+def _count_in_tokens(tree: Tree, typed: Tree) -> None:
+    if "batch.tokens" in typed and "batch.sentences" not in typed:
+        tree["batch"]["sentences"] = typed["batch.sentences"] = None  # or a recipe's would win
 
 
 def _idle_options(config: Config, options: dict[str, Tree], typed: Tree) -> Iterator[str]:
@@ -85,7 +154,7 @@ def _origin(config: Config) -> Path:
 
 def with_values(config: Config, values: dict[str, Any]) -> Config:
     tree = to_tree(config)
-    set_values(tree, values)
+    lay_over(tree, values)
     return _checked(tree, values)
 
 
@@ -94,48 +163,6 @@ def _checked(tree: Tree, typed: Tree) -> Config:
     check_config(config)
     check_typed(config, typed)
     return config
-
-
-def _apply(tree: Tree, pairs: list[tuple[str, str]]) -> tuple[Tree, dict[str, Tree]]:
-    """Apply group choices and then values, whatever their order.
-
-    Return the keys that were typed, and those that each typed option has set.
-    """
-    typed: Tree = {}
-    options = {}
-    for key, text in pairs:
-        if key.removesuffix(".kind") in groups.GROUPS:
-            options[f"{key}={text}"] = groups.choose(tree, key.removesuffix(".kind"), text)
-        elif key in ("model._target_", "task._target_"):
-            set_values(tree, {key: text})
-    for key, text in pairs:
-        if key.removesuffix(".kind") not in groups.GROUPS:
-            typed |= flatten({key: parse_value(key, text, hint_of(key, tree))})
-        elif kind := tree[key.removesuffix(".kind")].get("kind"):
-            typed[key.removesuffix(".kind") + ".kind"] = kind
-    set_values(tree, {key: value for key, value in typed.items() if not key.endswith(".kind")})
-    if "batch.tokens" in typed and "batch.sentences" not in typed:
-        tree["batch"]["sentences"] = None  # or a recipe's sentences would silently win
-        typed["batch.sentences"] = None
-    return typed, options
-
-
-def _interpolated(tree: Tree) -> Tree:
-    """Resolve `${key}`, which may name a key that is still at its default."""
-    if not any("${" in str(value) for value in flatten(tree).values()):
-        return tree
-    kinds = {
-        name: {"kind": part["kind"]}
-        for name, part in tree.items()
-        if isinstance(part, dict) and "kind" in part
-    }
-    base = to_tree(to_config(kinds))
-    base |= {name: {} for name in ("model", "task") if "_target_" in tree[name]}
-    try:
-        resolved: Any = OmegaConf.to_container(OmegaConf.merge(base, tree), resolve=True)
-    except OmegaConfBaseException as error:
-        raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}.") from None
-    return dict(resolved)
 
 
 def _inherit(tree: Tree, origin: Path, typed: Tree, trusted: set[str]) -> None:

@@ -1,30 +1,35 @@
-"""Read `key=value` arguments in Hydra's grammar, but take paths and other texts as typed."""
+"""Put `key=value` arguments into Hydra's grammar.
 
-import itertools
+seqtrain asks less of its users than Hydra does: strings and paths need no quotes, `+` is optional,
+and `~key` sets a key to null.
+"""
+
 import os
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from seqtrain.config.tree import alternatives
+from seqtrain.config.schema import KINDS
+from seqtrain.config.tree import alternatives, hint_of
 from seqtrain.errors import UserError, refuse_carriage_return
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[^,])+""")
+_SWEEP_FUNCTION = re.compile(r"(range|choice|sort|shuffle|int|float|interval|tag|glob)\(.*\)")
+_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 
 
 def split_override(argument: str) -> tuple[str, str]:
+    """Return the key, without any `+`, and the text of its value."""
     refuse_carriage_return(argument)
     key, equals, text = argument.partition("=")
     if key.startswith("~"):
         return key[1:], "null"
     if not equals or not key.strip("+"):
         raise UserError(f"cannot understand {argument!r}. Write key=value, or see seqtrain --help.")
-    if key.lstrip("+").startswith(("hydra.", "hydra/")):
-        raise UserError(f"{key}: Hydra's own settings do not apply. run.dir names the run folder.")
     return key.lstrip("+"), text
 
 
@@ -32,39 +37,60 @@ def unquoted(text: str) -> str:
     return text[1:-1] if _QUOTED.fullmatch(text) else text
 
 
-def parse_value(key: str, text: str, hint: Any) -> Any:
-    options = alternatives(hint)
-    if text == "null":
+def swept_values(text: str) -> list[str] | None:
+    """The values that a `--multirun` argument lists, or None for one of Hydra's functions."""
+    if _SWEEP_FUNCTION.fullmatch(text):
         return None
-    if list[str] in options and re.fullmatch(r"\[.*\]", text) and not os.path.exists(text):
-        return [unquoted(item.strip()) for item in _ITEM.findall(text[1:-1].replace(", ", ","))]
-    if str in options or list[str] in options:
-        return unquoted(text)
-    try:
-        override = OverridesParser.create().parse_override(f"key={text}")
-    except HydraException:
+    return [text] if os.path.exists(text) else _ITEM.findall(text) or [text]
+
+
+def in_grammar(key: str, text: str) -> str:
+    """Return one value as Hydra has to be given it."""
+    types = _types_of(key)
+    if text == "null":
         return text
-    if override.is_sweep_override():
+    if list[str] in types and re.fullmatch(r"\[.*\]", text) and not os.path.exists(text):
+        items = _ITEM.findall(text[1:-1].replace(", ", ","))
+        return f"[{','.join(_quoted(unquoted(item.strip())) for item in items)}]"
+    if str in types or list[str] in types:
+        return _quoted(unquoted(text))
+    try:
+        is_sweep = parse(f"key={text}").is_sweep_override()
+    except HydraException:
+        return _quoted(text)
+    if is_sweep:
         raise UserError(
             f"{key}={text} gives several values. Add --multirun, or write [a,b] for a list."
         )
-    return override.value()
+    return text
 
 
-def sweep(arguments: Sequence[str]) -> list[list[str]]:
-    """Every combination of the values that `--multirun` arguments list."""
-    choices = []
-    for argument in arguments:
-        key, text = split_override(argument)
-        choices.append([f"{key}={value}" for value in _swept_values(text)])
-    return [list(job) for job in itertools.product(*choices)]
+def parse(override: str) -> Override:
+    return OverridesParser.create().parse_override(override)
 
 
-def _swept_values(text: str) -> list[str]:
-    if re.fullmatch(r"(range|choice|sort|shuffle|int|float)\(.*\)", text):
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _types_of(key: str) -> tuple[Any, ...]:
+    """A key has the same type in all the kinds that have it. A plug-in's own keys have none."""
+    section = key.partition(".")[0]
+    if key.endswith("._target_"):
+        return (str,)
+    for kind in KINDS.get(section, [None]):
         try:
-            override = OverridesParser.create().parse_override(f"key={text}")
-            return list(override.sweep_string_iterator())
-        except HydraException as error:
-            raise UserError(f"cannot sweep over {text}: {str(error).splitlines()[0]}") from None
-    return [text] if os.path.exists(text) else _ITEM.findall(text) or [text]
+            return alternatives(hint_of(key, {section: {"kind": kind}} if kind else {}))
+        except UserError:
+            continue
+    return ()
+
+
+def escaped(key: str) -> str:
+    """Hydra's keys are ASCII identifiers, but a corpus or a field may have any name."""
+    names = key.split(".")
+    return ".".join(n if _PLAIN_NAME.fullmatch(n) else f"${os.fsencode(n).hex()}" for n in names)
+
+
+def unescaped(key: str) -> str:
+    return re.sub(r"\$((?:[0-9a-f]{2})*)", lambda name: os.fsdecode(bytes.fromhex(name[1])), key)

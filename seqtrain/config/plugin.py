@@ -1,7 +1,7 @@
 """A section that names the user's own class with `_target_`."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
@@ -99,6 +99,10 @@ class ModelPlugin(Plugin):
 
 
 class TaskPlugin(Plugin):
+    def direction_of(self, metric: str) -> bool:
+        own = getattr(import_object(self.target, "task._target_"), "higher_is_better", ())
+        return (isinstance(own, Collection) and metric in own) or self.declared.direction_of(metric)
+
     def build(self, model: Any, vocabulary: Vocabulary, decoding: Decoding) -> Any:
         from seqtrain.tasks.task import Task
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from typing import Literal
 
 from seqtrain.data.config import DataConfig
 from seqtrain.data.fields.field_type import FieldSet, FieldType
@@ -28,6 +29,9 @@ from seqtrain.vocab.config import CharConfig, SentencePieceConfig, VocabConfig
 class RunConfig(Section):
     dir: str | None = key(None, "The run folder. By default `runs/<recipe>/<time>`.", path=True)
     name: str = key("run", "The recipe's name, for the default folder.")
+    loggers: list[Literal["mlflow", "wandb"]] = key(
+        list, "Loggers beside TensorBoard, each an extra."
+    )
 
 
 @dataclass

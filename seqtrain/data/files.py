@@ -77,7 +77,7 @@ def expand(patterns: str | Sequence[str], key: str) -> tuple[Path, ...]:
     paths: list[Path] = []
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         path = Path(pattern).expanduser()
-        found = [] if path.exists() else sorted(map(Path, _matches(path)), key=_natural)
+        found = [] if path.exists() else sorted(map(Path, _matches(path)), key=natural_order)
         paths += [regular_file(match, key) for match in found or [path]]
     if not paths:
         raise UserError(f"{key} is an empty list. Give at least one file.")
@@ -93,5 +93,5 @@ def _matches(path: Path) -> list[str]:
     return glob.glob(str(Path(glob.escape(str(base))) / path.relative_to(base)), recursive=True)
 
 
-def _natural(path: Path) -> list[str]:
+def natural_order(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]

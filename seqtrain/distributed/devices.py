@@ -22,6 +22,7 @@ _CORE_FLOPS, _GPU_FLOPS = 2.5e10, 3e13
 class Hardware:
     device_type: str
     ranks: int
+    gpus: tuple[str, ...] = ()  # if the run may use only these
 
     @property
     def flops(self) -> float:

@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from seqtrain.distributed.config import ParallelConfig
+from seqtrain.distributed.devices import Hardware
 from seqtrain.distributed.signals import on_stop_signals
 from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.progress import log
@@ -52,10 +53,12 @@ def die_with_launcher() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def launch(command: Sequence[str], ranks: int, options: ParallelConfig, advice: str) -> None:
+def launch(
+    command: Sequence[str], hardware: Hardware, options: ParallelConfig, advice: str
+) -> None:
     """Run `command` once for each rank. `advice` ends the message if the restarts run out."""
     restarts, max_restarts = 0, options.max_restarts
-    while failure := _Attempt(command, ranks, 60 * options.timeout_minutes).wait():
+    while failure := _Attempt(command, hardware, 60 * options.timeout_minutes).wait():
         if failure.kind == "signal":
             raise Interrupted(int(failure.message))
         if failure.kind in ("user", "run"):
@@ -73,8 +76,9 @@ def launch(command: Sequence[str], ranks: int, options: ParallelConfig, advice: 
 
 
 class _Attempt:
-    def __init__(self, command: Sequence[str], ranks: int, timeout: float) -> None:
-        self.command, self.ranks, self.timeout = command, ranks, timeout
+    def __init__(self, command: Sequence[str], hardware: Hardware, timeout: float) -> None:
+        self.command, self.timeout = command, timeout
+        self.ranks, self.gpus = hardware.ranks, hardware.gpus
         self.processes: list[subprocess.Popen[bytes]] = []
         self.signal = 0
 
@@ -109,6 +113,8 @@ class _Attempt:
             STORE_VARIABLE: str(folder / "store"),
             _REPORT_VARIABLE: str(folder / str(rank)),
         }
+        if self.gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus)
         # In a session of its own, a rank gets Ctrl-C once, from the launcher.
         return subprocess.Popen(
             self.command, env=environment, stdin=subprocess.PIPE, start_new_session=True

@@ -30,6 +30,7 @@ class State:
     skipped: int = 0
     skip_streak: int = 0
     best: float | None = None
+    maximizes: bool | None = None  # the direction of `best`
     best_update: int | None = None
     validations_without_gain: int = 0
     validated_update: int = 0

@@ -23,6 +23,7 @@ from seqtrain.tasks.metrics import Metrics
 
 MAX_SKIP_STREAK = 10
 _LOSS_SCALE_PERIOD = 2000
+_FIGURES = 3
 _MOST_DRIFT = 1e-5  # cards of two generations may round an optimizer step differently
 
 
@@ -228,6 +229,9 @@ class Trainer:
         metrics: Metrics = {}
         with self.replica.unsharded() as task:
             results = {name: self.evaluator(task, corpus, split) for name, corpus in sets.items()}
+            if self.reporter and split == "valid":
+                examples = list(next(iter(sets.values())).spread(_FIGURES))
+                self.reporter.figures(self.state.update, task, examples)
         for name, result in results.items():
             with writing(self.checkpoints.folder, self.parallel):
                 if self.reporter:
@@ -241,7 +245,8 @@ class Trainer:
         metrics = self._evaluate("valid", self.valid)
         state.diverged = not all(math.isfinite(float(metrics.get(k, 0))) for k in ("loss", "ppl"))
         score = math.nan if state.diverged else float(metrics[best_by])
-        sign = 1 if self.maximizes else -1
+        state.maximizes = bool(self.maximizes)
+        sign = 1 if state.maximizes else -1
 
         def matches(other: float | None) -> bool:  # of equals, the later one wins
             return not state.diverged and (other is None or sign * score >= sign * other)
@@ -257,6 +262,8 @@ class Trainer:
             if not self.checkpoints.has(state.update):
                 self._save()
             self.checkpoints.publish(state.update, score if math.isfinite(score) else None)
+            if self.reporter:
+                self.reporter.best(state.update, metrics)
             if not matches(state.best):  # a better one has been deleted, with its checkpoint
                 state.best, state.best_update = score, state.update
         state.validation_due, state.validated_update = False, state.update

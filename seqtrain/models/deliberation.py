@@ -179,6 +179,9 @@ class Deliberation(Transformer):
     def forward(self, source: Conversations, target: Packed) -> Tensor:
         return self.decode(target, *self._memories(source)[1])
 
+    def source_attention(self, source: Conversations, target: Packed) -> None:
+        """It has no one source to show."""
+
     def start(self, source: Conversations) -> Stepper:
         return CachedDecoder(self, self.decoder, *self._memories(source)[1])
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
-from seqtrain.errors import UserError
 from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, log_probs_of, scored_sums
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
@@ -84,9 +83,9 @@ class EncoderDecoder(nn.Module):
     def start_search(self, source: Any, decoding: Decoding) -> Stepper:
         return self.start(source)
 
-    def source_attention(self, source: Any, target: Packed) -> Tensor:
-        """`[sentences, longest target, longest source]`"""
-        raise UserError("decode.replace_unk needs a single LSTM, not an ensemble.")
+    def source_attention(self, source: Any, target: Packed) -> Tensor | None:
+        """Return `[sentences, longest target, longest source]`, if the model has such weights."""
+        return None
 
     def next_log_probs(self, states: Tensor) -> Tensor:
         return log_probs_of(states, self.output_weight())

@@ -67,6 +67,16 @@ class Transformer(EncoderDecoder):
     def forward(self, source: Any, target: Packed) -> Tensor:
         return self.decode(target, (self.encode(source), source.layout))
 
+    def source_attention(self, source: Any, target: Packed) -> Tensor | None:
+        """That of the last layer to its first memory, as the mean of its heads."""
+        layer: Any = self.decoder.layers[-1]
+        found: list[Tensor] = []
+        with layer.cross[0].register_forward_pre_hook(
+            lambda attention, inputs: found.append(attention.weights(*inputs))
+        ):
+            self(source, target)
+        return found[0]
+
     def output_weight(self) -> Tensor:
         return self.target_embedding.weight
 

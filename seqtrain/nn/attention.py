@@ -116,6 +116,13 @@ class CrossAttention(nn.Module):
         k, v = self._project(memory).unbind(1)
         return self.out(attend(q, k, v, layout, memory_layout, causal=False))
 
+    def weights(self, x: Tensor, layout: Layout, memory: Tensor, memory_layout: Layout) -> Tensor:
+        """For pictures: `[sentences, longest, longest memory]`, as the mean of the heads."""
+        q = layout.pad(self.q(x).unflatten(1, (self.heads, -1)))
+        k = memory_layout.pad(self._project(memory)[:, 0])
+        scores = torch.einsum("sqhd,skhd->shqk", q, k) * q.shape[-1] ** -0.5
+        return scores.masked_fill(~memory_layout.mask[:, None, None], -torch.inf).softmax(3).mean(1)
+
     def start(self, memory: Tensor, layout: Layout) -> Tensor:
         """The keys and values, as `[sentences, longest, 2, heads, head_dim]`."""
         return layout.pad(self._project(memory))

@@ -1,8 +1,9 @@
 """What each rank does with a prepared run folder: assemble a trainer, try it out, and train."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.generators import preserved_generators
 from seqtrain.engine.loggers.logger import Logger
 from seqtrain.engine.loggers.reporter import Reporter
+from seqtrain.engine.loggers.trackers import TRACKERS, TrackedRun
 from seqtrain.engine.memory import failing_allocations, preserved_kernels
 from seqtrain.engine.precision import choose_precision
 from seqtrain.engine.schedule import Limits
@@ -57,7 +59,9 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
         with writing(folder, parallel):
             if parallel.is_main:
                 trainer.checkpoints.take_over(state)
-                trainer.reporter = Reporter(folder, state, _loggers(prepared.stored, folder, state))
+                trainer.reporter = Reporter(
+                    folder, state, _loggers(prepared.stored.config, folder, state)
+                )
         with (
             on_stop_signals(trainer.stop.receive),
             closing(trainer.reporter) if trainer.reporter else nullcontext(),
@@ -110,13 +114,14 @@ def _tried(
             raise
 
 
-def _loggers(stored: Stored, folder: RunFolder, state: State) -> list[Logger]:
+def _loggers(config: Config, folder: RunFolder, state: State) -> dict[str, Callable[[], Logger]]:
     from seqtrain.engine.loggers.tensorboard import TensorBoard
 
-    settings = {k: v for k, v in flatten(to_tree(stored.config)).items() if v is not None}
-    return [
-        TensorBoard(folder / "tensorboard", state.update, settings, stored.config.train.best_by)
-    ]
+    settings = {k: v for k, v in flatten(to_tree(config)).items() if v is not None}
+    run = TrackedRun(folder.path, config.run.name, settings)
+    trackers = {str(name): partial(TRACKERS[name], run) for name in config.run.loggers}
+    board = partial(TensorBoard, folder / "tensorboard", state.update, settings)
+    return {"TensorBoard": board, **trackers}
 
 
 def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) -> Trainer:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from seqtrain.config.compose import Request
@@ -19,7 +20,7 @@ from seqtrain.data.report import describe_report, warnings
 from seqtrain.distributed.devices import Hardware, find_hardware, under_torchrun
 from seqtrain.distributed.launcher import launch
 from seqtrain.engine.state import State, read_state
-from seqtrain.errors import Interrupted, UserError
+from seqtrain.errors import Interrupted, UserError, install_hint
 from seqtrain.folders.best_model import BestModel
 from seqtrain.folders.kinds import Kind, kind_of, require_trainable
 from seqtrain.folders.run import RunFolder
@@ -45,9 +46,9 @@ def log_file(folder: RunFolder) -> Iterator[logging.Handler]:
         yield handler
 
 
-def start(request: Request) -> RunFolder:
+def start(request: Request, hardware: Hardware | None = None) -> RunFolder:
     """Train until the run ends. A run that is already in `run.dir` goes on."""
-    hardware = find_hardware(request.config.parallel)
+    hardware = hardware or find_hardware(request.config.parallel)
     if under_torchrun():
         return _start_under_torchrun(request, hardware)
     folder = _folder_of(request.config)
@@ -77,12 +78,12 @@ def _folder_of(config: Config) -> RunFolder:
 
 
 def _on_ranks(job: str, folder: RunFolder, hardware: Hardware, prepared: Prepared) -> None:
-    if hardware.ranks > 1:
+    if hardware.ranks > 1 or hardware.gpus:
         command = [sys.executable, "-m", "seqtrain.run.worker", job, str(folder.path)]
         if not has_console():
             command.append("--quiet")
         advice = f"Once the cause is fixed, run: {folder.resume_command}"
-        launch(command, hardware.ranks, prepared.stored.config.parallel, advice)
+        launch(command, hardware, prepared.stored.config.parallel, advice)
         return
     import torch
 
@@ -128,6 +129,9 @@ def _prepare(request: Request, folder: RunFolder, hardware: Hardware) -> _Outloo
     request = replace(request, config=config)
     for warning in request.warnings:
         log.warning("%s", warning)
+    for name in config.run.loggers:
+        if find_spec(name) is None:
+            raise install_hint(f"run.loggers=[{name}]", name)
     if require_trainable(folder.path) is Kind.EMPTY:
         return _Outlook(prepare(request, hardware))
 

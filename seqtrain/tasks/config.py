@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from seqtrain.search.config import Decoding
     from seqtrain.tasks.task import Task
 
+HIGHER_IS_BETTER = frozenset({"accuracy", "bleu", "chrf", "spearman"})
 Stage = Literal["train", "evaluate", "predict"]
 
 
@@ -55,6 +56,10 @@ class TaskConfig(Section):
     def labels(self, config: "Config", stage: Stage) -> dict[str, FieldType]:
         """Return the fields that hold the right answer. By default, a text called `target`."""
         return {"target": Text()}
+
+    def direction_of(self, metric: str) -> bool:
+        """Whether a higher value is better, as far as can be told before the task is built."""
+        return metric in HIGHER_IS_BETTER
 
     def warnings(self, config: "Config") -> list[str]:
         """Return what a new run should be told about its settings."""

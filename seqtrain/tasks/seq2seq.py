@@ -11,6 +11,7 @@ from seqtrain.data.corpus import TAG
 from seqtrain.data.example import Example, holds_tokens, is_thread_safe, thread_safe
 from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
+from seqtrain.errors import UserError
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.nn.loss import label_scores
 from seqtrain.nn.packed import Packed
@@ -21,8 +22,10 @@ from seqtrain.search.constraints import BeamHypothesis, Constraints
 from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
 from seqtrain.tasks.metrics import Metrics, find_metrics, perplexity, score
 from seqtrain.tasks.seq2seq_config import Seq2SeqConfig
-from seqtrain.tasks.task import Task
+from seqtrain.tasks.task import Heatmap, Task
 from seqtrain.vocab.vocabulary import Vocabulary
+
+_LONGEST_PICTURE = 1000  # tokens or frames
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,22 @@ class Seq2Seq(Task):
         """Return the best output of each, even if validation was set not to decode."""
         return [outputs[0] for outputs in self.candidates(examples)]
 
+    def heatmap(self, example: Example) -> Heatmap | None:
+        """The attention to the source, while the reference is written."""
+        if example.size > _LONGEST_PICTURE:
+            return None
+        batch = self.to_device(self.collate([example]))
+        weights = self.model.source_attention(batch.source, batch.target)
+        if weights is None:
+            return None
+        source, target = self.vocabulary["source"], self.vocabulary["target"]
+        read = [i for ids in example.sources if holds_tokens(ids) for i in (*ids, source.eos_id)]
+        return Heatmap(
+            weights[0].float().cpu().numpy(),
+            rows=[target.decode([id]) for id in batch.labels.tolist()],
+            columns=[source.decode([id]) for id in read],
+        )
+
     def count_capped(self, answers: Sequence[Output]) -> int:
         return sum(answer.capped for answer in answers)
 
@@ -211,8 +230,10 @@ class Seq2Seq(Task):
         batch = self.to_device(self.collate([pair]))
         words = example.spelling[: len(example.sources[0])]
         places = [place for place, word in enumerate(words) if word]
-        attention = self.model.source_attention(batch.source, batch.target).cpu()
-        attended = attention[0, :-1, places].argmax(1)
+        attention = self.model.source_attention(batch.source, batch.target)
+        if attention is None:
+            raise UserError("decode.replace_unk needs a single LSTM, not an ensemble.")
+        attended = attention.cpu()[0, :-1, places].argmax(1)
         return tokenizer.join([
             words[places[place]] if id == tokenizer.unk_id else tokenizer.pieces[id]
             for id, place in zip(ids, attended.tolist(), strict=True)

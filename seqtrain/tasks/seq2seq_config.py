@@ -9,7 +9,7 @@ from seqtrain.errors import UserError, suggestion
 from seqtrain.keys import key
 from seqtrain.search.config import Decoding
 from seqtrain.tasks.config import Stage, TaskConfig
-from seqtrain.tasks.metrics import METRIC_NAMES
+from seqtrain.tasks.metrics import METRIC_NAMES, find_metrics
 from seqtrain.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -49,6 +49,10 @@ class Seq2SeqConfig(TaskConfig):
             raise UserError(
                 "data.block_size leaves no outputs to score. Set task.metrics=[], and go by ppl."
             )
+
+    def direction_of(self, metric: str) -> bool:
+        declared = {m.name: m.higher_is_better for m in find_metrics(self.metrics, "auto")}
+        return declared.get(metric, super().direction_of(metric))
 
     def imports(self) -> Iterator[str]:
         return (name for name in self.metrics if name not in METRIC_NAMES)

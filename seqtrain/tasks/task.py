@@ -2,20 +2,29 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from seqtrain.data.example import Example, is_thread_safe
+from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
 from seqtrain.nn.transfer import to_device
 from seqtrain.progress import warn_once
-from seqtrain.tasks.config import TaskConfig
+from seqtrain.tasks.config import HIGHER_IS_BETTER, TaskConfig
 from seqtrain.tasks.metrics import Metrics
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    weights: Array  # [rows, columns]
+    rows: list[str]
+    columns: list[str]
 
 
 class Update(Protocol):
@@ -62,7 +71,7 @@ class Task(nn.Module):
     """
 
     Config: ClassVar[Any] = TaskConfig
-    higher_is_better: frozenset[str] = frozenset({"accuracy", "bleu", "chrf", "spearman"})
+    higher_is_better: frozenset[str] = HIGHER_IS_BETTER
     lower_is_better: frozenset[str] = frozenset({"ppl", "draft_ppl", "capped"})
     padding = 1.0
     hypotheses = 1
@@ -156,6 +165,10 @@ class Task(nn.Module):
             texts: Each example's fields, as they were read.
         """
         return {}
+
+    def heatmap(self, example: Example) -> Heatmap | None:
+        """Return a picture of a validation example, if there is one."""
+        return None
 
     def answers(self, examples: Sequence[Example]) -> list[Any]:
         """Return what a user gets for each input. By default, the outputs of `predict`."""

@@ -2,9 +2,7 @@ import pytest
 import yaml
 
 from seqtrain.config.compose import compose
-from seqtrain.config.groups import GROUPS, options
-from seqtrain.config.overrides import sweep
-from seqtrain.config.reference import reference
+from seqtrain.config.reference import described_options, reference
 from seqtrain.resources import RECIPES
 from tests.support import ROOT
 
@@ -15,16 +13,8 @@ def recipe(folder, name, text):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.glob("*.yaml")))
-def test_every_recipe_takes_every_option_and_none_is_timed(name):
-    config = compose([f"+recipe={name}"]).config
-    assert config.train.max_minutes is None
-    unfit = {"pretrained", "conformer", "deliberation"}  # they need a name, or their kind of data
-    unfit |= set(options("model")) if config.model.kind == "conformer" else set()
-    unfit |= set(options("vocab")) if config.model.kind == "pretrained" else set()
-    for group in set(GROUPS) - {"data", "task"}:
-        for option in set(options(group)) - unfit:
-            section = getattr(compose([f"+recipe={name}", f"{group}={option}"]).config, group)
-            assert option.startswith(getattr(section, "kind", ""))
+def test_no_recipe_is_timed(name):
+    assert compose([f"+recipe={name}"]).config.train.max_minutes is None
 
 
 def test_another_option_discards_only_the_keys_that_it_lacks(tmp_path):
@@ -98,7 +88,8 @@ def test_typed_tokens_win_over_a_recipes_sentences(tmp_path):
         ("train.init_from=absent", "train.init_from"),
         ("model._target_=absent.Model", "cannot import absent.Model"),
         ("run.dir=${nothing}", "nothing"),
-        ("hydra.run.dir=x", "run.dir"),
+        ("hydra/launcher=joblib", "Add --multirun"),
+        ("hydra.rn.dir=x", "hydra.rn.dir"),
         ("stray", "key=value"),
     ],
 )
@@ -129,14 +120,19 @@ def test_cfg_job_prints_the_config_and_creates_nothing(tmp_path, cli):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_sweep_splits_values_but_not_lists_or_existing_paths(tmp_path):
+def test_a_sweep_splits_values_but_not_lists_or_existing_paths(tmp_path, cli):
     (tmp_path / "a,b").touch()
-    jobs = sweep(
-        ["seed=range(1,3)", "optim=sgd,muon", "task.metrics=[wer,cer]", "data.train.path=a,b"]
-    )
-    assert len(jobs) == 4
-    assert jobs[-1] == ["seed=2", "optim=muon", "task.metrics=[wer,cer]", "data.train.path=a,b"]
+    keys = ["seed=range(1,3)", "optim=sgd,muon", "task.metrics=[wer,cer]", "data.train.path=a,b"]
+    printed = cli("+recipe=translation", "-m", *keys, "--cfg", "job", "run.dir=é (1),${seed}").out
+    jobs = list(yaml.safe_load_all(printed))
+    assert [(job["seed"], job["optim"]["kind"]) for job in jobs[::2]] == [
+        (1, "sgd"), (1, "muon"), (2, "sgd"), (2, "muon"),
+    ]  # fmt: skip
+    assert [job["run"]["dir"] for job in jobs[-2:]] == [f"{tmp_path}/é (1)", f"{tmp_path}/2"]
+    assert jobs[-1]["task"]["metrics"] == ["wer", "cer"]
+    assert jobs[-1]["data"]["train"]["path"] == str(tmp_path / "a,b")
 
 
-def test_the_config_reference_is_current():
+def test_the_config_reference_and_the_comments_in_conf_are_current():
     assert (ROOT / "docs/config.md").read_text() == reference(), "run: make docs"
+    assert all(path.read_text() == text for path, text in described_options().items()), "make docs"

@@ -1,7 +1,9 @@
 """A user's model and task that fail on request, plugged in through `_target_`."""
 
+import json
 import os
 import time
+from pathlib import Path
 
 import torch
 
@@ -83,3 +85,15 @@ class Scripted(seqtrain.Seq2Seq):
             time.sleep(self.nap)
         scripted = {"scripted": self.scores[max(0, self.update - 1)]} if self.scores else {}
         return {**super().metrics(sums, outputs, texts), **scripted}
+
+
+class NotesItsGpu(seqtrain.Seq2Seq):
+    """Writes which GPU it has had, from when and until when."""
+
+    since = None
+
+    def backward(self, update):
+        self.since = self.since or time.time()
+        use = [os.environ["CUDA_VISIBLE_DEVICES"], self.since, time.time()]
+        Path(f"gpu-{os.getpid()}.json").write_text(json.dumps(use))
+        return super().backward(update)

@@ -47,14 +47,27 @@ _ON_TRANSLATION = [
 FORMS = [
     *_OWN,
     *(["+recipe=translation", *keys] for keys in _ON_TRANSLATION),
-    ["recipe=mine"], ["+recipe=recipes/mine.yaml"], ["+recipe=recipes/mine"], ["+recipe='mine'"],
+    ["recipe=mine"],
+    ["+recipe=recipes/mine.yaml"],
+    ["+recipe=recipes/mine"],
+    ["+recipe='mine'"],
     ["optim.momentum=0.5", "+recipe=mine", "optim=sgd", "model=transformer_big"],
-    ["+recipe=mine", "model=lstm"], ["+recipe=kinds", "model=transformer"],
-    ["+recipe=idle", "batch.tokens=500"], ["+recipe=header", "seed=9"],
+    ["+recipe=mine", "model=lstm"],
+    ["+recipe=kinds", "model=transformer"],
+    ["+recipe=idle", "batch.tokens=500"],
+    ["+recipe=header", "seed=9"],
     ["+recipe=two words.v2", "data.corpora.süß.limit=3", "~data.corpora.2019"],
-    ["+recipe=finetune_t5", "model.prompt=translate, then: "], ["+recipe=finetune_t5", "model.prompt="],
-    ["+recipe=cmu_dog_dialogue", "data.sources=[turns]", "data.lists=[turns]", "~data.max_length.passages"],
-    ["+recipe=./recipes/quickstart.yaml"], ["seed=1"], ["+recipe=mine", "+recipe=idle"],
+    ["+recipe=finetune_t5", "model.prompt=translate, then: "],
+    ["+recipe=finetune_t5", "model.prompt="],
+    [
+        "+recipe=cmu_dog_dialogue",
+        "data.sources=[turns]",
+        "data.lists=[turns]",
+        "~data.max_length.passages",
+    ],
+    ["+recipe=./recipes/quickstart.yaml"],
+    ["seed=1"],
+    ["+recipe=mine", "+recipe=idle"],
 ]
 
 

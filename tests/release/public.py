@@ -10,10 +10,10 @@ from pathlib import Path
 
 import seqtrain
 from seqtrain.cli.main import _COMMANDS, main
-from seqtrain.config import groups, schema
+from seqtrain.config import schema
 from seqtrain.data.datasets import DATASETS
 from seqtrain.nn.packed import Layout
-from seqtrain.resources import RECIPES, TOOLS
+from seqtrain.resources import CONF, RECIPES, TOOLS
 from seqtrain.vocab.symbols import Symbols
 
 SNAPSHOT = Path(__file__).with_name("public.txt")
@@ -27,6 +27,7 @@ _INTERNAL = {
         "has_search",
         "collates_ahead",
         "direction_of",
+        "heatmap",
         "count_capped",
     ),
     "EncoderDecoder": (
@@ -44,10 +45,11 @@ _INTERNAL = {
         "has_vectors",
         "collates_ahead",
         "direction_of",
+        "heatmap",
         "count_capped",
     ),
     "Example": ("spelling", "update_seed", "label_names", "__init__"),
-    "TaskConfig": ("kind", "build", "configure", "warnings", "__init__"),
+    "TaskConfig": ("kind", "build", "configure", "warnings", "direction_of", "__init__"),
     "ModelConfig": (
         "kind",
         "build",
@@ -126,7 +128,7 @@ def offered():
     for section in dataclasses.fields(schema.Config):
         for kind, hint in schema.KINDS.get(section.name, {"": section.type}).items():
             found |= {f"{key} {kind}".strip() for key in _keys(section.name, hint)}
-    found |= {f"option {g}={option}" for g in groups.GROUPS for option in groups.options(g)}
+    found |= {f"option {path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml")}
     found |= {f"recipe {path.stem}" for path in RECIPES.glob("*.yaml")}
     return found | {f"dataset {name}" for name in DATASETS}
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from seqtrain.tasks.task import Heatmap
+
 
 @dataclass(frozen=True)
 class Row:
@@ -34,6 +36,12 @@ class Logger:
 
     def samples(self, label: str, update: int, samples: list[dict[str, str]]) -> None:
         """Record a few examples, each as its fields and its `output`."""
+
+    def figure(self, label: str, update: int, heatmap: Heatmap) -> None:
+        """Record a picture of one example."""
+
+    def best(self, update: int, metrics: Mapping[str, float]) -> None:
+        """Record the validation scores of a model that has become the best."""
 
     def flush(self) -> None:
         """Store all that has been recorded. A checkpoint follows."""

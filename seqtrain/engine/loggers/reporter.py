@@ -1,9 +1,13 @@
 """Hand what a run reports to its loggers, and write its outputs."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from operator import methodcaller
 from typing import Any
 
+import torch
+
+from seqtrain.data.example import Example
 from seqtrain.engine.evaluation import Evaluation
 from seqtrain.engine.loggers.logger import Logger, Row
 from seqtrain.engine.loggers.metrics_file import MetricsFile
@@ -11,6 +15,7 @@ from seqtrain.engine.state import State
 from seqtrain.folders.run import METRICS, RunFolder
 from seqtrain.progress import log
 from seqtrain.storage import one_line, write_text
+from seqtrain.tasks.task import Task
 
 _SAMPLES, _SAMPLE_CHARACTERS = 5, 500
 _NOT_PRINTED = ("examples", "target_tokens", "seconds", "bleu_signature")
@@ -20,22 +25,44 @@ _PRINTED_IF_ANY = ("skipped", "capped")
 class Reporter:
     """Only rank 0 has one. A run depends on metrics.jsonl, but goes on without other loggers."""
 
-    def __init__(self, folder: RunFolder, state: State, loggers: Sequence[Logger]) -> None:
-        self.folder, self._loggers = folder, loggers
+    def __init__(
+        self, folder: RunFolder, state: State, loggers: Mapping[str, Callable[[], Logger]]
+    ) -> None:
+        self.folder = folder
         self._metrics = MetricsFile(folder / METRICS, state.metrics_bytes)
-        self._failed: set[Logger] = set()
+        self._loggers: dict[str, Logger] = {}
+        self._failed: set[str] = set()
+        for name, make in loggers.items():
+            with self._surviving(name):
+                self._loggers[name] = make()
+
+    @contextmanager
+    def _surviving(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if name not in self._failed:
+                cause = str(error).strip().partition("\n")[0]
+                log.warning("the %s logger has failed, and the run goes on: %s", name, cause)
+            self._failed.add(name)
 
     def _send(self, call: Callable[[Logger], None]) -> None:
         call(self._metrics)
-        for logger in self._loggers:
-            try:
+        for name, logger in self._loggers.items():
+            with self._surviving(name):
                 call(logger)
-            except Exception as error:
-                if logger not in self._failed:
-                    log.warning(
-                        "%s has failed, and the run goes on: %s", type(logger).__name__, error
-                    )
-                self._failed.add(logger)
+
+    def figures(self, update: int, task: Task, examples: Sequence[Example]) -> None:
+        """Draw some examples, if the task has a picture of them."""
+        with self._surviving("figures"), torch.no_grad():
+            for number, example in enumerate(examples, 1):
+                if heatmap := task.heatmap(example):
+                    label = f"attention/{number}"
+                    self._send(methodcaller("figure", label, update, heatmap))
+
+    def best(self, update: int, metrics: Mapping[str, float | str]) -> None:
+        scores = {k: v for k, v in metrics.items() if isinstance(v, float)}
+        self._send(lambda logger: logger.best(update, scores))
 
     def row(
         self, split: str, state: State, values: Mapping[str, Any], name: str | None = None

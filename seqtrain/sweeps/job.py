@@ -1,0 +1,149 @@
+"""One job of a sweep, in whichever process its launcher runs it."""
+
+import math
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from seqtrain.allocator import tune_memory
+from seqtrain.config.compose import Request, request_of
+from seqtrain.config.loader import hydra_in_use
+from seqtrain.distributed.devices import find_hardware
+from seqtrain.distributed.signals import interrupt, on_stop_signals
+from seqtrain.errors import Interrupted, RunError, UserError
+from seqtrain.progress import console, has_console, log
+from seqtrain.run.start import start
+from seqtrain.sweeps.gpu_pool import own_gpus
+from seqtrain.sweeps.results import read_result
+
+
+class Outcome(float):
+    """A job's best validation score, for the sweeper, with what the sweep has to know beside it."""
+
+    folder: Path | None = None
+    error: Exception | None = None
+
+
+@dataclass
+class Job:
+    """Hydra's task function.
+
+    Attributes:
+        shared: The values of `run.dir` that several jobs have, which get numbered folders.
+        swept: The keys that differ between jobs.
+        worst: The score of a job that fails, so that a search goes on and looks elsewhere.
+        stops_at_mistake: Whether a `UserError` also ends the later jobs of this process.
+    """
+
+    shared: frozenset[str]
+    swept: frozenset[str]
+    worst: float = math.inf
+    stops_at_mistake: bool = True
+    _mistake: UserError | None = None
+
+    def __call__(self, config: DictConfig) -> Outcome:
+        hydra, outcome = HydraConfig.get(), Outcome(self.worst)
+        if self._mistake:
+            return outcome
+        launcher = _LAUNCHERS.get(hydra.launcher._target_.rpartition(".")[2], Launcher)()
+        with launcher.environment(), nullcontext() if has_console() else console(_is_main()):
+            try:
+                folder = self._run(config, hydra, launcher)
+            except (UserError, RunError) as error:
+                if isinstance(error, UserError) and self.stops_at_mistake:
+                    self._mistake = error
+                else:
+                    log.warning("job %d has failed: %s", hydra.job.num + 1, error)
+                outcome.error = error
+                return outcome
+        score = read_result(folder).score
+        outcome = Outcome(self.worst if score is None else score)
+        outcome.folder = folder
+        return outcome
+
+    def _run(self, config: DictConfig, hydra: Any, launcher: "Launcher") -> Path:
+        with hydra_in_use():
+            request = request_of(config, hydra)
+        run = request.config.run
+        if run.dir is None:
+            run.dir = hydra.runtime.output_dir
+        elif run.dir in self.shared:
+            run.dir = str(Path(run.dir) / str(hydra.job.num))
+        values = [o.lstrip("+") for o in hydra.overrides.task]
+        swept = [value for value in values if value.partition("=")[0] in self.swept]
+        log.info("job %d: %s", hydra.job.num + 1, " ".join(swept))
+        tune_memory()
+        return launcher.train(request)
+
+
+def _is_main() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+class Launcher:
+    """What a job needs under one of Hydra's launchers. This one runs a job at a time."""
+
+    @contextmanager
+    def environment(self) -> Iterator[None]:
+        yield
+
+    def train(self, request: Request) -> Path:
+        return start(request).path
+
+
+class SideBySide(Launcher):
+    """Jobs share this machine, so each takes its own GPUs: `parallel.devices`, or one."""
+
+    @contextmanager
+    def environment(self) -> Iterator[None]:
+        with on_stop_signals(interrupt):
+            yield
+
+    def train(self, request: Request) -> Path:
+        options = request.config.parallel
+        with own_gpus(find_hardware(options), options.devices) as hardware:
+            return start(request, hardware).path
+
+
+class Submitit(Launcher):
+    """Each task of a job is one rank. Before the time limit, the run saves and is queued again."""
+
+    @contextmanager
+    def environment(self) -> Iterator[None]:
+        import submitit
+
+        if submitit.JobEnvironment().num_tasks > 1:
+            submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False)
+        warned = []
+
+        def stop_in_time(number: int, _: object) -> None:
+            warned.append(number)
+            signal.raise_signal(signal.SIGUSR1)
+
+        requeue: Any = signal.signal(signal.SIGUSR2, stop_in_time)
+        try:
+            with on_stop_signals(interrupt):
+                yield
+        except Interrupted:
+            if warned:
+                requeue(warned[0], None)  # on rank 0, this ends the process
+                time.sleep(_REQUEUE_SECONDS)  # a task that ended first would fail the job
+            raise
+        finally:
+            signal.signal(signal.SIGUSR2, requeue)
+
+
+_REQUEUE_SECONDS = 60
+_LAUNCHERS: dict[str, type[Launcher]] = {
+    "JoblibLauncher": SideBySide,
+    "SlurmLauncher": Submitit,
+    "LocalLauncher": Submitit,
+}

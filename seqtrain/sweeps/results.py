@@ -1,0 +1,89 @@
+"""What a run folder says about its saved model. Reading it runs no code that the run names."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seqtrain.config.stored import Stored, parse_config
+from seqtrain.data.files import natural_order
+from seqtrain.folders.best_model import RECORD
+from seqtrain.folders.kinds import Kind, find_run, kind_of
+from seqtrain.folders.run import METRICS, STATE, RunFolder
+from seqtrain.storage import DamagedError, read_json
+from seqtrain.tasks.config import HIGHER_IS_BETTER
+
+_NOT_SCORES = ("split", "set", "update", "epoch")
+_RUNS = (Kind.UNDER_WAY, Kind.FINISHED, Kind.WITHOUT_CHECKPOINTS)
+
+
+@dataclass(frozen=True)
+class Result:
+    """`scores` has keys such as `valid/bleu`, `valid/news/bleu` and `test/bleu`."""
+
+    folder: Path
+    stored: Stored
+    finished: bool
+    updates: int
+    minutes: float
+    scores: dict[str, Any]
+    score: float | None  # by `train.best_by`
+    maximizes: bool
+    vocabulary: object
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """The run that a folder is, or the runs of a sweep's folder."""
+    children = folder.iterdir() if kind_of(folder) is Kind.EMPTY and folder.is_dir() else ()
+    runs = [path for path in children if kind_of(path) in _RUNS]
+    return sorted(runs, key=natural_order) or [find_run(folder).path]
+
+
+def read_result(folder: Path) -> Result:
+    run, stored = RunFolder(folder), parse_config(folder)
+    rows, state, best_by = _rows(run), _newest_state(run), stored.config.train.best_by
+    best_update = state.get("best_update")
+    with suppress(DamagedError, KeyError):
+        best_update = read_json(run / "model" / RECORD)["update"]
+    valid = [row for row in rows if row["split"] == "valid" and row["update"] == best_update]
+    last = max((row["update"] for row in rows), default=0)
+    test = [row for row in rows if row["split"] == "test" and row["update"] >= (best_update or 0)]
+    scores: dict[str, Any] = {}
+    for row in valid + test[-1:]:
+        label = "/".join(filter(None, [row["split"], row.get("set")]))
+        scores |= {f"{label}/{key}": value for key, value in row.items() if key not in _NOT_SCORES}
+    seconds = state.get("elapsed") or max((row.get("seconds", 0) for row in rows), default=0)
+    maximizes = state.get("maximizes")
+    vocabulary = None
+    with suppress(DamagedError, KeyError):
+        vocabulary = read_json(run / "vocab" / "vocab.json")["sides"]["target"]["sha256"]
+    return Result(
+        folder=folder,
+        stored=stored,
+        finished=kind_of(folder) is not Kind.UNDER_WAY,
+        updates=max(last, state.get("update", 0)),
+        minutes=seconds / 60,
+        scores=scores,
+        score=scores.get(f"valid/{best_by}", valid[0].get(best_by) if valid else None),
+        maximizes=best_by.rpartition("/")[2] in HIGHER_IS_BETTER
+        if maximizes is None
+        else maximizes,
+        vocabulary=vocabulary,
+    )
+
+
+def _rows(run: RunFolder) -> list[dict[str, Any]]:
+    rows = []
+    with suppress(FileNotFoundError), (run / METRICS).open("rb") as lines:
+        for line in lines:
+            with suppress(ValueError):  # a kill can cut the last one short
+                rows.append(json.loads(line))
+    return rows
+
+
+def _newest_state(run: RunFolder) -> dict[str, Any]:
+    for checkpoint in reversed(run.checkpoints().values()):
+        with suppress(DamagedError, KeyError):
+            return dict(read_json(checkpoint / STATE)["state"])
+    return {}

@@ -1,0 +1,82 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from seqtrain.engine.loggers import trackers
+from seqtrain.engine.loggers.logger import Logger
+from tests.support import assert_same_run, finish, rows, start
+
+
+@pytest.fixture
+def job(job):
+    return [*job, "train.max_updates=4", "train.valid_every=2", "run.dir=run"]
+
+
+@pytest.fixture(autouse=True)
+def local_trackers(tmp_path, monkeypatch):
+    settings = {
+        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "DO_NOT_TRACK": "true",
+        "WANDB_MODE": "offline",
+        "WANDB_ERROR_REPORTING": "false",
+        **{f"WANDB_{name}_DIR": str(tmp_path / "wandb") for name in ("CONFIG", "CACHE", "DATA")},
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+
+
+def test_tensorboard_has_hyperparameters_attention_and_changing_outputs(job, cli, crash):
+    crash(3, *job)
+    cli(*job)
+    events = EventAccumulator("run/tensorboard").Reload()
+    assert b"optim.lr" in events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+    assert [image.step for image in events.Images("attention/1")] == [2, 4]
+    assert events.Scalars("best/loss")
+    changes = events.Tensors("valid/changes/text_summary")[-1].tensor_proto.string_val[0].decode()
+    assert "source: " in changes
+    assert "       2  " in changes  # from before the interruption
+
+
+@pytest.mark.slow
+def test_mlflow_has_one_run_across_a_resume_on_two_ranks(job, crash):
+    import mlflow
+
+    job = [*job, "run.loggers=[mlflow]"]
+    crash(3, *job)
+    assert "logger has failed" not in finish(start(*job, "parallel.devices=2"))
+    client = mlflow.MlflowClient()
+    (run,) = client.search_runs(client.get_experiment_by_name("translation").experiment_id)
+    assert (run.info.status, run.data.params["model.dim"]) == ("FINISHED", "16")
+    history = client.get_metric_history(run.info.run_id, "valid/loss")
+    assert [(point.step, point.value) for point in history] == [
+        (row["update"], row["loss"]) for row in rows("run", "valid")
+    ]
+    assert len(client.list_artifacts(run.info.run_id, "valid")) == 2
+
+
+@pytest.mark.slow
+def test_wandb_has_one_run_across_a_resume(job):
+    job = [*job, "run.loggers=[wandb]"]
+    errors = finish(start(*job, "train.max_updates=2")) + finish(start(*job))
+    assert "logger has failed" not in errors
+    id = json.loads(Path("run/trackers.json").read_text())["wandb"]
+    logs = sorted(Path("run/wandb").glob("offline-run-*/*.wandb"), key=os.path.getmtime)
+    assert [log.name for log in logs] == [f"run-{id}.wandb"] * 2
+    for expected in (b"model.dim", b"valid/bleu", b"valid/samples"):
+        assert expected in logs[-1].read_bytes()
+
+
+@pytest.mark.parametrize("where", ["__init__", "row", "samples", "close"])
+def test_a_logger_that_fails_warns_once_and_changes_nothing(job, cli, monkeypatch, where):
+    def fail(*_):
+        raise ConnectionError("the server is down")
+
+    failing = type("Failing", (Logger,), {"__init__": lambda *_: None, where: fail})
+    monkeypatch.setitem(trackers.TRACKERS, "mlflow", failing)
+    assert cli(*job, "run.loggers=[mlflow]").err.count("the server is down") == 1
+    cli(*job, "run.dir=plain")
+    assert_same_run("run", "plain")
