@@ -47,15 +47,16 @@ from seqtrain.resources import CONF
 
 PRIMARY = "config"
 # A run has its own folder and its own log. An empty folder name means that the user has set none.
-_HYDRA_DEFAULTS = {
-    "run": {"dir": ""},
-    "sweep": {"dir": "", "subdir": "${hydra.job.num}"},
-    "output_subdir": None,
-    "job": {"name": "seqtrain", "chdir": False},
-    "job_logging": {"version": 1, "root": None, "disable_existing_loggers": False},
-    "hydra_logging": {"version": 1, "root": None, "disable_existing_loggers": False},
+_NO_LOGGING = {"version": 1, "root": None, "disable_existing_loggers": False}
+_REPLACED: dict[str, Tree] = {
+    "hydra/output/default": {
+        "run": {"dir": ""},
+        "sweep": {"dir": "", "subdir": "${hydra.job.num}"},
+    },
+    "hydra/job_logging/default": {"job_logging": _NO_LOGGING},
+    "hydra/hydra_logging/default": {"hydra_logging": _NO_LOGGING},
 }
-_REPLACED = ("hydra/output/default", "hydra/job_logging/default", "hydra/hydra_logging/default")
+_HYDRA_DEFAULTS = {"output_subdir": None, "job": {"name": "seqtrain", "chdir": False}}
 _EXTRAS = {
     "joblib": "joblib",
     "optuna": "optuna",
@@ -183,9 +184,9 @@ class Loader(ConfigLoaderImpl):
     ) -> DictConfig:
         stock = [d for d in defaults if str(d.config_path).startswith("hydra/")]
         merge = super()._compose_config_from_defaults_list
-        config = merge(stock[:1], repo)
-        config.merge_with({"hydra": _HYDRA_DEFAULTS})
-        config.merge_with(merge([d for d in stock[1:] if d.config_path not in _REPLACED], repo))
+        config = merge([d for d in stock if d.config_path not in _REPLACED], repo)
+        for values in (_HYDRA_DEFAULTS, *(_REPLACED.get(str(d.config_path), {}) for d in stock)):
+            config.merge_with({"hydra": values})
 
         self._account = {"given": [], "options": [], "warnings": [], "has_recipe": False}
         tree: Tree = {}

@@ -58,8 +58,6 @@ class Sweep:
         named = self._named_folder([name for name in dirs if name])
         folder = named or new_folder(requests[0].config)
         created = [path for path in (folder, *folder.parents) if not path.exists()]
-        if not named:
-            created = [folder, *folder.parents[:2]]  # runs/NAME/TIME
         settings = {"hydra.sweep.dir": in_grammar("run.dir", str(folder))}
         swept = frozenset(o.key_or_group for o in self._parsed if o.is_sweep_override())
         job = Job(frozenset(shared), swept, stops_at_mistake=self.is_grid)
