@@ -50,5 +50,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[demo,export,hf,joblib,mlflow,optuna,parquet,slurm,speech,wandb,dev]'
+	$(INSTALL) '.[demo,export,hf,joblib,mlflow,optuna,parquet,slurm,speech,spreadsheet,wandb,dev]'
 	@touch $@

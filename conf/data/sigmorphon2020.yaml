@@ -28,17 +28,23 @@ language: fre
 # speeds: [0.9, 1.1]
 #     Audio is also trained on at these speeds.
 # columns: {}
-#     A field's column in tables: a name, or a number from 1.
+#     A field's column: a name, a number from 1, or a language code.
 # max_length: {}
 #     A field's most tokens in training (256), or frames (3,000).
 # too_long: drop
 #     What training does with longer examples.
 # encoding: utf-8
 #     The encoding of files that are neither UTF-8 nor UTF-16.
+# force_encoding: false
+#     Read every file in `encoding`, even one that is valid UTF-8.
 # normalize: true
 #     Trim each text and bring it into Unicode NFC.
 # delimiter: null
-#     The separator of tables: one character, or `tab`.
+#     The separator of tables: any string, or `tab`.
+# sheet: null
+#     The sheet of workbooks: a name, or a number from 1.
+# audio_dir: null
+#     Where relative audio paths start.
 # header: null
 #     Whether tables have a header. By default it is detected.
 # quoting: null

@@ -5,10 +5,12 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqtrain.cli.shell import Parser
+from seqtrain.data.files import READING_KEYS, Reading
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import refuse_overwriting
@@ -21,7 +23,10 @@ if TYPE_CHECKING:
     from seqtrain.engine.evaluation import Evaluation
     from seqtrain.inference.runner import Runner
 
-_KEYS = ("decode", "batch.valid_tokens", "parallel.device", "parallel.precision", "data.encoding")
+_KEYS = (
+    "decode", "batch.valid_tokens", "parallel.device", "parallel.precision", "data.audio_dir",
+    *READING_KEYS,
+)  # fmt: skip
 _METRIC_KEYS = ("task.metrics", "task.bleu_tokenizer", "task.merge_references")
 
 
@@ -42,13 +47,21 @@ def _runner(options: Namespace, folders: list[Path], keys: tuple[str, ...] = _KE
     from seqtrain.allocator import tune_memory
     from seqtrain.config.compose import override
     from seqtrain.config.overrides import split_override
+    from seqtrain.data.config import Split
     from seqtrain.inference.loading import load_folders
     from seqtrain.inference.runner import Runner
 
     tune_memory()
     loaded = load_folders(folders, options.trust)
-    config = override(loaded.config, options.overrides).config
-    for key, _ in map(split_override, options.overrides):
+    config, typed = loaded.config, [key for key, _ in map(split_override, options.overrides)]
+    inputs, fields = getattr(options, "input", []), config.fields("predict").inputs
+    table = options.path or (inputs[0] if len(inputs) == 1 < len(fields) else None)
+    if table:  # the keys for tables apply to it, whatever the run itself has read
+        config.data.test = Split(path=str(table))
+    if (table or inputs or getattr(options, "source", None)) and "data.audio_dir" not in typed:
+        config.data.audio_dir = None  # that of training says nothing about other files
+    config = override(config, options.overrides).config
+    for key in typed:
         if not key.startswith(keys):
             raise UserError(f"{key} has no effect on a trained model. These do: {', '.join(keys)}.")
     loaded = replace(loaded, config=config)
@@ -79,10 +92,6 @@ def _stream(
         log.warning("%s", note)
 
 
-def _count(lines: Iterable[object]) -> int:
-    return sum(1 for _ in lines)
-
-
 def _add_files(parser: Parser) -> None:
     repeated: dict[str, Any] = {"type": Path, "action": "append", "default": []}
     parser.add_argument("--source", **repeated, help="repeat it for each source field")
@@ -97,25 +106,27 @@ def predict(arguments: list[str]) -> None:
         "--input", type=Path, action="append", default=[],
         help="default: stdin; repeat it for several source fields or audio files",
     )  # fmt: skip
+    parser.add_argument("--path", type=Path, help="or a table, for one output a row")
     parser.add_argument("--output", type=Path, help="default: stdout")
     parser.add_argument("--prefixes", type=Path, help="a file with the start of each output")
     parser.add_argument(
         "--jsonl", action="store_true", help="write scores too, as decode.n_best does"
     )
     options = parser.parse_intermixed_args(arguments)
-    refuse_overwriting([*options.input, options.prefixes], [options.output])
-    from seqtrain.cli.inputs import prediction_rows, with_prefixes
+    if options.path and options.input:
+        parser.error("give --input or --path, not both")
+    refuse_overwriting([*options.input, options.path, options.prefixes], [options.output])
+    from seqtrain.cli.inputs import PredictionInput, count_rows, with_prefixes
 
     runner = _runner(options, [options.run, *options.ensemble])
     config, fields = runner.config, runner.inputs.fields
-    runner.inputs.file = options.input[0] if options.input else Path("stdin")
-    total = None
-    if options.input and all(map(Path.is_file, options.input)):
-        total = _count(prediction_rows(options, config))  # finds faults before any work
-    rows = prediction_rows(options, config)
+    given = PredictionInput(options, config)
+    runner.inputs.file = given.listing
+    total = count_rows(given.rows) if given.can_be_read_twice else None
+    rows = given.rows(Reading())
     if options.prefixes:
         runner.seq2seq()
-        rows = with_prefixes(rows, options.prefixes, config.data.encoding)
+        rows = with_prefixes(rows, options.prefixes, config)
 
     def plain(examples: list["Example"], _: list[Fields]) -> Iterator[str]:
         for text in map(runner.tasks[0].as_line, runner.answers(examples)):
@@ -145,7 +156,7 @@ def score(arguments: list[str]) -> None:
     if len(options.target) > 1 or bool(options.path) == bool(options.source or options.target):
         parser.error("give --source and one --target, or --path")
     refuse_overwriting([*options.source, *options.target, options.path], [options.output])
-    from seqtrain.cli.inputs import given_files, rows_of
+    from seqtrain.cli.inputs import count_rows, given_files, rows_of
     from seqtrain.data.fields.field_type import FieldSet
     from seqtrain.data.fields.text import Text
 
@@ -153,7 +164,8 @@ def score(arguments: list[str]) -> None:
     runner.seq2seq()
     files = given_files(options, FieldSet(runner.inputs.types, {"target": Text()}))
     runner.inputs.file = files.paths[0]
-    total, rows = _count(rows_of(files, runner.config)), rows_of(files, runner.config)
+    read = partial(rows_of, files, runner.config)
+    total, rows = count_rows(read), read(Reading())
 
     def answer(examples: list["Example"], window: list[Fields]) -> Iterator[str]:
         for scored in runner.score(examples, [row["target"] for row in window]):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from seqtrain.cli.shell import Parser
+from seqtrain.data.files import READING_KEYS
 from seqtrain.errors import UserError
 
 if TYPE_CHECKING:
@@ -13,10 +14,7 @@ if TYPE_CHECKING:
     from seqtrain.data.files import Files, Format
 
 N = TypeVar("N", int, float)
-_READING_KEYS = (
-    "data.columns", "data.encoding", "data.normalize", "data.delimiter", "data.header",
-    "data.quoting",
-)  # fmt: skip
+_READING_KEYS = (*READING_KEYS, "data.normalize")
 
 
 def at_least(least: N) -> Callable[[str], N]:
@@ -39,9 +37,7 @@ def add_corpus_arguments(parser: Parser, more_keys: str = "") -> None:
         "--source", action="append", help="line-aligned file or glob; may be repeated"
     )
     parser.add_argument("--target", action="append", help="the files that go with --source")
-    parser.add_argument(
-        "--path", action="append", help="or a TSV, CSV, JSON Lines or Parquet table"
-    )
+    parser.add_argument("--path", action="append", help="or a table, in any format")
     parser.add_argument("--output", type=Path, required=True, metavar="DIR")
     parser.add_argument(
         "keys", nargs="*", metavar="key=value", help=more_keys + ", ".join(_READING_KEYS)

@@ -22,7 +22,7 @@ class Split:
     source: Paths = key(None, "Line-aligned source file, list of files or glob.", path=True)
     target: Paths = key(None, "The target files that go with them.", path=True)
     files: dict[str, Paths] = key(dict, "The files of further `data.sources`.", path=True)
-    path: Paths = key(None, "Or TSV, CSV, JSON Lines or Parquet; or a Kaldi folder.", path=True)
+    path: Paths = key(None, "Or tables in any format, or a Kaldi or LJSpeech folder.", path=True)
     limit: int | None = key(None, "Use only the first N examples.", least=1)
     tag: str | None = key(None, "A token to put before each source, such as its target language.")
 
@@ -55,14 +55,21 @@ class DataConfig(Section):
         None, "Train a language model on plain text, in blocks of N tokens.", least=2
     )
     speeds: list[float] = key(lambda: [0.9, 1.1], "Audio is also trained on at these speeds.")
-    columns: dict[str, str] = key(dict, "A field's column in tables: a name, or a number from 1.")
+    columns: dict[str, str] = key(
+        dict, "A field's column: a name, a number from 1, or a language code."
+    )
     max_length: dict[str, int] = key(
         dict, "A field's most tokens in training (256), or frames (3,000).", least=1
     )
     too_long: Literal["drop", "truncate"] = key("drop", "What training does with longer examples.")
     encoding: str = key("utf-8", "The encoding of files that are neither UTF-8 nor UTF-16.")
+    force_encoding: bool = key(
+        False, "Read every file in `encoding`, even one that is valid UTF-8."
+    )
     normalize: bool = key(True, "Trim each text and bring it into Unicode NFC.")
-    delimiter: str | None = key(None, "The separator of tables: one character, or `tab`.")
+    delimiter: str | None = key(None, "The separator of tables: any string, or `tab`.")
+    sheet: str | None = key(None, "The sheet of workbooks: a name, or a number from 1.")
+    audio_dir: str | None = key(None, "Where relative audio paths start.", path=True)
     header: bool | None = key(None, "Whether tables have a header. By default it is detected.")
     quoting: bool | None = key(None, "Whether tables quote cells. By default it is detected.")
 
@@ -95,6 +102,8 @@ class DataConfig(Section):
             header=self.header,
             quoting=self.quoting,
             lists=tuple(self.lists),
+            force_encoding=self.force_encoding,
+            sheet=self.sheet,
         )
 
     def check(self, config: "Config") -> None:
@@ -137,8 +146,11 @@ class DataConfig(Section):
         for name, column in self.columns.items():
             if column.isdecimal() and not int(column):
                 raise UserError(f"data.columns.{name}=0: columns count from 1.")
-        if self.delimiter not in (None, "tab", "\\t") and len(self.delimiter or "") != 1:
-            raise UserError(f"data.delimiter={self.delimiter}: expected one character, or tab.")
+        delimiter = self.format().delimiter
+        if delimiter is not None and delimiter.strip("\r\n") in ("", '"'):
+            raise UserError(f"data.delimiter={delimiter!r} cannot separate cells. Give another.")
+        if delimiter and len(delimiter) > 1 and self.quoting:
+            raise UserError("data.quoting=true needs a data.delimiter of one character.")
         try:
             codecs.lookup(self.encoding)
             "a".encode(self.encoding)
@@ -172,12 +184,12 @@ class DataConfig(Section):
 
     def idle_keys(self, config: "Config") -> Iterator[Idle]:
         if not any(field.has_speeds for field in config.field_types.values()):
-            yield ("data.speeds",), "without audio"
+            yield ("data.speeds", "data.audio_dir"), "without audio"
         if self.block_size:
             yield ("data.too_long", "model.separator"), "with data.block_size"
         if not any(split.path for split in self.splits.values()):
             table_keys = "data.columns.", "data.delimiter", "data.header", "data.quoting"
-            yield table_keys, "unless a table is given, as in data.train.path"
+            yield (*table_keys, "data.sheet"), "unless a table is given, as in data.train.path"
         own_files = self.has_own_training_files and config.task.can_hold_out
         if own_files or not self.dataset:
             yield ("data.language",), "without a public data set"

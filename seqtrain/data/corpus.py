@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from seqtrain.data.example import Example
-from seqtrain.data.fields.field_type import Variation
+from seqtrain.data.fields.field_type import Origin, Variation
 from seqtrain.data.ragged import Array
 from seqtrain.data.selection import Selection
 from seqtrain.data.strings import Fields
@@ -107,13 +107,10 @@ class Part:
         changed = {}
         for name, kind in self.fields.types.items():
             if texts[name] != original[name]:
-                tokenizer, limit = (
-                    self.vocabulary[self.fields.side(name)],
-                    self.policy.max_length[name],
-                )
-                changed[name], cut = kind.encode(
-                    texts[name], tokenizer, limit, self.texts.path(row)
-                )
+                tokenizer = self.vocabulary[self.fields.side(name)]
+                origin = Origin(self.texts.path(row), self.texts.audio_dir)
+                limit = self.policy.max_length[name]
+                changed[name], cut = kind.encode(texts[name], tokenizer, limit, origin)
                 if cut:
                     return {}
         return changed

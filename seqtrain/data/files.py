@@ -12,6 +12,12 @@ from typing import NamedTuple
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress
 
+# The keys that say how files are read, which every command that reads files takes.
+READING_KEYS = (
+    "data.columns", "data.encoding", "data.force_encoding", "data.delimiter", "data.header",
+    "data.quoting", "data.sheet",
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Files:
@@ -22,6 +28,8 @@ class Files:
     tables: tuple[Path, ...] = ()
     limit: int | None = None
     kaldi: bool = False  # the aligned files go by utterance, not by line
+    starts_with_audio: bool = False
+    unused: tuple[str, ...] = ()  # fields that tables may have too, such as the answer
 
     @cached_property
     def paths(self) -> list[Path]:
@@ -39,6 +47,8 @@ class Format:
     header: bool | None = None
     quoting: bool | None = None
     lists: tuple[str, ...] = ()
+    force_encoding: bool = False
+    sheet: str | None = None
 
 
 class Row(NamedTuple):
@@ -61,6 +71,7 @@ class Reading:
     progress: Progress | None = None
     on_bad_row: Callable[[Row, str], None] = refuse_row
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
 
 

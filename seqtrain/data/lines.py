@@ -1,16 +1,14 @@
-"""Turn the bytes of a text file into lines, whatever its compression, encoding and line ends."""
+"""Turn the bytes of a file into text and lines, whatever its compression and encoding."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
-import re
-import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+from xopen import xopen
 
 from seqtrain.data.strings import MAX_LINE
 from seqtrain.errors import UserError
@@ -18,16 +16,6 @@ from seqtrain.progress import Progress
 
 MAX_BLANK_LINES = 2_000_000  # in a row; a spreadsheet can save a million
 _CHUNK = 1 << 18
-_COMPRESSIONS: dict[bytes, Any] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
-_UNREADABLE = {
-    b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV or text",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip, bzip2 or xz",
-}
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -37,72 +25,54 @@ _BYTE_ORDER_MARKS = {
 }
 
 
-def read_lines(
-    path: Path, encoding: str = "utf-8", progress: Progress | None = None
-) -> Iterator[str]:
-    """Yield every line of a file without its line end. `progress` advances by bytes on disk."""
+@contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader]:
+    """The stream has no name, so that xopen goes by the content and not by the ending."""
     try:
-        if codecs.lookup(encoding).name != "utf-8" and path.is_file() and _is_utf8(path):
-            encoding = "utf-8"  # one legacy file must not garble the UTF-8 files beside it
-        with path.open("rb") as stream:
-            yield from stream_lines(stream, str(path), encoding, progress)
+        with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as stream:
+            yield stream
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def stream_lines(
-    stream: io.BufferedReader, name: str, encoding: str = "utf-8", progress: Progress | None = None
-) -> Iterator[str]:
-    """Yield the lines of an open stream, each as soon as it has arrived."""
-    chunks = _chunks(stream, name, progress)
-    head = next(chunks, b"")
-    decoder = codecs.getincrementaldecoder(_detect_encoding(head) or encoding)()
-    splitter = _Splitter(name)
-    for chunk in chain([head], chunks, [b""]):
-        try:
-            text = decoder.decode(chunk, final=not chunk)
-        except UnicodeDecodeError as error:
-            good = error.object[: error.start].decode(error.encoding, "replace")
-            raise UserError(
-                f"{name}, line {splitter.line_at(good)}: byte 0x{error.object[error.start]:02X} "
-                f"is not valid {error.encoding}. Name the file's encoding, for example "
-                "data.encoding=cp1252."
-            ) from None
-        yield from splitter.feed(text)
-    yield from splitter.finish()
-
-
 def _chunks(stream: io.BufferedReader, name: str, progress: Progress | None) -> Iterator[bytes]:
-    magic = stream.peek(10)[:10]
-    for start, what in _UNREADABLE.items():
-        if magic.startswith(start):
-            raise UserError(f"{name} is {what}.")
-    opener = next((op for pattern, op in _COMPRESSIONS.items() if re.match(pattern, magic)), None)
-    plain = opener(stream) if opener else stream
     position = 0
     try:
+        plain: Any = xopen(stream, "rb", threads=0)
         while chunk := plain.read1(_CHUNK):
             if progress and stream.seekable():
                 progress.advance(stream.tell() - position)
                 position = stream.tell()
             yield chunk
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except Exception as error:  # each decompressor has errors of its own
         raise UserError(f"{name} is damaged or cut short ({error}). Copy it again.") from None
 
 
-def _is_utf8(path: Path) -> bool:
-    """Whether the file has characters beyond ASCII, and the first of them are valid UTF-8."""
-    with path.open("rb") as stream:
-        for chunk in _chunks(stream, str(path), None):
-            if not chunk.isascii():
-                try:
-                    return not codecs.getincrementaldecoder("utf-8")().decode(chunk).isascii()
-                except UnicodeDecodeError:
-                    return False
-    return False
+def first_bytes(path: Path) -> bytes:
+    """The start of a file, decompressed."""
+    with _opened(path) as stream:
+        return next(_chunks(stream, str(path), None), b"")
 
 
-def _detect_encoding(head: bytes) -> str | None:
+def encoding_of(path: Path, named: str) -> str:
+    """A UTF encoding if the file is in one, so that one legacy file does not garble the others.
+
+    Statistical detectors do not serve here: they take some short legacy files for UTF-16.
+    """
+    with _opened(path) as stream:
+        chunks = _chunks(stream, str(path), None)
+        head = next(chunks, b"")
+        if (marked := _marked_encoding(head)) or codecs.lookup(named).name == "utf-8":
+            return marked or "utf-8"
+        beyond_ascii = next((c for c in chain([head], chunks) if not c.isascii()), b"")
+    try:
+        is_utf8 = not codecs.getincrementaldecoder("utf-8")().decode(beyond_ascii).isascii()
+    except UnicodeDecodeError:
+        return named
+    return "utf-8" if is_utf8 else named
+
+
+def _marked_encoding(head: bytes) -> str | None:
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if head.startswith(mark):
             return encoding
@@ -113,6 +83,52 @@ def _detect_encoding(head: bytes) -> str | None:
     return None
 
 
+def read_text(path: Path, encoding: str, progress: Progress | None = None) -> Iterator[str]:
+    """Yield a file's text in pieces. `progress` advances by bytes on disk."""
+    with _opened(path) as stream:
+        yield from _decoded(_chunks(stream, str(path), progress), str(path), encoding)
+
+
+def _decoded(chunks: Iterable[bytes], name: str, encoding: str) -> Iterator[str]:
+    line = 1
+    try:
+        for text in codecs.iterdecode(chunks, encoding):
+            if "\0" in text:
+                line += text.count("\n", 0, text.index("\0"))
+                raise UserError(
+                    f"{name}, line {line}: a zero byte, so this is not text. Remove it, or set "
+                    "data.encoding if the file is UTF-16."
+                )
+            line += text.count("\n")
+            yield text
+    except UnicodeDecodeError as error:
+        line += error.object[: error.start].decode(encoding, "replace").count("\n")
+        raise UserError(
+            f"{name}, line {line}: byte 0x{error.object[error.start]:02X} is not valid "
+            f"{encoding}. Name the file's encoding, for example data.encoding=cp1252."
+        ) from None
+    except UnicodeError as error:
+        raise UserError(f"{name} is not {encoding} ({error}). Set data.encoding.") from None
+
+
+def read_lines(
+    path: Path, encoding: str = "utf-8", progress: Progress | None = None
+) -> Iterator[str]:
+    """Yield every line of a file in exactly this encoding, without its line end."""
+    return _Splitter(str(path)).split(read_text(path, encoding, progress))
+
+
+def stream_lines(
+    stream: io.BufferedReader, name: str, encoding: str = "utf-8", force: bool = False
+) -> Iterator[str]:
+    """Yield the lines of a stream that can be read only once, each as soon as it has arrived."""
+    chunks = _chunks(stream, name, None)
+    head = next(chunks, b"")
+    if not force:
+        encoding = _marked_encoding(head) or encoding
+    yield from _Splitter(name).split(_decoded(chain([head], chunks), name, encoding))
+
+
 class _Splitter:
     """Cuts text at LF. Text with no LF at all and several CRs is from an old Mac."""
 
@@ -120,15 +136,14 @@ class _Splitter:
         self.name, self.lines, self.rest, self.end = name, 0, "", "\n"
         self.blanks = 0
 
-    def line_at(self, text: str) -> int:
-        return self.lines + text.count(self.end) + 1
+    def split(self, texts: Iterable[str]) -> Iterator[str]:
+        for text in texts:
+            yield from self._feed(text)
+        yield from self._split_old_mac()
+        if self.rest.lstrip("\ufeff"):
+            yield from self._checked([self.rest.removesuffix("\x1a")])  # DOS's end-of-file mark
 
-    def feed(self, text: str) -> Iterator[str]:
-        if "\0" in text:
-            raise UserError(
-                f"{self.name}, line {self.line_at(text[: text.index(chr(0))])}: a zero byte, so "
-                "this is not text. Remove it, or set data.encoding if the file is UTF-16."
-            )
+    def _feed(self, text: str) -> Iterator[str]:
         *lines, self.rest = (self.rest + text).split(self.end)
         yield from self._checked(lines)
         if len(self.rest) > MAX_LINE + 1:
@@ -136,15 +151,10 @@ class _Splitter:
         if len(self.rest) > MAX_LINE + 1:
             raise self._too_long()
 
-    def finish(self) -> Iterator[str]:
-        yield from self._split_old_mac()
-        if self.rest.lstrip("\ufeff"):
-            yield from self._checked([self.rest.removesuffix("\x1a")])  # DOS's end-of-file mark
-
     def _split_old_mac(self) -> Iterator[str]:
         if self.lines == 0 and self.rest.count("\r") > 1:
             self.end = "\r"
-            yield from self.feed("")
+            yield from self._feed("")
 
     def _checked(self, lines: Iterable[str]) -> Iterator[str]:
         for raw in lines:

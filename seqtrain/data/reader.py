@@ -1,21 +1,21 @@
 """The one reader of examples, for training, references, prediction and the tools."""
 
-import re
 from collections.abc import Iterator
-from itertools import chain, islice, zip_longest
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 from seqtrain.data.files import Files, Format, Reading, Row
-from seqtrain.data.kaldi import read_kaldi
-from seqtrain.data.lines import read_lines
-from seqtrain.data.records import read_json_lines, read_parquet
+from seqtrain.data.formats.aligned import read_aligned
+from seqtrain.data.formats.kaldi import read_kaldi
+from seqtrain.data.formats.recordings import read_recordings
+from seqtrain.data.formats.source import Source
+from seqtrain.data.formats.table import format_of
 from seqtrain.data.strings import join_items, normalize, split_items
-from seqtrain.data.tables import read_table
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress, count
 
-_JSON_OBJECT = re.compile(r'\s*\{\s*"(?:[^"\\]|\\.)*"\s*:')
-_JSON_DOCUMENT = re.compile(r'\s*(\[|\{|\[\s*\{\s*(".*)?)\s*$')
+_SHOWN_CHARACTERS = 80
 
 
 def reading_progress(label: str, files: Files) -> Progress:
@@ -25,16 +25,66 @@ def reading_progress(label: str, files: Files) -> Progress:
 def read_rows(files: Files, format: Format, reading: Reading | None = None) -> Iterator[Row]:
     """Yield the examples in order, each with one text for every field."""
     reading = reading or Reading()
+
+    def source(path: Path) -> Source:
+        return Source(path, files.fields, format, reading, unused=files.unused)
+
     if files.tables:
-        parts = (_read_any_table(path, files.fields, format, reading) for path in files.tables)
+        parts = (_read_table(source(path), files) for path in files.tables)
     elif files.kaldi:
-        parts = (read_kaldi(scp, text, format, reading) for scp, text in _pair_up(files))
+        parts = (read_kaldi(list(map(source, paths))) for paths in _pair_up(files))
     else:
-        parts = (_read_aligned(paths, format, reading) for paths in _pair_up(files))
-    rows = islice(chain.from_iterable(parts), files.limit)
+        parts = (read_aligned(list(map(source, p)), _side_names(files, p)) for p in _pair_up(files))
+    noted = (_noting_the_first(part, files.fields, reading) for part in parts)
+    rows = islice(chain.from_iterable(noted), files.limit)
     if format.lists:
         return _with_lists(rows, files.fields, format, reading)
     return _normalized(rows, files.fields, reading) if format.normalize else rows
+
+
+def _noting_the_first(
+    rows: Iterator[Row], fields: tuple[str, ...], reading: Reading
+) -> Iterator[Row]:
+    def shown(text: str) -> str:
+        return repr(text[:_SHOWN_CHARACTERS]) + ("..." if len(text) > _SHOWN_CHARACTERS else "")
+
+    for row in islice(rows, 1):
+        texts = ", ".join(f"{f} {shown(text)}" for f, text in zip(fields, row.texts, strict=True))
+        reading.notes.append(f"{row.path.name}: first example, on line {row.line}: {texts}")
+        yield row
+    yield from rows
+
+
+def with_references(files: Files, format: Format) -> Files:
+    """Add the fields `target 2` and so on, for files that hold several references."""
+    if files.kaldi or "target" not in files.fields:
+        return files
+
+    def references(paths: tuple[Path, ...]) -> int:
+        sources = (Source(path, files.fields, format, Reading()) for path in paths)
+        return min(format_of(source).references(source) for source in sources)
+
+    first = files.fields.index("target")
+    if files.tables:
+        number, aligned = references(files.tables), files.aligned
+    else:
+        targets = [side for side in files.aligned[first:] for _ in range(references(side))]
+        number, aligned = len(targets), (*files.aligned[:first], *targets)
+    if number <= len(files.fields) - first:
+        return files
+    fields = (*files.fields[: first + 1], *(f"target {n}" for n in range(2, number + 1)))
+    return replace(files, fields=fields, aligned=aligned)
+
+
+def _side_names(files: Files, paths: tuple[Path, ...]) -> list[str]:
+    """Each file's field. A file that comes again among the targets gives its next reference."""
+    names, targets = [], []
+    for field, path in zip(files.fields, paths, strict=True):
+        if field.startswith("target"):
+            targets.append(path)
+            field = f"target {targets.count(path)}".removesuffix(" 1")
+        names.append(field)
+    return names
 
 
 def _count_changes(field: str, old: str, new: str, reading: Reading) -> None:
@@ -48,8 +98,9 @@ def _with_lists(
     def clean(field: str, text: str) -> str:
         old = split_items(text) if field in format.lists else [text]
         new = list(map(normalize, old)) if format.normalize else old
-        for pair in zip(old, new, strict=True) if old != new else ():
-            _count_changes(field, *pair, reading)
+        for before, after in zip(old, new, strict=True):
+            if before != after:
+                _count_changes(field, before, after, reading)
         return join_items(new) if field in format.lists else new[0]
 
     for row in rows:
@@ -72,24 +123,9 @@ def _normalized(rows: Iterator[Row], fields: tuple[str, ...], reading: Reading) 
         yield row._replace(texts=texts)
 
 
-def _read_any_table(
-    path: Path, fields: tuple[str, ...], format: Format, reading: Reading
-) -> Iterator[Row]:
-    """Go by the content, since file endings lie."""
-    with path.open("rb") as stream:
-        if stream.read(5) == b"PAR1\x15":
-            return read_parquet(path, fields, format, reading)
-    first = next((line for line in read_lines(path, format.encoding) if line.strip()), "")
-    if not first:
-        return iter(())
-    if format.delimiter is None and _JSON_OBJECT.match(first):
-        return read_json_lines(path, fields, format, reading)
-    if format.delimiter is None and _JSON_DOCUMENT.match(first):
-        raise UserError(
-            f"{path} is one JSON document, not JSON Lines. Write one object on each line, for "
-            "example with: jq -c '.[]'"
-        )
-    return read_table(path, fields, format, reading)
+def _read_table(source: Source, files: Files) -> Iterator[Row]:
+    read = format_of(source).read
+    return read_recordings(source, read) if files.starts_with_audio else read(source)
 
 
 def _pair_up(files: Files) -> Iterator[tuple[Path, ...]]:
@@ -98,28 +134,3 @@ def _pair_up(files: Files) -> Iterator[tuple[Path, ...]]:
         counts = " but ".join(f"{field} has {count(len(side), 'file')}" for field, side in sides)
         raise UserError(f"{counts}, starting with {files.paths[0]}. Give each file its partner.")
     return zip(*files.aligned, strict=True)
-
-
-def _read_aligned(paths: tuple[Path, ...], format: Format, reading: Reading) -> Iterator[Row]:
-    """Blank lines at the very end do not count, so blank rows wait until a full one follows."""
-    rows = zip_longest(*(read_lines(path, format.encoding, reading.progress) for path in paths))
-    given = 0
-    last_filled = [0] * len(paths)
-    uneven = False
-    for line, texts in enumerate(rows, 1):
-        filled = [side for side, text in enumerate(texts) if text and not text.isspace()]
-        for side in filled:
-            last_filled[side] = line
-        uneven = uneven or (bool(filled) and None in texts)
-        if filled and not uneven:
-            for blank in range(given + 1, line):
-                yield Row(paths[0], blank, [""] * len(paths))
-            yield Row(paths[0], line, list(texts))
-            given = line
-    if uneven:
-        short, long = last_filled.index(min(last_filled)), last_filled.index(max(last_filled))
-        first, second = sorted([short, long])
-        raise UserError(
-            f"{paths[first]} has {count(last_filled[first], 'line')} but {paths[second]} has "
-            f"{last_filled[second]:,}. Line-aligned files need the same number."
-        )

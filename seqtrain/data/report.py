@@ -13,6 +13,7 @@ from seqtrain.progress import count
 
 Report = dict[str, Any]
 _HIGH_UNKNOWN_RATE = 0.05
+_NOTES_SHOWN = 12
 _FATES = ("dropped", "truncated", "flawed")
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
@@ -82,6 +83,7 @@ def _account(part: Part) -> Report:
         "duplicates": int((hashes[1:] == hashes[:-1]).sum()),
         "reading": texts.counts,
         "notes": texts.notes,
+        "warnings": texts.warnings,
         "slips_near": None if slip is None else texts.origin(slip),
         "fields": {field: _field(part, field) for field in part.columns},
     }
@@ -110,7 +112,9 @@ def describe_report(report: Report) -> Iterator[str]:
         if part["in_other_split"]:
             amounts.append(f"{part['in_other_split']:,} in the other split")
         yield f"{name}: {', '.join(amounts)}, {count(part['duplicates'], 'duplicate')}"
-        yield from (f"  {note}" for note in part["notes"][:3])
+        yield from (f"  {note}" for note in part["notes"][:_NOTES_SHOWN])
+        if len(part["notes"]) > _NOTES_SHOWN:
+            yield "  and so on for the other files, in data_report.json"
         yield from (f"  {what}: {number:,}" for what, number in part["reading"].items())
         for fate in _FATES:
             for why, rows in part[fate].items():
@@ -130,6 +134,8 @@ def _some_lines(rows: Mapping[str, Any]) -> str:
 
 
 def warnings(report: Report) -> Iterator[str]:
+    of_files = dict.fromkeys(warning for part in report.values() for warning in part["warnings"])
+    yield from list(of_files)[:_NOTES_SHOWN]
     for name, part in report.items():
         if part["slips_near"]:
             yield f"{name}: the two sides seem to slip out of line near {part['slips_near']}."

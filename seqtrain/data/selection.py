@@ -36,6 +36,20 @@ class Selection:
             causes.append(np.logical_and.reduce([blank[name] for name in inputs]))
         return np.asarray(np.logical_or.reduce(causes))
 
+    def refuse_blank_field(self) -> None:
+        """Name the cause if a field leaves no example to train on."""
+        files = self.texts.files
+        blank = [name for name in self.fields.names if not self.texts.hashes(name).any()]
+        if blank and self.blank().all():
+            if not files.tables:
+                path = files.aligned[files.fields.index(blank[0])][0]
+                raise UserError(f"{path} has only blank lines. Check the file.")
+            raise UserError(
+                f"{files.paths[0]}: the {blank[0]} column is empty in every row "
+                f"({self.texts.notes[0].partition(': ')[2]}). Check data.columns.{blank[0]} and "
+                "data.delimiter, which also takes a string such as '|||'."
+            )
+
 
 def shuffle_hashes(hashes: Array, seed: int) -> Array:
     """Map 64-bit hashes one to one onto others, in an order that depends on the seed."""

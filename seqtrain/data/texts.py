@@ -11,6 +11,7 @@ import numpy as np
 
 from seqtrain.data.cache import cached, digest, fingerprint
 from seqtrain.data.files import Files, Format, Reading, Row
+from seqtrain.data.oddities import Oddities
 from seqtrain.data.ragged import Array, Ragged, RaggedWriter, map_array
 from seqtrain.data.reader import read_rows, reading_progress
 from seqtrain.errors import UserError
@@ -34,7 +35,8 @@ def text_hash(text: str) -> bytes:
 class Texts:
     """The examples of some files as they were read, with a hash of every text."""
 
-    def __init__(self, files: Files, format: Format) -> None:
+    def __init__(self, files: Files, format: Format, audio_dir: str | None = None) -> None:
+        self.audio_dir = audio_dir
         self.files, self.fields, self.lists = files, files.fields, format.lists
         self._format = format
         for attempts_left in reversed(range(_ATTEMPTS)):
@@ -48,11 +50,13 @@ class Texts:
         self.fingerprint = digest(self._contents)
         summary = read_json(self.folder / "summary.json")
         self.notes: list[str] = summary["notes"]
+        self.warnings: list[str] = summary["warnings"]
         self.counts: dict[str, int] = summary["counts"]
         self._length: int = summary["examples"]
         self._file_starts: list[tuple[int, int]] = summary["file_starts"]
         if not self._length:
-            raise UserError(f"{files.paths[0]} holds no examples. Check the file.")
+            skipped = "".join(f" ({what}: {number:,})" for what, number in self.counts.items())
+            raise UserError(f"{files.paths[0]} holds no examples{skipped}. Check the file.")
 
     def _cached(self) -> Path:
         files = self.files
@@ -64,8 +68,9 @@ class Texts:
                     raise _Changed(f"{path} has changed while in use. Wait until it is complete.")
 
         # Names are part of the key only because the notes mention them.
-        names = [path.name for path in files.tables]
-        key = [self._contents, names, self.fields, files.limit, files.kaldi, asdict(self._format)]
+        names = [path.name for path in files.paths]
+        how = [files.limit, files.kaldi, files.starts_with_audio, asdict(self._format)]
+        key = [self._contents, names, self.fields, *how]
         return cached("texts", key, copy)
 
     @property
@@ -119,7 +124,7 @@ def _blocks(rows: Iterator[Row]) -> Iterator[list[Row]]:
 
 
 def _copy(files: Files, format: Format, folder: Path) -> None:
-    examples = 0
+    examples, oddities = 0, Oddities()
     file_starts: dict[Path, int] = {}
     progress = reading_progress(f"reading {files.paths[0].name}", files)
     with ExitStack() as stack:
@@ -130,6 +135,7 @@ def _copy(files: Files, format: Format, folder: Path) -> None:
         for block in _blocks(read_rows(files, format, reading)):
             file_starts.setdefault(block[0].path, examples)
             examples += len(block)
+            oddities.add(block)
             lines.write(np.array([row.line for row in block], np.int64).tobytes())
             for side, texts in enumerate(zip(*(row.texts for row in block), strict=True)):
                 encoded = [text.encode() for text in texts]
@@ -140,6 +146,7 @@ def _copy(files: Files, format: Format, folder: Path) -> None:
         "examples": examples,
         "file_starts": [(start, numbers[path]) for path, start in file_starts.items()],
         "notes": reading.notes,
+        "warnings": list(dict.fromkeys([*reading.warnings, *oddities.warnings()])),
         "counts": dict(+reading.counts),
     }
     write_json(folder / "summary.json", summary)

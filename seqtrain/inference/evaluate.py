@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from seqtrain.data.files import Files
+from seqtrain.data.reader import with_references
 from seqtrain.data.selection import Selection
 from seqtrain.distributed.group import Parallel
 from seqtrain.engine.evaluation import Evaluation, Evaluator
@@ -20,7 +21,8 @@ _RESAMPLES = 1000
 
 def other_data(runner: Runner, files: Files) -> list[Selection]:
     fields = runner.config.fields("evaluate")
-    texts = read_texts(files, fields, runner.config.data)
+    data = runner.config.data
+    texts = read_texts(with_references(files, data.format()), fields, data)
     return [Selection.whole("test", texts, fields, source_tag(runner.config, None, "decode.tag"))]
 
 
@@ -43,6 +45,11 @@ def own_data(runner: Runner, split: str | None) -> list[Selection]:
 def evaluate(runner: Runner, selections: Sequence[Selection]) -> Evaluation:
     corpus = evaluation_corpus(runner.config, selections, runner.vocabulary)
     for part in corpus.parts:
+        for warning in part.texts.warnings:
+            log.warning("%s", warning)
+        for what, number in part.texts.counts.items():
+            if what.endswith("skipped"):
+                log.info("%s: %d", what, number)
         for why, rows in part.truncated.items():
             if len(rows):
                 log.warning(

@@ -8,6 +8,7 @@ import numpy as np
 
 from seqtrain.config.schema import Config
 from seqtrain.data.example import Example
+from seqtrain.data.fields.field_type import Origin
 from seqtrain.data.fields.text import Text
 from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
@@ -25,6 +26,7 @@ class Inputs:
         self.types = config.fields("predict").inputs
         self.fields, self.limits = tuple(self.types), input_limits(config, vocabulary)
         self.file: Path | None = None
+        self.audio_dir = config.data.audio_dir
 
     def origin(self, index: int) -> str:
         return f"{self.file}, line {index + 1}" if self.file else f"input {index + 1}"
@@ -41,7 +43,8 @@ class Inputs:
         side = "source" if name in self.types else "target"
         limit = self.limits[name if name in self.types else "target"]
         field = self.types.get(name, Text())
-        values, cut = field.encode(self._clean(name, text), self.vocabulary[side], limit, self.file)
+        origin = Origin(self.file, self.audio_dir)
+        values, cut = field.encode(self._clean(name, text), self.vocabulary[side], limit, origin)
         return values, limit if cut else None
 
     def weight(self, row: Fields) -> int:

@@ -23,10 +23,11 @@ _SPLITS = ("data.train", "data.valid", "data.test", "data.corpora.*", "data.vali
 _FILES = ("source", "target", "path", "files.*")
 _FILE_KEYS = tuple(f"{split}.{name}" for split in _SPLITS for name in _FILES)
 _ORIGINS = ("vocab.path", "train.init_from")
+_AUDIO_DIR = "data.audio_dir"
 _MAY_CHANGE = (
     *LIMITS, "train.patience", "train.log_every", "train.valid_every", "train.save_every*",
     "train.keep_checkpoints", "run.*", "data.test.*",
-    *_FILE_KEYS,  # files may move, because they are compared by content
+    *_FILE_KEYS, _AUDIO_DIR,  # files may move, because they are compared by content
 )  # fmt: skip
 
 
@@ -112,7 +113,7 @@ def relocated(stored: Stored, folder: RunFolder) -> Stored:
 
     tree = to_tree(stored.config)
     for key, value in flatten(tree).items():
-        if value and _matches(key, (*_FILE_KEYS, *_ORIGINS)):
+        if value and _matches(key, (*_FILE_KEYS, *_ORIGINS, _AUDIO_DIR)):
             put(tree, key, found(value) if isinstance(value, str) else list(map(found, value)))
     return replace(stored, config=to_config(tree))
 

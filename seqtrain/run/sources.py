@@ -8,7 +8,8 @@ from seqtrain.data.config import DataConfig, Split
 from seqtrain.data.datasets import prepare_dataset
 from seqtrain.data.fields.field_type import FieldSet
 from seqtrain.data.files import Files, expand
-from seqtrain.data.kaldi import kaldi_files
+from seqtrain.data.formats.kaldi import kaldi_files
+from seqtrain.data.reader import with_references
 from seqtrain.data.selection import Selection, hold_out
 from seqtrain.data.texts import Texts
 from seqtrain.errors import UserError
@@ -29,16 +30,21 @@ class Sources:
         return sorted({selection.tag for selection in self.train if selection.tag})
 
 
+def tables_of(paths: str | list[str], key: str, field_set: FieldSet) -> Files:
+    """For audio, a folder is in Kaldi's layout or in LJSpeech's."""
+    fields = field_set.names
+    files = Files(fields, starts_with_audio=field_set.types[fields[0]].is_path)
+    if isinstance(paths, str) and files.starts_with_audio and Path(paths).is_dir():
+        if not Path(paths, "metadata.csv").exists():
+            return kaldi_files(files, Path(paths), key)
+        paths = str(Path(paths, "metadata.csv"))
+    return replace(files, tables=expand(paths, key))
+
+
 def files_of(split: Split, key: str, field_set: FieldSet) -> Files:
     fields = field_set.names
-    if (
-        isinstance(split.path, str)
-        and field_set.types[fields[0]].is_path
-        and Path(split.path).is_dir()
-    ):
-        return kaldi_files(Path(split.path), fields, f"{key}.path", split.limit)
     if split.path is not None:
-        return Files(fields, tables=expand(split.path, f"{key}.path"), limit=split.limit)
+        return replace(tables_of(split.path, f"{key}.path", field_set), limit=split.limit)
     # `.source` stands for the first input and `.target` for the label, whatever their names.
     names = [f"files.{field}" for field in fields]
     if field_set.inputs and fields[0] not in split.files:
@@ -65,7 +71,7 @@ def files_of(split: Split, key: str, field_set: FieldSet) -> Files:
 
 
 def read_texts(files: Files, fields: FieldSet, data: DataConfig) -> Texts:
-    texts = Texts(files, data.format())
+    texts = Texts(files, data.format(), data.audio_dir)
     for name, field in fields.types.items():
         texts.fingerprint += field.verify(texts, name)
     return texts
@@ -131,6 +137,9 @@ def read_given_sources(config: Config) -> Sources:
     }
     # All files have to exist before any is read, and the small ones are read first.
     files = {key: files_of(split, key, _fields(config, key)) for key, split in wanted.items()}
+    for key in files:
+        if key.startswith(("data.valid", "data.test")):
+            files[key] = with_references(files[key], data.format())
     texts = {key: read_texts(files[key], _fields(config, key), data) for key in reversed(files)}
 
     def select(key: str, name: str) -> Selection:
@@ -140,6 +149,8 @@ def read_given_sources(config: Config) -> Sources:
 
     train = [select(f"data.corpora.{name}", f"train/{name}") for name in data.corpora]
     train = train or [select("data.train", "train")]
+    for selection in train:
+        selection.refuse_blank_field()
     valid: dict[str | None, list[Selection]] = {}
     if data.valid.given:
         valid[None] = [select("data.valid", "valid")]

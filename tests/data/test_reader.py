@@ -138,7 +138,7 @@ def test_an_endless_line_is_refused_without_being_read(tmp_path):
         ("1\ta\tb\n2\tc\td\n", "3 columns .*data.columns.source"),
         ("English\tGerman\n" + TSV, "line 1: .*looks like a header"),
         ("source\tsource\ttarget\na\tb\tc\n", "two columns are called"),
-        ('[{"source": "a", "target": "b"}]', "not JSON Lines"),
+        ('{\n"data": [{"source": "a", "target": "b"}]}', "neither JSON Lines nor an array"),
         ('{"source": "a", "target": "b"}\n{"source": "a"}\n', "line 2: no key 'target'"),
         ('{"source": "a", "target": "b"}\n{"source": \n', "line 2: not one whole JSON object"),
         ('{"source": "a", "target": ["b"]}\n', "line 1: 'target' holds a list"),
@@ -224,7 +224,10 @@ cells = st.text('ab é,;|"\t\n😀', min_size=1, max_size=12).map(normalize).fil
 def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, pairs, delimiter, quote_all):
     quoting = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
     content = spreadsheet([FIELDS, *pairs], delimiter=delimiter, quoting=quoting)
-    assert table(tmp_path_factory.getbasetemp(), content) == pairs
+    folder = tmp_path_factory.getbasetemp()
+    assert table(folder, content, quoting=True) == pairs
+    if delimiter != "\t" or not any("\t" in cell for pair in pairs for cell in pair):
+        assert table(folder, content) == pairs  # tabs in cells of several lines can look like rows
 
 
 @given(

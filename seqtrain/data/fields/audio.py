@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from seqtrain.data.cache import cached, digest, sha256
-from seqtrain.data.fields.field_type import Column, FieldType, Variation
-from seqtrain.data.fields.log_mel import MELS, SUBSAMPLING, BadAudio, log_mel, read_audio
+from seqtrain.data.fields.field_type import Column, FieldType, Origin, Variation
+from seqtrain.data.fields.log_mel import MELS, SUBSAMPLING, BadAudio, Segment, log_mel, read_audio
+from seqtrain.data.formats.recordings import SEGMENT
 from seqtrain.data.ragged import Array, Ragged, RaggedWriter
 from seqtrain.data.texts import Texts
 from seqtrain.errors import UserError
@@ -25,7 +27,8 @@ if TYPE_CHECKING:
 
 AUDIO = "audio"
 _NAMED = 10
-_SIGNATURES, _SUFFIXES = (b"RIFF", b"fLaC"), (".wav", ".flac")
+_SIGNATURES = (b"RIFF", b"fLaC", b"OggS", b"ID3\x02", b"ID3\x03", b"ID3\x04")
+_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus")
 
 
 @dataclass(frozen=True)
@@ -56,11 +59,11 @@ class Audio(FieldType):
         return Recordings(texts, name, variation.speeds)
 
     def encode(
-        self, text: str, tokenizer: Tokenizer, limit: int, listing: Path | None
+        self, text: str, tokenizer: Tokenizer, limit: int, origin: Origin
     ) -> tuple[Array, bool]:
         if not text:
             return np.zeros((0, MELS), np.float32), False
-        frames = log_mel(*read_audio(locate(text, listing)))
+        frames = log_mel(*read_audio(*locate(text, origin)))
         return frames[:limit].astype(np.float32), len(frames) > limit
 
     def from_python(self, value: Any, name: str) -> str:
@@ -78,10 +81,39 @@ class Audio(FieldType):
         return 20_000  # its frames far outweigh its path
 
 
-def locate(name: str, listing: Path | None) -> Path:
-    """A relative path starts beside the file that lists it, or else in the working folder."""
-    path = Path(name).expanduser()
-    return listing.parent / path if listing and not _lacks(listing.parent / path) else path
+def locate(name: str, origin: Origin) -> tuple[Path, Segment | None]:
+    """Return the file and the part of it that a name stands for."""
+    path, marked = _find(name, origin), SEGMENT.fullmatch(name)
+    if not marked or not _lacks(path):
+        return path, None
+    file, unit, start, end = marked.groups()
+    return _find(file, origin), Segment(
+        float(start), float(end) if end else None, unit == "samples"
+    )
+
+
+def _folders(origin: Origin) -> list[Path]:
+    """Where a relative path may start. Common Voice has `clips/`, and LJSpeech `wavs/`."""
+    if origin.audio_dir:
+        return [Path(origin.audio_dir)]
+    if not origin.listing:
+        return [Path()]
+    beside = origin.listing.parent
+    return [beside, Path(), beside / "clips", beside / "wavs"]
+
+
+def _find(name: str, origin: Origin) -> Path:
+    """LJSpeech leaves out the ending, and SpeechBrain has a variable for the folder."""
+    path = Path(os.path.expanduser(re.sub(r"^(\$data_root|\{data_root\})/", "", name)))
+    places = (f"{folder / path}{end}" for end in ("", ".wav") for folder in _folders(origin))
+    return next((place for place in map(Path, places) if not _lacks(place)), path)
+
+
+def _missing(path: Path, origin: Origin) -> str:
+    if path.is_absolute():
+        return f"{path} is not a file"
+    folders = dict.fromkeys(str(f.absolute()) for f in _folders(origin) if os.path.isdir(f))
+    return f"{path} is not a file in {' or '.join(folders) or origin.audio_dir} (data.audio_dir)"
 
 
 def _lacks(path: Path) -> bool:
@@ -91,11 +123,16 @@ def _lacks(path: Path) -> bool:
         return True
 
 
-def _paths(texts: Texts, field: str) -> dict[int, Path]:
-    names = enumerate(texts.read(field, range(len(texts))))
-    paths = {row: locate(name, texts.path(row)) for row, name in names if name}
-    _refuse(texts, {row: f"{path} is not a file" for row, path in paths.items() if _lacks(path)})
-    return paths
+def _recordings(texts: Texts, field: str) -> dict[int, tuple[Path, Segment | None]]:
+    found, faults = {}, {}
+    for row, name in enumerate(texts.read(field, range(len(texts)))):
+        if name:
+            origin = Origin(texts.path(row), texts.audio_dir)
+            found[row] = locate(name, origin)
+            if _lacks(found[row][0]):
+                faults[row] = _missing(found[row][0], origin)
+    _refuse(texts, faults)
+    return found
 
 
 def _refuse(texts: Texts, faults: dict[int, str]) -> None:
@@ -112,12 +149,12 @@ def _refuse(texts: Texts, faults: dict[int, str]) -> None:
 @functools.lru_cache(16)  # a `Texts` lasts for one start, which asks twice
 def audio_fingerprint(texts: Texts, field: str) -> str:
     """The hash of all the audio. It is read again only once a file has been touched."""
-    paths = _paths(texts, field).values()
+    paths = [path for path, _ in _recordings(texts, field).values()]
     stats = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths)]
 
     def hash_once(folder: Path) -> None:
         with Progress("hashing the audio"):
-            write_text(folder / "sha256", digest([sha256(path) for path in paths]))
+            write_text(folder / "sha256", digest(list(map(functools.cache(sha256), paths))))
 
     return (cached("hashes", [texts.folder.name, stats], hash_once) / "sha256").read_text()
 
@@ -155,12 +192,12 @@ class Recordings(Column):
 def _write(texts: Texts, field: str, speeds: Sequence[float], folder: Path) -> None:
     from joblib import Parallel, delayed
 
-    paths, faults = _paths(texts, field), {}
+    recordings, faults = _recordings(texts, field), {}
 
     def convert(row: int) -> list[Array]:
         try:
-            if row in paths:
-                samples, rate = read_audio(paths[row])
+            if row in recordings:
+                samples, rate = read_audio(*recordings[row])
                 return [log_mel(samples, rate, speed) for speed in speeds]
         except BadAudio as fault:
             faults[row] = str(fault)

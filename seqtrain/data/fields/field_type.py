@@ -29,6 +29,14 @@ class Variation:
         return bool(self.sampling or self.speeds)
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where a value that names a file is looked for."""
+
+    listing: Path | None = None  # the file that the value stands in
+    audio_dir: str | None = None
+
+
 class Column:
     """One field of a corpus, encoded."""
 
@@ -90,9 +98,9 @@ class FieldType:
         raise NotImplementedError
 
     def encode(
-        self, text: str, tokenizer: Tokenizer, limit: int, listing: Path | None
+        self, text: str, tokenizer: Tokenizer, limit: int, origin: Origin
     ) -> tuple[Array, bool]:
-        """Encode one input, from the file `listing` if any. Also return whether it was cut.
+        """Encode one input. Also return whether it was cut.
 
         A bad value is a `ValueError`.
         """

@@ -1,7 +1,12 @@
 """Turn an audio file into log-mel frames, a hundred a second."""
 
 import functools
+import io
+import os
+import re
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -12,29 +17,78 @@ MELS = 80
 SUBSAMPLING = 4  # frames for each state of an encoder
 _RATE, _WINDOW, _HOP, _FFT = 16_000, 400, 160, 512
 _MOST_MINUTES = 10
+_EMPTY_TAG = b"TAG".ljust(128, b"\0")
 
 
 class BadAudio(UserError, ValueError):
     pass
 
 
-def read_audio(path: Path) -> tuple[Array, int]:
+@dataclass(frozen=True)
+class Segment:
+    start: float
+    end: float | None
+    in_samples: bool = False  # or in seconds
+
+    def bounds(self, path: Path, samples: int, rate: int) -> tuple[int, int]:
+        """Like Kaldi, it lets a segment overshoot the recording by half a second."""
+        scale = 1 if self.in_samples else rate
+        start = self.start * scale
+        end = samples if self.end is None else self.end * scale
+        if not start < min(end, samples) or end > samples + rate / 2:
+            raise BadAudio(
+                f"{path} lasts {samples / rate:.2f} s, so it has no segment from "
+                f"{start / rate:.2f} to {end / rate:.2f} s"
+            )
+        return round(start), min(round(end), samples)
+
+
+def read_audio(path: Path, segment: Segment | None = None) -> tuple[Array, int]:
     """Return the mean of the channels, and the sample rate."""
     soundfile = import_extra("soundfile", "reading audio", "speech")
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise BadAudio(f"{path} is not a file")
     try:
-        with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
-            if file.frames > 60 * _MOST_MINUTES * file.samplerate:
-                raise BadAudio(f"{path} is longer than the limit of {_MOST_MINUTES} minutes")
-            samples = file.read(dtype="float32", always_2d=True).mean(1)
-            rate, expected = file.samplerate, file.frames
+        states_length = not _is_bare_mp3(path, soundfile)
+        stream = path.open("rb") if states_length else _lengthened(path)
+        with stream, soundfile.SoundFile(stream) as file:
+            rate, most = file.samplerate, 60 * _MOST_MINUTES * file.samplerate
+            start, end = segment.bounds(path, file.frames, rate) if segment else (0, file.frames)
+            if start:
+                file.seek(start)
+            too_long = states_length and end - start > most
+            wanted = 0 if too_long else min(end - start, most + 1)
+            samples = file.read(wanted, dtype="float32", always_2d=True).mean(1)
     except (RuntimeError, OSError, TypeError) as error:
         cause = getattr(error, "error_string", error)
-        raise BadAudio(f"{path} is damaged, or not WAV or FLAC ({cause})") from None
-    if len(samples) < expected or _is_cut_short(path) or not np.isfinite(samples).all():
+        raise BadAudio(f"{path} is damaged, or not WAV, FLAC, MP3 or Ogg ({cause})") from None
+    if too_long or len(samples) > most:
+        raise BadAudio(f"{path} is longer than the limit of {_MOST_MINUTES} minutes")
+    if segment and not states_length and len(samples) < wanted:
+        segment.bounds(path, start + len(samples), rate)  # now that its length is known
+    is_short = states_length and len(samples) < wanted
+    if is_short or _is_cut_short(path) or not np.isfinite(samples).all():
         raise BadAudio(f"{path} is damaged or cut short")
     return samples, rate
+
+
+def _is_bare_mp3(path: Path, soundfile: Any) -> bool:
+    """Whether it is an MP3 file without the header that states its length."""
+    with path.open("rb") as stream:
+        head = stream.read(1 << 16)
+        if not head.startswith((b"ID3", b"\xff")) or re.search(rb"\0(Xing|Info)\0\0\0", head):
+            return False
+        stream.seek(0)
+        return bool(soundfile.info(stream).format == "MP3")
+
+
+def _lengthened(mp3: Path) -> BinaryIO:
+    """libsndfile guesses the length from the size and stops there, even if there is more sound.
+
+    Empty tags at the end make its guess too long, which does no harm.
+    """
+    content = mp3.read_bytes()
+    return io.BytesIO(content + _EMPTY_TAG * (min(20 * len(content), 1 << 26) // len(_EMPTY_TAG)))
 
 
 def _is_cut_short(path: Path) -> bool:

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from seqtrain.data.fields.field_type import Column, FieldType, Variation
+from seqtrain.data.fields.field_type import Column, FieldType, Origin, Variation
 from seqtrain.data.ragged import Array
 from seqtrain.data.texts import Texts
 from seqtrain.errors import UserError
@@ -29,7 +28,7 @@ class Number(FieldType):
         return _Numbers(_read(texts, name))
 
     def encode(
-        self, text: str, tokenizer: Tokenizer, limit: int, listing: Path | None
+        self, text: str, tokenizer: Tokenizer, limit: int, origin: Origin
     ) -> tuple[Array, bool]:
         return np.array([_parse(text)], np.float32), False
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from seqtrain.data.cache import cached
-from seqtrain.data.fields.field_type import Column, FieldType, Variation
+from seqtrain.data.fields.field_type import Column, FieldType, Origin, Variation
 from seqtrain.data.ragged import Array, Ragged, RaggedWriter, map_array
 from seqtrain.data.strings import checked_string, join_items, normalize, split_items
 from seqtrain.data.texts import Texts
@@ -40,7 +40,7 @@ class Text(FieldType):
         return Tokens(texts, name, tokenizer, variation.sampling)
 
     def encode(
-        self, text: str, tokenizer: Tokenizer, limit: int, listing: Path | None
+        self, text: str, tokenizer: Tokenizer, limit: int, origin: Origin
     ) -> tuple[Array, bool]:
         ids = np.array(tokenizer.encode(text), np.int64)
         return ids[:limit], len(ids) > limit
@@ -63,7 +63,7 @@ class TextList(Text):
         return TokenLists(texts, name, tokenizer)
 
     def encode(
-        self, text: str, tokenizer: Tokenizer, limit: int, listing: Path | None
+        self, text: str, tokenizer: Tokenizer, limit: int, origin: Origin
     ) -> tuple[Array, bool]:
         ids = np.array(encode_items(text, tokenizer.encode, tokenizer.eos_id), np.int64)
         kept = cut_items(ids, tokenizer.eos_id, limit)

@@ -1,0 +1,1 @@
+"""The formats of data files. `table.py` lists them, and chooses one by the content of a file."""
