@@ -76,11 +76,23 @@ def test_the_page_on_using_a_model(run_commands, cli):
     exec(blocks("using.md", "python")[0], {})
 
 
-def test_the_users_own_model_and_task(run_commands, tmp_path, monkeypatch, refused):
-    (tmp_path / "my_package.py").write_text(blocks("extending.md", "python")[0])
+def test_the_page_on_sweeps(run_commands, tmp_path):
+    (tmp_path / "recipes").mkdir()
+    (tmp_path / "recipes/mine.yaml").write_text(
+        "defaults: [translation]\ndata: {train: {path: pairs.tsv}}\ntrain: {max_updates: 2}\n"
+        "model: {dim: 16, encoder_layers: 1, decoder_layers: 1}"
+    )
+    assert len(run_commands("sweeps.md")[0].splitlines()) > 4
+    assert len((tmp_path / "scores.csv").read_text().splitlines()) == 5
+
+
+def test_the_users_own_metric_model_and_task(run_commands, tmp_path, monkeypatch, refused):
+    for block in blocks("extending.md", "python"):
+        (tmp_path / block.split()[1]).write_text(block)
     monkeypatch.syspath_prepend(os.getcwd())
     assert len(run_commands("extending.md")[-1].splitlines()) == 5
     assert rows("runs/mine", "valid")[0]["length"] > 0
+    assert "same_length" in rows("runs/length", "valid")[0]
 
     del sys.modules["my_package"]
     assert "--trust" in refused("predict", "runs/mine", "--input=dev.en")
