@@ -13,12 +13,17 @@ def main(arguments: list[str]) -> None:
     add = parser.add_argument
     add("--min-length", type=at_least(1), default=1, help="characters on either side (1)")
     add("--max-length", type=at_least(1), default=1000, help="characters on either side (1000)")
-    add("--max-ratio", type=at_least(1.0), default=3.0, help="of the lengths, each plus 10 (3)")
+    add(
+        "--max-ratio",
+        type=at_least(1.0),
+        default=3.0,
+        help="of the lengths, against the corpus's usual ratio (3)",
+    )
     add("--keep-copies", action="store_true", help="keep pairs whose sides are equal")
     add("--keep-duplicates", action="store_true", help="keep pairs that have occurred before")
     add(
         "--exclude", type=Path, action="append", default=[], metavar="FILE",
-        help="reject pairs with a side that is a line of this test file; may be repeated",
+        help="reject pairs with a side that is in this test file or table; may be repeated",
     )  # fmt: skip
     options = parser.parse_intermixed_args(arguments)
     from seqtrain.preparation.cleaning import Filters, clean

@@ -17,6 +17,8 @@ sample: false
 #     What happens to longer inputs.
 # allow_blank: false
 #     Allow a blank output for an input that is not blank.
+# control_characters: auto
+#     Those that an output may hold; `auto`: those in the training targets.
 # tag: null
 #     The tag to put before each source, if training used tags.
 # prefix: null

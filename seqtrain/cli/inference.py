@@ -19,6 +19,7 @@ from seqtrain.progress import Progress, log
 from seqtrain.storage import as_json, one_line, text_output
 
 if TYPE_CHECKING:
+    from seqtrain.data.corpus import Corpus
     from seqtrain.data.example import Example
     from seqtrain.engine.evaluation import Evaluation
     from seqtrain.inference.runner import Runner
@@ -184,37 +185,50 @@ def evaluate(arguments: list[str]) -> None:
     parser.add_argument(
         "--compare", type=Path, metavar="RUN", help="test against it by paired bootstrap"
     )
+    parser.add_argument("--report", type=Path, metavar="FILE", help="write an HTML page of errors")
     options = parser.parse_intermixed_args(arguments)
+    refuse_overwriting([*options.source, *options.target, options.path], [options.report])
     aligned = options.source or options.target
     if sum(map(bool, (aligned, options.path, options.split))) > 1:
         parser.error("give --source and --target, or --path, or --split")
     from seqtrain.cli.inputs import given_files
     from seqtrain.inference import evaluate as scoring
+    from seqtrain.inference.error_report import System, page
+    from seqtrain.inference.intervals import intervals
 
-    def scored(folders: list[Path]) -> tuple["Runner", "Evaluation"]:
+    def scored(folders: list[Path]) -> tuple["Runner", "Corpus", "Evaluation"]:
         runner = _runner(options, folders, (*_KEYS, *_METRIC_KEYS))
         if len(runner.tasks) > 1:
             raise UserError(
                 "parallel.devices: evaluate uses one device. Only predict and score use more."
             )
+        if options.report and not (runner.tasks[0].has_search and runner.seq2seq().metric_names):
+            raise UserError("--report needs outputs to show. Set task.metrics=[bleu,chrf].")
         if aligned or options.path:
             files = given_files(options, runner.config.fields("evaluate"))
             data = scoring.other_data(runner, files)
         else:
             data = scoring.own_data(runner, options.split)
-        return runner, scoring.evaluate(runner, data)
+        corpus = scoring.corpus_of(runner, data)
+        return runner, corpus, scoring.evaluate(runner, corpus)
 
-    runner, ours = scored([options.run, *options.ensemble])
-    result: dict[str, object] = dict(ours.metrics)
+    runner, corpus, ours = scored([options.run, *options.ensemble])
+    bounds, rival = intervals(runner, corpus, ours), None
+    result: dict[str, object] = {**ours.metrics, "intervals": bounds}
     if options.compare:
-        _, theirs = scored([options.compare])
+        _, _, theirs = scored([options.compare])
         if _words(theirs) != _words(ours):
             raise UserError(
                 "the two runs have different data. Name files with --source and --target."
             )
         result["compared"] = {"run": str(options.compare), **theirs.metrics}
         result["p_value"] = scoring.paired_bootstrap(runner, ours, theirs)
+        rival = System(str(options.compare), runner.seq2seq(), theirs)
     print(as_json(result))
+    if options.report:
+        with text_output(options.report) as stream:
+            lines = page(System(str(options.run), runner.seq2seq(), ours), rival, bounds)
+            stream.writelines(f"{line}\n" for line in lines)
 
 
 def _words(evaluation: "Evaluation") -> list[list[str]]:

@@ -21,7 +21,6 @@ from seqtrain.data.lines import stream_lines
 from seqtrain.data.reader import read_rows
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
-from seqtrain.progress import log
 from seqtrain.run.sources import tables_of
 
 _TITLE_ROWS = 3
@@ -50,11 +49,7 @@ def count_rows(read: Callable[[Reading], Iterable[Fields]]) -> int:
     """A first pass, which finds faults before any work and tells the user what is odd."""
     reading = Reading()
     total = sum(1 for _ in read(reading))
-    for what, number in reading.counts.items():
-        if what.endswith("skipped"):
-            log.warning("%s: %d", what, number)
-    for warning in reading.warnings:
-        log.warning("%s", warning)
+    reading.log_findings()
     return total
 
 

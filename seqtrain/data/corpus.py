@@ -184,6 +184,10 @@ class Corpus:
             for texts in zip(*(part.texts.read(name, rows) for name in fields), strict=True):
                 yield dict(zip(fields, texts, strict=True)) | tag
 
+    def part_names(self, indices: Array) -> list[str]:
+        """The name of each example's corpus."""
+        return [self._locate(index)[0].name.rpartition("/")[2] for index in indices.tolist()]
+
     def origin(self, index: int) -> str:
         part, number = self._locate(index)
         return part.texts.origin(int(part.first_rows()[number]))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqtrain.errors import UserError
-from seqtrain.progress import Progress
+from seqtrain.progress import Progress, log
 
 # The keys that say how files are read, which every command that reads files takes.
 READING_KEYS = (
@@ -73,6 +73,12 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
+
+    def log_findings(self) -> None:
+        """For commands that have no report: say what was skipped, and what looks wrong."""
+        skipped = [f"{what}: {n:,}" for what, n in self.counts.items() if what.endswith("skipped")]
+        for finding in (*skipped, *self.warnings):
+            log.warning("%s", finding)
 
 
 def regular_file(path: Path, key: str) -> Path:

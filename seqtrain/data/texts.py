@@ -16,6 +16,7 @@ from seqtrain.data.ragged import Array, Ragged, RaggedWriter, map_array
 from seqtrain.data.reader import read_rows, reading_progress
 from seqtrain.errors import UserError
 from seqtrain.storage import read_json, write_json
+from seqtrain.vocab.spelling import control_characters
 
 BLANK = 0  # the hash of a text with nothing but white space
 
@@ -51,6 +52,7 @@ class Texts:
         summary = read_json(self.folder / "summary.json")
         self.notes: list[str] = summary["notes"]
         self.warnings: list[str] = summary["warnings"]
+        self.controls: dict[str, str] = summary["controls"]  # each field's control characters
         self.counts: dict[str, int] = summary["counts"]
         self._length: int = summary["examples"]
         self._file_starts: list[tuple[int, int]] = summary["file_starts"]
@@ -125,6 +127,7 @@ def _blocks(rows: Iterator[Row]) -> Iterator[list[Row]]:
 
 def _copy(files: Files, format: Format, folder: Path) -> None:
     examples, oddities = 0, Oddities()
+    controls: list[set[str]] = [set() for _ in files.fields]
     file_starts: dict[Path, int] = {}
     progress = reading_progress(f"reading {files.paths[0].name}", files)
     with ExitStack() as stack:
@@ -138,6 +141,7 @@ def _copy(files: Files, format: Format, folder: Path) -> None:
             oddities.add(block)
             lines.write(np.array([row.line for row in block], np.int64).tobytes())
             for side, texts in enumerate(zip(*(row.texts for row in block), strict=True)):
+                controls[side] |= control_characters("".join(texts))
                 encoded = [text.encode() for text in texts]
                 columns[side].extend(b"".join(encoded), [len(text) for text in encoded])
                 hashes[side].write(b"".join(map(text_hash, texts)))
@@ -145,6 +149,7 @@ def _copy(files: Files, format: Format, folder: Path) -> None:
     summary = {
         "examples": examples,
         "file_starts": [(start, numbers[path]) for path, start in file_starts.items()],
+        "controls": {f: "".join(sorted(c)) for f, c in zip(files.fields, controls, strict=True)},
         "notes": reading.notes,
         "warnings": list(dict.fromkeys([*reading.warnings, *oddities.warnings()])),
         "counts": dict(+reading.counts),

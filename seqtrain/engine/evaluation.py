@@ -67,6 +67,16 @@ class Evaluation:
     texts: list[Fields]
 
 
+def _by_part(task: Task, names: list[str], outputs: list[Any], texts: list[Fields]) -> Metrics:
+    """The scores of each corpus in a mixture, under keys such as `german/bleu`."""
+    metrics: Metrics = {}
+    for name in dict.fromkeys(names):
+        rows = [row for row, owner in enumerate(names) if owner == name]
+        scores = task.output_metrics([outputs[n] for n in rows], [texts[n] for n in rows])
+        metrics |= {f"{name}/{key}": v for key, v in scores.items() if not isinstance(v, str)}
+    return metrics
+
+
 @dataclass(frozen=True)
 class Evaluator:
     parallel: Parallel
@@ -99,6 +109,8 @@ class Evaluator:
             texts = [fields for index, fields in enumerate(corpus.texts()) if index in outputs]
             loss = sum(sums[name] / max(1, count) for name, count in counts.items() if name in sums)
             metrics = {"loss": loss, "examples": len(indices), **task.metrics(sums, ordered, texts)}
+            if len(corpus.parts) > 1:
+                metrics |= _by_part(task, corpus.part_names(indices), ordered, texts)
         return Evaluation(metrics, ordered, texts)
 
     def _score(

@@ -14,6 +14,11 @@ _WARMUP_SHARE = 0.05
 _INVERSE_SQRT_WARMUP = 4000
 
 
+def fitting_warmup(updates: int) -> int:
+    """A warm-up for a run of this length."""
+    return updates // 10
+
+
 @dataclass(frozen=True)
 class Limits:
     updates: int | None = None

@@ -33,6 +33,10 @@ class State:
     maximizes: bool | None = None  # the direction of `best`
     best_update: int | None = None
     validations_without_gain: int = 0
+    first_validation: dict[str, float] = field(default_factory=dict)  # update, loss and score
+    lowest_loss: float | None = None  # in validation, as the next two are
+    last_loss: float | None = None
+    capped_share: float = 0.0
     validated_update: int = 0
     validation_due: bool = False
     diverged: bool = False  # at the latest validation

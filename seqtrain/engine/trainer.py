@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
 
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.plan import Plan
 from seqtrain.distributed.signals import StopRequest
 from seqtrain.engine.checkpoints import Checkpoints, writing
+from seqtrain.engine.diagnosis import diagnose
 from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.feeder import UpdateSpec
 from seqtrain.engine.loggers.reporter import Reporter
@@ -245,6 +246,7 @@ class Trainer:
         metrics = self._evaluate("valid", self.valid)
         state.diverged = not all(math.isfinite(float(metrics.get(k, 0))) for k in ("loss", "ppl"))
         score = math.nan if state.diverged else float(metrics[best_by])
+        loss = float(metrics["loss"])
         state.maximizes = bool(self.maximizes)
         sign = 1 if state.maximizes else -1
 
@@ -253,8 +255,13 @@ class Trainer:
 
         if math.isfinite(score) and matches(state.best) and score != state.best:
             state.best, state.validations_without_gain = score, 0
-        else:
-            state.validations_without_gain += 1
+        elif not (self._is_at_floor(score) and loss < (state.lowest_loss or 0)):
+            state.validations_without_gain += 1  # patience waits for learning to begin
+        if math.isfinite(score):
+            first = {"update": state.update, "loss": loss, "score": score}
+            state.first_validation = state.first_validation or first
+            state.last_loss, state.lowest_loss = loss, min(loss, state.lowest_loss or math.inf)
+            state.capped_share = float(metrics.get("capped", 0)) / float(metrics["examples"])
         if matches(state.best):
             state.best_update = state.update
         published = self.checkpoints.published()
@@ -268,6 +275,22 @@ class Trainer:
                 state.best, state.best_update = score, state.update
         state.validation_due, state.validated_update = False, state.update
         self._save()
+
+    def _is_at_floor(self, score: float) -> bool:
+        """Where the task does not know the floor, it is a score that has never changed."""
+        state, name = self.state, self.settings.best_by.rpartition("/")[2]
+        known = None if state.best is None else self.replica.task.is_at_floor(name, state.best)
+        return (
+            known
+            if known is not None
+            else score == state.best == state.first_validation.get("score")
+        )
+
+    def diagnosis(self) -> Iterator[str]:
+        """Yield the likely causes, if the finished run has not learnt."""
+        settings = self.settings
+        at_floor = self._is_at_floor(math.nan)
+        return diagnose(self.state, settings.schedule.warmup, settings.best_by, at_floor)
 
     def _finish(self) -> int:
         state, settings = self.state, self.settings

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from seqtrain.data.corpus import Corpus
 from seqtrain.data.files import Files
 from seqtrain.data.reader import with_references
 from seqtrain.data.selection import Selection
@@ -42,7 +43,7 @@ def own_data(runner: Runner, split: str | None) -> list[Selection]:
     return [replace(selection, tag=tag or selection.tag) for selection in selections]
 
 
-def evaluate(runner: Runner, selections: Sequence[Selection]) -> Evaluation:
+def corpus_of(runner: Runner, selections: Sequence[Selection]) -> Corpus:
     corpus = evaluation_corpus(runner.config, selections, runner.vocabulary)
     for part in corpus.parts:
         for warning in part.texts.warnings:
@@ -56,6 +57,10 @@ def evaluate(runner: Runner, selections: Sequence[Selection]) -> Evaluation:
                     "%d examples are cut to decode.max_input_length: %s (first: %s)",
                     len(rows), why, part.texts.origin(rows[0]),
                 )  # fmt: skip
+    return corpus
+
+
+def evaluate(runner: Runner, corpus: Corpus) -> Evaluation:
     evaluator = Evaluator(Parallel(runner.device), runner.token_limits, runner.precision)
     return evaluator(runner.tasks[0], corpus, "evaluating")
 

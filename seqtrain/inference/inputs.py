@@ -33,7 +33,10 @@ class Inputs:
 
     def _clean(self, name: str, text: str) -> str:
         field = self.types.get(name, Text())
-        return field.normalize(text) if self.config.data.normalize else text
+        if not self.config.data.normalize:
+            return text
+        ends_a_word = name == "prefix" and text.strip() and text.endswith(" ")
+        return field.normalize(text) + (" " if ends_a_word else "")
 
     def encode(self, name: str, text: str) -> tuple[Array, int | None]:
         """Return a value, and the limit that it has been cut to, if any.

@@ -152,6 +152,17 @@ class Runner:
             )
         return scored
 
+    def token_sums(self, examples: Sequence[Example]) -> list[list[float]]:
+        """Return each target's log-probability, its rightly predicted tokens, and its length."""
+
+        def work(task: Seq2Seq, batch: Sequence[Example]) -> list[list[float]]:
+            gold, right = task.token_scores(to_device(task.collate(batch), task.device))
+            rows = torch.stack([gold.float(), right.float(), torch.ones_like(gold).float()], 1)
+            parts = rows.cpu().split([task.target_tokens([example]) for example in batch])
+            return [part.sum(0).tolist() for part in parts]
+
+        return self._map(work, examples, 1)
+
     def notes(self) -> list[str]:
         counts = self.counts
         cut = count(counts["truncated"], "input") + (

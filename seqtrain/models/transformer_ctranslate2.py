@@ -1,6 +1,7 @@
 """Write a Transformer in CTranslate2's format."""
 
 import copy
+import math
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,33 @@ from seqtrain.models.config import Exported
 from seqtrain.models.transformer import Transformer
 from seqtrain.nn.layers import FeedForward
 from seqtrain.nn.positions import sinusoids
+from seqtrain.progress import log
+from seqtrain.search.config import EXTRA_LENGTH
 from seqtrain.vocab.subwords import Subwords
+from seqtrain.vocab.tokenizer import tag_piece
 
 _SNIPPET = """\
+import math, unicodedata
 import ctranslate2, sentencepiece
 
 folder = {folder!r}
 source = sentencepiece.SentencePieceProcessor(folder + "/source.spm")
 target = sentencepiece.SentencePieceProcessor(folder + "/target.spm")
 translator = ctranslate2.Translator(folder)
-pieces = {tag}source.encode("Your text.", out_type=str)
-result = translator.translate_batch([pieces], beam_size={beam_size})
-print(target.decode(result[0].hypotheses[0]))"""
+
+
+def translate(text):
+    if not text.strip():
+        return ""
+    pieces = {tag}source.encode({text}, out_type=str)[:{input_limit}]
+    result = translator.translate_batch(
+        [pieces],
+{options}
+    )
+    return target.decode(result[0].hypotheses[0])
+
+
+print(translate("Your text."))"""
 
 
 def export_ctranslate2(exported: Exported, folder: Path) -> str:
@@ -41,7 +57,8 @@ def export_ctranslate2(exported: Exported, folder: Path) -> str:
     specs = import_extra("ctranslate2.specs", "exporting to CTranslate2", "export")
     decode = config.decode
     longest = int(decode.max_input_length)
-    spec = _spec(specs, model, positions=max(2048, 2 * longest, decode.max_length or 0))
+    cap = decode.max_length or math.ceil(float(decode.max_length_ratio) * (longest + 1))
+    spec = _spec(specs, model, positions=max(2048, 2 * longest, cap + 2 * EXTRA_LENGTH))
     source, target = vocabulary["source"], vocabulary["target"]
     spec.register_source_vocabulary(source.pieces)
     spec.register_target_vocabulary(target.pieces)
@@ -56,8 +73,53 @@ def export_ctranslate2(exported: Exported, folder: Path) -> str:
     spec.save(str(folder))
     for side, tokenizer in vocabulary.items():
         (folder / f"{side}.spm").write_bytes(tokenizer.to_bytes())
-    tag = next((f"[{source.pieces[id]!r}] + " for id in source.tags.values()), "")
-    return _SNIPPET.format(folder=str(exported.name), tag=tag, beam_size=decode.beam_size)
+    return _program(exported)
+
+
+def _program(exported: Exported) -> str:
+    """A program that decodes as `predict` does. What it cannot carry gets a warning."""
+    config, decode, target = exported.config, exported.config.decode, exported.vocabulary["target"]
+    tags = [corpus.tag for corpus in config.data.corpora.values() or [config.data.train]]
+    tag = decode.tag or (None if None in tags else tags[0])
+    if tag and not decode.tag and len(set(tags)) > 1:
+        log.warning("the run has no decode.tag, so the program uses %s. Edit it for another.", tag)
+    for name, is_lost in {
+        "mbr": decode.mbr,
+        "n_best": decode.n_best > 1,
+        "seed": decode.sample,
+        "too_long": decode.too_long == "refuse",
+    }.items():
+        if is_lost:
+            log.warning("the program cannot carry decode.%s, so it can differ from predict.", name)
+    if decode.prefix:
+        log.warning("the program forces decode.prefix, but does not complete its last word.")
+
+    spelling = target.spelling(decode.controls)
+    controls = [id for id in (spelling.banned if spelling else ()) if target.decode([id]).isascii()]
+    banned = [id for id in (*target.control_ids, *controls) if id != target.eos_id]
+    cap = f"math.ceil({decode.max_length_ratio} * len(pieces)) + {EXTRA_LENGTH}"
+    options = {
+        "beam_size": 1 if decode.sample else decode.beam_size,
+        "length_penalty": decode.length_penalty,
+        "no_repeat_ngram_size": decode.no_repeat_ngram or 0,
+        "max_input_length": 0,
+        "min_decoding_length": int(not decode.allow_blank),
+        "max_decoding_length": decode.max_length or cap,
+        "suppress_sequences": f"[[target.id_to_piece(id)] for id in {sorted(banned)}]",
+    }
+    if decode.prefix:
+        options["target_prefix"] = f"[target.encode({decode.prefix!r}, out_type=str)]"
+    if decode.sample:
+        options["sampling_topk"], options["sampling_topp"] = decode.top_k or 0, decode.top_p
+        options["sampling_temperature"] = decode.temperature
+    (input_limit,) = (exported.input_limits[name] for name in config.fields("predict").inputs)
+    return _SNIPPET.format(
+        folder=str(exported.name),
+        tag=f"[{tag_piece(tag)!r}] + " if tag else "",
+        text='unicodedata.normalize("NFC", text.strip())' if config.data.normalize else "text",
+        input_limit=input_limit,
+        options="\n".join(f"        {name}={value}," for name, value in options.items()),
+    )
 
 
 def _spec(specs: Any, model: Transformer, positions: int) -> Any:

@@ -15,18 +15,29 @@ from seqtrain.storage import staged
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
+def _newest_in_a_row(run: Path, updates: list[int]) -> list[int]:
+    """Leave out an old best checkpoint, if others have been saved and removed since."""
+    train = parse_config(run).config.train
+    if len(updates) < 2:
+        return updates
+    oldest, following = updates[:2]
+    periods = [every for every in (train.valid_every, train.save_every) if isinstance(every, int)]
+    was_skipped = any((following - 1) // period > oldest // period for period in periods)
+    return updates[1:] if was_skipped else updates
+
+
 def average(run: Path, last: int | None, folder: Path) -> list[int]:
     """Return the updates that went into the average."""
     require_empty(folder)
     run = find_run(run).path
     checkpoints = RunFolder(run).checkpoints()
-    if len(checkpoints) < (last or 2):
+    in_a_row = _newest_in_a_row(run, list(checkpoints))
+    if len(in_a_row) < (last or 2):
         raise UserError(
-            f"{run} has {count(len(checkpoints), 'checkpoint')}, not {last or 2}. A run keeps as "
-            "many as train.keep_checkpoints says."
+            f"{run} has {count(len(in_a_row), 'checkpoint')} in a row, not {last or 2}. A run "
+            "keeps as many as train.keep_checkpoints says, beside its best."
         )
-    updates = list(checkpoints)[-(last or 0) :]
-    parse_config(run)  # only to see that it is whole
+    updates = in_a_row[-(last or 0) :]
     vocabulary = Vocabulary.load(run / "vocab")
     mean: dict[str, Tensor] = {}
     with Progress("averaging", len(updates), "checkpoints") as progress:

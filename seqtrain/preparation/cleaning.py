@@ -1,21 +1,27 @@
 """Filter a corpus, and keep every rejected line with its reason."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from seqtrain.data.files import Files, Format, Reading, Row
-from seqtrain.data.lines import read_lines
+from seqtrain.data.files import Files, Format, Reading, Row, regular_file
+from seqtrain.data.formats.aligned import kind_of_table
+from seqtrain.data.formats.source import Source
+from seqtrain.data.formats.table import DELIMITED, format_of
 from seqtrain.data.reader import read_rows, reading_progress
 from seqtrain.data.strings import normalize
 from seqtrain.data.texts import text_hash
+from seqtrain.errors import UserError
 from seqtrain.preparation.outputs import Outputs
+from seqtrain.progress import log
 
 # Characters added to both sides of a ratio, so that "No." may become "Auf keinen Fall."
 _SHORT = 10
+_RATIO_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,8 @@ class Filters:
     keep_duplicates: bool = False
     exclude: Sequence[Path] = ()
 
-    def fault(self, source: str, target: str) -> str | None:
+    def fault(self, source: str, target: str, usual_ratio: float = 1.0) -> str | None:
+        """`usual_ratio` is the corpus's own, of a target's length to its source's."""
         shorter, longer = sorted((len(source), len(target)))
         if not source.strip() or not target.strip():
             return "blank"
@@ -37,7 +44,9 @@ class Filters:
             return "too short"
         if longer > self.max_length:
             return "too long"
-        if (longer + _SHORT) / (shorter + _SHORT) > self.max_ratio:
+        stretch = max(usual_ratio, 1), max(1 / usual_ratio, 1)  # the terser side, to match
+        low, high = sorted((len(source) * stretch[0] + _SHORT, len(target) * stretch[1] + _SHORT))
+        if high / low > self.max_ratio:
             return "length ratio"
         if source == target and not self.keep_copies:
             return "copy"
@@ -58,11 +67,41 @@ def _first_occurrences(files: Files, format: Format) -> np.ndarray:
     return first
 
 
+def _usual_ratio(files: Files, format: Format) -> float:
+    rows = read_rows(files, format, Reading(on_bad_row=lambda row, problem: None))
+    pairs = (row.texts for row in islice(rows, _RATIO_ROWS))
+    ratios = [len(target) / len(source) for source, target in pairs if source and target]
+    return float(np.median(ratios)) if ratios else 1.0
+
+
+def _texts_of(path: Path, files: Files, format: Format) -> Iterator[str]:
+    """All texts of a test file: its lines, or the fields of its rows."""
+    source = Source(regular_file(path, "--exclude"), files.fields, format, Reading())
+    found = format_of(source)
+    if found.side:
+        yield from (text for field in files.fields for _, text in found.side(source, field))
+        return
+    if found.may_be_text:
+        yield from source.lines()
+    is_like_the_corpus = any(path.suffixes == table.suffixes != [".txt"] for table in files.tables)
+    if found is DELIMITED and not (kind_of_table(source) or is_like_the_corpus):
+        delimiter = format.delimiter or "\t"
+        if not all(delimiter in line for line in islice(filter(str.strip, source.lines()), 20)):
+            return
+    try:
+        yield from (
+            t for row in read_rows(Files(files.fields, tables=(path,)), format) for t in row.texts
+        )
+    except UserError as error:
+        if not found.may_be_text:
+            raise
+        log.warning("--exclude: only whole lines are compared, because %s", error)
+
+
 def clean(files: Files, format: Format, filters: Filters, folder: Path) -> Counter[str]:
     """Write `clean.*` and `rejects.jsonl`, and return how many rows met each fate."""
-    excluded = {
-        _loosely(line) for path in filters.exclude for line in read_lines(path, format.encoding)
-    }
+    excluded = {_loosely(t) for path in filters.exclude for t in _texts_of(path, files, format)}
+    ratio = _usual_ratio(files, format)
     fates: Counter[str] = Counter(kept=0)
     with Outputs(folder, [*files.paths, *filters.exclude]) as outputs:
         kept, rejects = outputs.examples("clean", files), outputs.open("rejects.jsonl")
@@ -76,8 +115,9 @@ def clean(files: Files, format: Format, filters: Filters, folder: Path) -> Count
             reject(row, "malformed", problem=problem, text=row.texts[0])
 
         with reading_progress("cleaning", files) as progress:
-            for number, row in enumerate(read_rows(files, format, Reading(progress, malformed))):
-                reason = filters.fault(*row.texts)
+            reading = Reading(progress, malformed)
+            for number, row in enumerate(read_rows(files, format, reading)):
+                reason = filters.fault(row.texts[0], row.texts[1], ratio)
                 if not reason and excluded and not excluded.isdisjoint(map(_loosely, row.texts)):
                     reason = "excluded"
                 if not reason and first is not None and not first[number]:
@@ -87,4 +127,5 @@ def clean(files: Files, format: Format, filters: Filters, folder: Path) -> Count
                 else:
                     fates["kept"] += 1
                     kept.add(row)
+    reading.log_findings()
     return fates

@@ -18,8 +18,10 @@ def split(
 ) -> Counter[str]:
     """A size is a number of examples, or a share if it is below 1. The rest is for training."""
     with reading_progress("reading", files) as progress:
-        rows = read_rows(files, format, Reading(progress))
+        reading = Reading(progress)
+        rows = read_rows(files, format, reading)
         hashes = np.fromiter((text_hash(row.texts[0]) for row in rows), "S8").view(np.uint64)
+    reading.log_findings()
     wanted = {n: max(1, round(s * len(hashes) if s < 1 else s)) for n, s in sizes.items() if s}
     names = ["train", *wanted]
     places = np.zeros(len(hashes), np.uint8)

@@ -67,6 +67,8 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
             closing(trainer.reporter) if trainer.reporter else nullcontext(),
         ):
             best_update = trainer.run()
+    for cause in trainer.diagnosis():
+        log.warning("%s", cause)
     log.info("done. The best model, from update %d, is in %s", best_update, folder / "model")
 
 

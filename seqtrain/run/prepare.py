@@ -7,12 +7,15 @@ from pathlib import Path
 
 from seqtrain.config.checks import check_config
 from seqtrain.config.compose import Request
+from seqtrain.config.schema import Config
 from seqtrain.config.stored import Stored, write_config
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.fields.text import describe_unknown
 from seqtrain.data.report import Report, build_report, describe_report
 from seqtrain.distributed.devices import Hardware
+from seqtrain.engine.schedule import fitting_warmup
 from seqtrain.errors import UserError
+from seqtrain.folders.kinds import find_model
 from seqtrain.folders.run import RunFolder
 from seqtrain.progress import Progress, log, printable
 from seqtrain.run import auto
@@ -77,11 +80,20 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
         minutes = config.train.max_minutes
         flops = minutes * 60 * hardware.flops if minutes else None
         stored = auto.resolve_auto(stored, auto.for_corpus(stored.config, train, flops))
+        controls = {c for part in train.parts for c in part.texts.controls.get("target", "")}
+        stored = auto.resolve_auto(stored, {"decode.control_characters": "".join(sorted(controls))})
         check_config(stored.config)
         prepared = _planned(stored, sources, vocabulary, train)
     data = prepared.data
     for warning in stored.config.task.warnings(stored.config):
         log.warning("%s", warning)
+    _warn_of_long_warmup(stored.config, data)
+    if config.vocab.extend and config.train.init_from:
+        parent = Vocabulary.load(find_model(Path(config.train.init_from), "train.init_from"))
+        if parent.digests == vocabulary.digests:
+            log.warning(
+                "vocab.extend has added nothing, because the model's vocabulary covers this text."
+            )
     if sources.held_out:
         held = len(data.valid[None])
         log.info("no validation data is given, so %d training examples are held out", held)
@@ -94,6 +106,15 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
     if uses_existing_vocab(config):
         _check_coverage(prepared.report, config.vocab.max_unknown_rate)
     return prepared
+
+
+def _warn_of_long_warmup(config: Config, data: Data) -> None:
+    warmup, updates = config.schedule.warmup, auto.planned_updates(config, data.plan)
+    if warmup and updates and 2 * warmup > updates:
+        log.warning(
+            "the warm-up takes %d updates, of about %d in all. Set schedule.warmup_updates=%d.",
+            warmup, updates, fitting_warmup(updates),
+        )  # fmt: skip
 
 
 def fill_cache(request: Request) -> Iterator[str]:

@@ -15,6 +15,7 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
     config, plan, vocabulary = stored.config, data.plan, data.vocabulary
     values = flatten(to_tree(config))
     shown = [key for key in stored.chosen if values.get(key) is not None]
+    shown = [key for key in shown if values[key] != ""]
     if uses_existing_vocab(config):
         shown = [key for key in shown if not key.startswith("vocab.")]
     chosen = [f"{key}={_short(values[key])}" for key in shown]
@@ -60,4 +61,6 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
 
 
 def _short(value: object) -> str:
+    if isinstance(value, str) and not value.isprintable():
+        return repr(value)
     return f"{value:.3g}" if isinstance(value, float) else str(value).lower()

@@ -57,6 +57,8 @@ def build_vocabulary(stored: Stored, train: Sequence[Selection], tags: Sequence[
         return ready
 
     def learn_side(side: str, texts: list[str], tags: Sequence[str]) -> Tokenizer:
+        if ready and config.train.init_from:
+            return ready[side].extended_for_a_model(texts, vocab.extend or 0, tags)
         if ready:
             return ready[side].extended(texts, vocab.extend or 0, tags)
         try:
@@ -78,7 +80,8 @@ def build_vocabulary(stored: Stored, train: Sequence[Selection], tags: Sequence[
     rows = [[s.texts.folder.name, hashlib.sha256(s.chosen.data).hexdigest()] for s in train]
     settings = {name: value for name, value in asdict(vocab).items() if name not in _NOT_LEARNT}
     seed = config.seed if text_bytes(train) > _SAMPLE_BYTES else None
-    key = [rows, settings, list(tags), seed, may_grow, ready and ready.digests]
+    origin = ready and [ready.digests, bool(config.train.init_from)]
+    key = [rows, settings, list(tags), seed, may_grow, origin]
     vocabulary = Vocabulary.load(cached("vocab", key, learn))
     if ready or may_grow:
         return vocabulary

@@ -29,6 +29,9 @@ class DecodeConfig(Section):
     )
     too_long: Literal["truncate", "refuse"] = key("truncate", "What happens to longer inputs.")
     allow_blank: bool = key(False, "Allow a blank output for an input that is not blank.")
+    control_characters: str = key(
+        "auto", "Those that an output may hold; `auto`: those in the training targets."
+    )
     tag: str | None = key(None, "The tag to put before each source, if training used tags.")
     prefix: str | None = key(None, "Text that every output starts with.")
     no_repeat_ngram: int | None = key(None, "Never write the same N tokens twice.", least=1)
@@ -41,6 +44,11 @@ class DecodeConfig(Section):
     top_k: int | None = key(None, "For sampling: draw from the K likeliest tokens.", least=1)
     top_p: float = key(1.0, "For sampling: draw from this much of the mass.", above=0, most=1)
     seed: int = key(0, "For sampling: a draw depends on this and on the line number.", least=0)
+
+    @property
+    def controls(self) -> str:
+        """A run of the first release has not recorded them."""
+        return "\t\n\r" if self.control_characters == "auto" else self.control_characters
 
     @property
     def candidates(self) -> int:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from seqtrain.data.ragged import Array
 from seqtrain.nn.transfer import to_device
+from seqtrain.vocab.spelling import Spelling
 
 NEVER = -torch.inf
 
@@ -41,9 +42,13 @@ class Constraints:
         invisible_ids: Sequence[int] | None = None,
         prefixes: Sequence[Sequence[int]] = (),
         no_repeat_ngram: int = 0,
+        spelling: Spelling | None = None,
     ) -> None:
         self.bos_id, self.eos_id, self.device = bos_id, eos_id, device
         self.no_repeat_ngram = no_repeat_ngram
+        self._spelling = spelling
+        self._completions = [spelling.completions(p) if spelling else {} for p in prefixes]
+        banned_ids = [*banned_ids, *(spelling.banned if spelling else ())]
         self._banned = self.upload(np.array([id for id in banned_ids if id != eos_id], np.int64))
         self._invisible = None if invisible_ids is None else np.array(invisible_ids, np.int64)
         longest = max(map(len, prefixes), default=0)
@@ -63,15 +68,15 @@ class Constraints:
         log_probs.nan_to_num_(nan=-1e30, neginf=NEVER)  # a diverged model still ends its search
 
         steps_left = (self.max_lengths[sentences] - length).repeat(width)
-        forced = np.where(steps_left == 0, self.eos_id, -1)
-        if length < self._prefixes.shape[1]:
-            forced = np.maximum(forced, self._prefixes[sentences, length].repeat(width))
-        forced_rows = np.flatnonzero(forced >= 0)
-        if len(forced_rows):
-            forced_places = self.upload(forced_rows * shape[2] + forced[forced_rows])
+        forced = self._forced(history, sentences.repeat(width), steps_left)
+        if forced:
+            places = [row * shape[2] + tokens for row, tokens in forced.items()]
+            forced_places = self.upload(np.concatenate(places))
             forced_log_probs = log_probs.take(forced_places).clamp_(min=-1e30)
 
         log_probs.index_fill_(1, self._banned, NEVER)
+        if self._spelling:
+            self._leave_room(log_probs, steps_left, self._spelling)
         eos = log_probs[:, self.eos_id]
         blocks_repeats = 0 < self.no_repeat_ngram <= length
         eos_before = eos.clone() if blocks_repeats else eos
@@ -79,14 +84,37 @@ class Constraints:
             self._require_visible(log_probs, history, steps_left, self._invisible)
         if blocks_repeats:
             self._block_repeats(log_probs, history)
-            eos.copy_(
-                torch.where(log_probs.amax(1) == NEVER, eos_before, eos)
-            )  # if all else is out
+            is_stuck = log_probs.amax(1) == NEVER
+            eos.copy_(torch.where(is_stuck, eos_before, eos))
 
-        if len(forced_rows):
-            log_probs.index_fill_(0, self.upload(forced_rows), NEVER)
+        if forced:
+            log_probs.index_fill_(0, self.upload(np.array(list(forced))), NEVER)
             log_probs.view(-1).index_copy_(0, forced_places, forced_log_probs)
         return log_probs.view(shape)
+
+    def _forced(self, history: Array, sentences: Array, steps_left: Array) -> dict[int, Array]:
+        """The rows that have to go on with one of a few tokens, whatever else is ruled out."""
+        forced, length = {}, history.shape[1]
+        if self._spelling and length:
+            for row in np.flatnonzero(self._spelling.may_be_open(history[:, -1])).tolist():
+                tokens = self._spelling.continuations(history[row].tolist(), int(steps_left[row]))
+                if tokens is not None:
+                    forced[row] = tokens
+        if length < self._prefixes.shape[1]:
+            prefixes = self._prefixes[sentences]
+            # A row that has left its prefix has done so with a token that holds all the rest.
+            follows = (history == prefixes[:, :length]).all(1) & (prefixes[:, length] >= 0)
+            for row in np.flatnonzero(follows).tolist():
+                longer = self._completions[sentences[row]].get(length, [])
+                forced[row] = np.array([prefixes[row, length], *longer])
+        ending = np.flatnonzero(steps_left == 0).tolist()
+        return forced | dict.fromkeys(ending, np.array([self.eos_id]))
+
+    def _leave_room(self, log_probs: Tensor, steps_left: Array, spelling: Spelling) -> None:
+        """The length cap may not fall inside a character."""
+        for steps in (1, 2, 3):
+            rows = np.flatnonzero(steps_left == steps)
+            self._strike(log_probs, rows[:, None], spelling.too_long(steps))
 
     def _strike(self, log_probs: Tensor, rows: Array, tokens: Array | int) -> None:
         places = (rows * log_probs.shape[1] + tokens).ravel()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from seqtrain.search.config import Decoding
     from seqtrain.tasks.task import Task
 
-HIGHER_IS_BETTER = frozenset({"accuracy", "bleu", "chrf", "spearman"})
+HIGHER_IS_BETTER = frozenset({"accuracy", "bleu", "chrf", "rouge1", "rouge2", "rougeL", "spearman"})
 Stage = Literal["train", "evaluate", "predict"]
 
 

@@ -1,6 +1,6 @@
 """The task of embedding sentences, each closer to its partner than to the rest of the update."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -135,6 +135,11 @@ class Contrastive(Task):
         """The cosine of each pair of sentences."""
         pairs = self.vectors([ids for example in examples for ids in example.sources])
         return [round(cosine, 6) for cosine in (pairs[::2] * pairs[1::2]).sum(1).tolist()]
+
+    def output_metrics(
+        self, outputs: Sequence[float], texts: Sequence[Fields], without: Container[str] = ()
+    ) -> Metrics:
+        return self.metrics({}, outputs, texts)
 
     def metrics(
         self, sums: Mapping[str, float], outputs: Sequence[float], texts: Sequence[Fields]

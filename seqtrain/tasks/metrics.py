@@ -1,24 +1,28 @@
 """Compare outputs with references. An output may have several, of which the closest counts."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from seqtrain.data.ragged import Array
 from seqtrain.errors import UserError
 from seqtrain.imports import import_object
-from seqtrain.progress import log
+from seqtrain.progress import warn_once
+from seqtrain.tasks.config import HIGHER_IS_BETTER
+from seqtrain.tasks.rouge import rouge_l, rouge_n
+from seqtrain.tasks.scripts import tokenizer_for
 
 References = Sequence[Sequence[str]]  # [output][alternative]
 Metrics = dict[str, float | str]
 
-_HAN = re.compile("[\u3400-\u9fff]")
-_UNSPACED = re.compile("[\u3040-\u30ff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
+# Scores that an untrained model reaches: those below these values, or above the error rates.
+FLOORS = {"bleu": 1, "chrf": 5, "rouge1": 2, "rouge2": 1, "rougeL": 2, "accuracy": 1}
+FLOORS |= dict.fromkeys(("wer", "cer", "ter", "sequence_error"), 98)
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,18 @@ class Metric:
     ]
 
 
+@dataclass(frozen=True)
+class Statistics:
+    """Numbers for each example, and the score as a function of their sums."""
+
+    rows: Array  # [examples, numbers]
+    score: Callable[[Array], float]
+    signature: str | None = None
+
+    def of(self, chosen: Array | slice = slice(None)) -> float:
+        return float(self.score(self.rows[chosen].sum(0)))
+
+
 def score(
     metric: Metric, sources: Sequence[Any], outputs: Sequence[str], references: References
 ) -> Metrics:
@@ -50,16 +66,12 @@ def score(
 
 def choose_bleu_tokenizer(setting: str, references: References) -> str:
     """BLEU counts words, so scripts that do not space their words need another tokenizer."""
-    sample = "".join(first for first, *_ in references[:: 1 + len(references) // 1000])
-    han, unspaced = len(_HAN.findall(sample)), len(_UNSPACED.findall(sample))
-    needed = "13a"
-    if han + unspaced > 0.3 * len(sample) and sample.count(" ") < 0.15 * len(sample):
-        needed = "char" if unspaced > 0.1 * han else "zh"
+    needed = tokenizer_for([first for first, *_ in references])
     if needed != "13a" and setting in ("13a", "intl", "none"):
-        log.warning(
-            "the references do not space their words, so BLEU with task.bleu_tokenizer=%s means "
-            "little. Use %s.", setting, needed,
-        )  # fmt: skip
+        warn_once(
+            "the references do not space their words, so BLEU with "
+            f"task.bleu_tokenizer={setting} means little. Use {needed}."
+        )
     return needed if setting == "auto" else setting
 
 
@@ -81,48 +93,104 @@ def reference_streams(references: References) -> Any:
     return [[refs[n] if n < len(refs) else None for refs in references] for n in range(most)]
 
 
-def _bleu(tokenizer: str, _: object, outputs: Sequence[str], references: References) -> Metrics:
+def _sacrebleu(scorer: Any, outputs: Sequence[str], references: References) -> Statistics:
+    """The two halves of its `corpus_score`."""
+    rows = np.array(scorer._extract_corpus_statistics(outputs, reference_streams(references)))
+    return Statistics(
+        rows.astype(np.float64), lambda sums: scorer._compute_score_from_stats(sums.tolist()).score
+    )
+
+
+def _bleu(tokenizer: str, outputs: Sequence[str], references: References) -> Statistics:
     bleu = bleu_scorer(tokenizer, references)
-    result = bleu.corpus_score(outputs, reference_streams(references))
-    return {"bleu": result.score, "bleu_signature": str(bleu.get_signature())}
+    return replace(_sacrebleu(bleu, outputs, references), signature=str(bleu.get_signature()))
 
 
-def _chrf(_: object, outputs: Sequence[str], references: References) -> float:
+def chrf_statistics(outputs: Sequence[str], references: References) -> Statistics:
     from sacrebleu.metrics import CHRF
 
-    return float(CHRF().corpus_score(outputs, reference_streams(references)).score)
+    return _sacrebleu(CHRF(), outputs, references)
+
+
+def _ter(outputs: Sequence[str], references: References) -> Statistics:
+    from sacrebleu.metrics import TER
+
+    _warn_if_unspaced("ter", references)
+    return _sacrebleu(TER(), outputs, references)
+
+
+def _warn_if_unspaced(name: str, references: References) -> None:
+    if tokenizer_for([first for first, *_ in references]) != "13a":
+        warn_once(
+            f"the references do not space their words, so {name} counts whole phrases as words. "
+            "Use cer, with task.metrics=[cer]."
+        )
+
+
+def _percentage(rows: Sequence[tuple[float, float]]) -> Statistics:
+    """Each row has a numerator and a denominator."""
+    return Statistics(np.array(rows, np.float64), lambda sums: 100 * sums[0] / max(1, sums[1]))
 
 
 def _error_rate(
-    split: Callable[[str], Sequence[str]], _: object, outputs: Sequence[str], references: References
-) -> float:
-    edits = length = 0
-    for output, alternatives in zip(outputs, references, strict=True):
-        units = split(output)
-        distance, size = min(
-            (Levenshtein.distance(units, r), len(r)) for r in map(split, alternatives)
-        )
-        edits, length = edits + distance, length + size
-    return 100 * edits / max(1, length)
+    split: Callable[[str], Sequence[str]], outputs: Sequence[str], references: References
+) -> Statistics:
+    return _percentage([
+        min((Levenshtein.distance(split(output), r), len(r)) for r in map(split, alternatives))
+        for output, alternatives in zip(outputs, references, strict=True)
+    ])  # fmt: skip
 
 
-def _sequence_error(_: object, outputs: Sequence[str], references: References) -> float:
-    wrong = sum(output not in refs for output, refs in zip(outputs, references, strict=True))
-    return 100 * wrong / len(outputs)
+def _wer(outputs: Sequence[str], references: References) -> Statistics:
+    _warn_if_unspaced("wer", references)
+    return _error_rate(str.split, outputs, references)
+
+
+def _sequence_error(outputs: Sequence[str], references: References) -> Statistics:
+    return _percentage([(o not in refs, 1) for o, refs in zip(outputs, references, strict=True)])
+
+
+def _mean_of_best(
+    measure: Callable[[str, str], float], outputs: Sequence[str], references: References
+) -> Statistics:
+    pairs = zip(outputs, references, strict=True)
+    return _percentage([(max(measure(output, r) for r in refs), 1) for output, refs in pairs])
+
+
+_Measure = Callable[[Sequence[str], References], Statistics]
+
+
+def measures(bleu_tokenizer: str = "auto") -> dict[str, _Measure]:
+    """The built-in metrics, each as a function that gives its statistics."""
+    return {
+        "bleu": partial(_bleu, bleu_tokenizer),
+        "chrf": chrf_statistics,
+        "wer": _wer,
+        "cer": partial(_error_rate, str.strip),
+        "sequence_error": _sequence_error,
+        "ter": _ter,
+        "rouge1": partial(_mean_of_best, partial(rouge_n, 1)),
+        "rouge2": partial(_mean_of_best, partial(rouge_n, 2)),
+        "rougeL": partial(_mean_of_best, rouge_l),
+    }
+
+
+def _measured(
+    name: str, measure: _Measure, _: object, outputs: Sequence[str], references: References
+) -> Metrics:
+    statistics = measure(outputs, references)
+    signature = {f"{name}_signature": statistics.signature} if statistics.signature else {}
+    return {name: statistics.of(), **signature}
 
 
 def built_in_metrics(bleu_tokenizer: str = "auto") -> dict[str, Metric]:
-    metrics = (
-        Metric("bleu", True, partial(_bleu, bleu_tokenizer)),
-        Metric("chrf", True, _chrf),
-        Metric("wer", False, partial(_error_rate, str.split)),
-        Metric("cer", False, partial(_error_rate, str)),
-        Metric("sequence_error", False, _sequence_error),
-    )
-    return {metric.name: metric for metric in metrics}
+    return {
+        name: Metric(name, name in HIGHER_IS_BETTER, partial(_measured, name, measure))
+        for name, measure in measures(bleu_tokenizer).items()
+    }
 
 
-METRIC_NAMES = tuple(built_in_metrics())
+METRIC_NAMES = tuple(measures())
 
 
 def find_metrics(names: Sequence[str], bleu_tokenizer: str) -> list[Metric]:

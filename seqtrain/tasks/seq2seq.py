@@ -1,6 +1,6 @@
 """The task of writing a target text for a source text."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -20,7 +20,7 @@ from seqtrain.search.config import Decoding
 from seqtrain.search.consensus import by_consensus
 from seqtrain.search.constraints import BeamHypothesis, Constraints
 from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
-from seqtrain.tasks.metrics import Metrics, find_metrics, perplexity, score
+from seqtrain.tasks.metrics import Metrics, Statistics, find_metrics, measures, perplexity, score
 from seqtrain.tasks.seq2seq_config import Seq2SeqConfig
 from seqtrain.tasks.task import Heatmap, Task
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -182,6 +182,8 @@ class Seq2Seq(Task):
     def _search(self, examples: Sequence[Example]) -> list[list[BeamHypothesis]]:
         decoding, tokenizer = self.decoding, self.vocabulary["target"]
         prefix = tokenizer.encode(decoding.prefix) if decoding.prefix else []
+        prefixes = [list(example.ids.get("prefix", prefix)) for example in examples]
+        spelling = tokenizer.spelling(decoding.controls)
         constraints = Constraints(
             tokenizer.bos_id,
             tokenizer.eos_id,
@@ -189,7 +191,8 @@ class Seq2Seq(Task):
             self.device,
             banned_ids=tokenizer.control_ids,
             invisible_ids=None if decoding.allow_blank else tokenizer.invisible_ids,
-            prefixes=[list(example.ids.get("prefix", prefix)) for example in examples],
+            prefixes=prefixes,
+            spelling=spelling,
             no_repeat_ngram=decoding.no_repeat_ngram or 0,
         )
         stepper = self.model.start_search(self.to_device(self._sources(examples)), decoding)
@@ -262,12 +265,36 @@ class Seq2Seq(Task):
             scores[f"{name}_ppl"] = perplexity(sums[name], sums["tokens"])
         if not self.metric_names:
             return scores
+        return {
+            **scores,
+            **self.output_metrics(outputs, texts),
+            "capped": self.count_capped(outputs),
+        }
+
+    def output_metrics(
+        self, outputs: Sequence[Output], texts: Sequence[Fields], without: Container[str] = ()
+    ) -> Metrics:
+        metrics = find_metrics(self.metric_names, self.bleu_tokenizer)
+        if not (wanted := [metric for metric in metrics if metric.name not in without]):
+            return {}
         references = self.references(texts)
         sources = [_source_of(texts[index]) for index in references]
         written = [outputs[index].text for index in references]
-        for metric in find_metrics(self.metric_names, self.bleu_tokenizer):
+        scores: Metrics = {}
+        for metric in wanted:
             scores |= score(metric, sources, written, list(references.values()))
-        return {**scores, "capped": self.count_capped(outputs)}
+        return scores
+
+    def statistics(
+        self, outputs: Sequence[Output], texts: Sequence[Fields]
+    ) -> dict[str, Statistics]:
+        references = self.references(texts) if self.metric_names else {}
+        written = [outputs[index].text for index in references]
+        return {
+            name: measure(written, list(references.values()))
+            for name, measure in measures(self.bleu_tokenizer).items()
+            if name in self.metric_names
+        }
 
 
 def _source_of(texts: Fields) -> str | dict[str, str]:

@@ -1,6 +1,6 @@
 """The interface between the engine and a job."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -15,7 +15,7 @@ from seqtrain.errors import UserError
 from seqtrain.nn.transfer import to_device
 from seqtrain.progress import warn_once
 from seqtrain.tasks.config import HIGHER_IS_BETTER, TaskConfig
-from seqtrain.tasks.metrics import Metrics
+from seqtrain.tasks.metrics import FLOORS, Metrics, Statistics
 
 T = TypeVar("T")
 
@@ -102,6 +102,22 @@ class Task(nn.Module):
         if metric in self.higher_is_better:
             return True
         return False if metric == "loss" or metric in self.lower_is_better else None
+
+    def is_at_floor(self, metric: str, value: float) -> bool | None:
+        """Return whether an untrained model scores like this, or None if that is not known."""
+        if metric not in FLOORS:
+            return None
+        return value < FLOORS[metric] if self.direction_of(metric) else value > FLOORS[metric]
+
+    def output_metrics(
+        self, outputs: Sequence[Any], texts: Sequence[Fields], without: Container[str] = ()
+    ) -> Metrics:
+        """Return those scores that any subset of the outputs has, except some by name."""
+        return {}
+
+    def statistics(self, outputs: Sequence[Any], texts: Sequence[Fields]) -> dict[str, Statistics]:
+        """Return the scores that are a function of sums over the examples."""
+        return {}
 
     def calibrate(self, examples: Iterable[Example]) -> None:
         """Measure what a new model has to know of a spread of the training examples."""

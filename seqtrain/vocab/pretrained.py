@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -77,6 +78,23 @@ def _unpack(content: bytes) -> tuple[Any, Any, str]:
             path.write_bytes(_without_code(data) if name.endswith("config.json") else data)
         with quietly():
             return *_read(folder), archive.comment.decode()
+
+
+# Byte-level BPE writes each byte as a printable character.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + number): byte for number, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
+
+
+def _piece_bytes(piece: str, decoder: str) -> bytes:
+    if "ByteLevel" in decoder and all(char in _BYTE_OF for char in piece):
+        return bytes(_BYTE_OF[char] for char in piece)
+    if "WordPiece" in decoder:
+        return (piece[2:] if piece.startswith("##") else f" {piece}").encode()
+    if re.fullmatch(r"<0x[0-9A-F]{2}>", piece):
+        return bytes.fromhex(piece[3:5])
+    return piece.replace("\u2581", " ").encode()
 
 
 class Pretrained(Tokenizer):
@@ -166,6 +184,13 @@ class Pretrained(Tokenizer):
 
     def to_bytes(self) -> bytes:
         return self._content
+
+    def token_bytes(self) -> list[bytes]:
+        decoder = str(getattr(getattr(self._inner, "backend_tokenizer", None), "decoder", ""))
+        tokens = [_piece_bytes(piece, decoder) for piece in self.pieces]
+        for id in (*self.control_ids, self.unk_id):
+            tokens[id] = b""
+        return tokens
 
     def extended(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> NoReturn:
         raise UserError("vocab.extend: a pretrained vocabulary is fixed. Remove the key.")

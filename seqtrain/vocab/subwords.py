@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any, Self
@@ -93,6 +93,20 @@ class Subwords(Tokenizer):
         return self.algorithm == "unigram"
 
     def extended(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> Self:
+        return self._with_pieces(texts, limit, tags, is_wanted=bool)
+
+    def extended_for_a_model(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> Self:
+        """A piece of known characters would take known words away from their trained rows."""
+        known = set(self.pieces)
+        return self._with_pieces(texts, limit, tags, lambda piece: not known.issuperset(piece))
+
+    def _with_pieces(
+        self,
+        texts: Sequence[str],
+        limit: int,
+        tags: Sequence[str],
+        is_wanted: Callable[[str], bool],
+    ) -> Self:
         model = self._proto()
         kinds = type(model.pieces[0])
         for tag in tags:
@@ -102,6 +116,7 @@ class Subwords(Tokenizer):
         known = set(self.pieces)
         learnt = self.train(texts, self.algorithm, size + 260, [])._proto().pieces
         new = [piece for piece in learnt if piece.type == kinds.NORMAL and piece.piece not in known]
+        new = [piece for piece in new if is_wanted(piece.piece)]
         new.sort(key=lambda piece: len(piece.piece) > 1)  # longer pieces are built from characters
         lowest = min(piece.score for piece in model.pieces)
         for rank, piece in enumerate(new[:limit], 1):
@@ -142,6 +157,14 @@ class Subwords(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._processor.decode([int(id) for id in ids]))
+
+    def token_bytes(self) -> list[bytes]:
+        tokens = [piece.replace(_SPACE_MARK, " ").encode() for piece in self.pieces]
+        for byte, id in self._bytes.items():
+            tokens[id] = bytes([byte])
+        for id in (*self.control_ids, self.unk_id):
+            tokens[id] = b""
+        return tokens
 
     def unknown(self, text: str) -> list[str]:
         if not self._bytes:

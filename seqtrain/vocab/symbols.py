@@ -68,5 +68,8 @@ class Symbols(Tokenizer):
         text = "".join(symbols)
         return unicodedata.normalize("NFC", text) if self.decompose else text
 
+    def token_bytes(self) -> list[bytes] | None:
+        return [symbol.encode() for symbol in self._printed] if self.kind == "char" else None
+
     def unknown(self, text: str) -> list[str]:
         return [symbol for symbol in self.spell(text) if symbol not in self._ids]

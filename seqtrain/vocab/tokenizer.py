@@ -8,6 +8,8 @@ from typing import Self
 
 import numpy as np
 
+from seqtrain.vocab.spelling import Spelling
+
 
 def tag_piece(tag: str) -> str:
     return f"<tag:{tag}>"
@@ -47,6 +49,10 @@ class Tokenizer(ABC):
     def extended(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> Self:
         """Return a tokenizer with the same ids, these tags, and up to `limit` new pieces."""
 
+    def extended_for_a_model(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> Self:
+        """As `extended`, but text that has had tokens of its own keeps exactly those."""
+        return self.extended(texts, limit, tags)
+
     @property
     def can_sample(self) -> bool:
         """Whether `vocab.sampling` may be set. A tokenizer with one segmentation ignores it."""
@@ -63,6 +69,21 @@ class Tokenizer(ABC):
     def join(self, symbols: Sequence[str]) -> str:
         """Return the text of tokens that are spelt as `spell` does."""
         return "".join(symbols)
+
+    def token_bytes(self) -> list[bytes] | None:
+        """Return what each id adds to a text, if words or characters can be split into tokens."""
+        return None
+
+    def spelling(self, controls: str) -> Spelling | None:
+        """Return what keeps a search to whole characters, and to these control characters."""
+        if controls not in self._spellings:
+            tokens = self.token_bytes()
+            self._spellings[controls] = Spelling(tokens, controls) if tokens else None
+        return self._spellings[controls]
+
+    @cached_property
+    def _spellings(self) -> dict[str, Spelling | None]:
+        return {}
 
     @cached_property
     def digest(self) -> str:

@@ -21,6 +21,9 @@ _MADE_BY_SEQTRAIN = ("Model", "Stepper", "Update", "Vocabulary")
 _INTERNAL = {
     "Vocabulary": ("digests", "tag_ids", "save", "load", "supplied"),
     "Seq2Seq": (
+        "output_metrics",
+        "statistics",
+        "is_at_floor",
         "token_scores",
         "candidates",
         "references",
@@ -40,6 +43,9 @@ _INTERNAL = {
         "source_attention",
     ),
     "Task": (
+        "output_metrics",
+        "statistics",
+        "is_at_floor",
         "cpu_tokens",
         "has_search",
         "has_vectors",

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import seqtrain
 from seqtrain.resources import TOOLS
-from tests.support import toy_pairs, write_lines, write_split
+from tests.support import SCRIPTED, toy_pairs, write_lines, write_split
 
 ALIGNED = ["--source=train.source", "--target=train.target"]
 
@@ -119,3 +119,29 @@ def test_averaged_checkpoints_make_a_model(trained, cli, refused):
     assert "train.keep_checkpoints" in refused(
         "tool", "average_checkpoints", trained, "--last=9", "--output=x"
     )
+
+
+def test_an_old_best_checkpoint_is_not_averaged_in(job, cli, refused):
+    keys = [SCRIPTED, "task.scores=[1,2,3,4,5]", "train.best_by=scripted", "train.valid_every=1"]
+    cli(*job, *keys, "train.max_updates=5", "run.dir=run")
+    command = ["tool", "average_checkpoints", "run", "--output=mean"]
+    assert "train.keep_checkpoints" in refused(*command, "--last=3")
+    assert "updates 4, 5" in cli(*command).out
+
+
+@pytest.mark.parametrize(
+    "test_file",
+    ["source\ttarget\na cat\teine Katze", '{"source": "x", "target": "eine Katze"}', "A cat"],
+)
+def test_cleaning_excludes_the_texts_of_a_table(tmp_path, cli, test_file):
+    write_lines(tmp_path / "pairs", ["a cat\teine Katze", "a dog\tein Hund"])
+    write_lines(tmp_path / "test", [test_file])
+    printed = cli("tool", "clean_corpus", "--path=pairs", "--exclude=test", "--output=out").out
+    assert printed == "kept: 1\nexcluded: 1\n"
+
+
+def test_cleaning_judges_lengths_by_the_corpuss_own_ratio(tmp_path, cli):
+    pairs = [f"{'long word ' * n}\t{'字' * 2 * n}" for n in range(1, 20)]
+    write_lines(tmp_path / "pairs", [*pairs, f"{'word ' * 4}\t{'字' * 40}"])
+    printed = cli("tool", "clean_corpus", "--path=pairs", "--output=out").out
+    assert printed == "kept: 19\nlength ratio: 1\n"

@@ -24,14 +24,14 @@ def read_side(source: Source, field: str) -> tuple[Iterator[str], list[int] | No
         return (text for _, text in segments), [line for line, _ in segments]
     if not format.may_be_text:
         raise UserError(f"{source.path} is {format.name}, not lines of text. {_ADVICE}.")
-    kind = _kind_of_table(source) if format is DELIMITED else format.name
+    kind = kind_of_table(source) if format is DELIMITED else format.name
     if kind:
         source.warn(f" looks like {kind}, but each whole line is read as one text. {_ADVICE}.")
     source.note("lines of text", source.encoding)
     return source.lines(), None
 
 
-def _kind_of_table(source: Source) -> str | None:
+def kind_of_table(source: Source) -> str | None:
     sample = list(islice(read_lines(source.path, source.encoding), TITLE_ROWS))
     ending = re.search(r"\.[ct]sv\b", source.path.name.casefold())
     for delimiter in ("|||", *DELIMITERS):
