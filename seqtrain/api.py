@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Run:
-    """A run folder. `seqtrain.load` takes it as it is."""
+    """A run, as `train` returns it. `seqtrain.load` takes it as it is.
+
+    Attributes:
+        dir: Its folder, with the log, the checkpoints and the best model.
+    """
 
     dir: Path
 

@@ -1,4 +1,12 @@
-"""Decide which examples form each update, and only afterwards deal them out to devices."""
+"""Decide which examples form each update, and only afterwards split them over the ranks.
+
+An epoch is a shuffled list of examples, cut into updates wherever the token budget is full. The
+shuffle depends on the seed and the epoch, and the cuts on the examples' sizes. Nothing here knows
+how many ranks there are, so update n has the same examples on any hardware, and a resume only
+has to look up (epoch, step). Updates are not sorted by length, because batches are packed and
+padding costs nothing. Each rank then takes a share of about equal cost, and cuts that into
+micro-batches that fit its memory.
+"""
 
 import heapq
 from collections.abc import Sequence

@@ -43,10 +43,12 @@ def container_limit(
         for line in groups.read_text().splitlines():
             _, controller, name = line.split(":", 2)
             file = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
+            if file is None:
+                continue
             group = Path(name.lstrip("/"))
-            for folder in [group, *group.parents] if file else []:
+            for folder in (group, *group.parents):
                 with suppress(OSError, ValueError):
-                    limits.append(int((root / controller / folder / str(file)).read_text()))
+                    limits.append(int((root / controller / folder / file).read_text()))
     return min(limits, default=None)
 
 

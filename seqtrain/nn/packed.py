@@ -89,7 +89,13 @@ class Layout:
 
 @dataclass(frozen=True)
 class Packed:
-    """The token ids of several sequences."""
+    """The token ids of several sequences, end to end and without padding.
+
+    Attributes:
+        ids: All tokens, as `[tokens]`.
+        layout: Where each sequence lies. It has `lengths`, `offsets`, `positions` and `mask`, and
+            its `pad` and `unpad` convert between `[tokens, ...]` and `[sequences, longest, ...]`.
+    """
 
     ids: Tensor  # [tokens]
     layout: Layout

@@ -15,7 +15,11 @@ INDEX = "vocab.json"
 
 
 class Vocabulary(Mapping[str, Tokenizer]):
-    """Maps `source` and `target` to their tokenizers, which may be one and the same."""
+    """Maps `source` and `target` to their tokenizers, which may be one and the same.
+
+    A tokenizer has a length, `encode(text)`, `decode(ids)`, `bos_id` and `eos_id`. `encode` adds no
+    special tokens, and no text ever becomes one.
+    """
 
     def __init__(self, tokenizers: Mapping[str, Tokenizer]) -> None:
         self._tokenizers = dict(tokenizers)
