@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 
 from seqtrain.search.consensus import by_consensus
 from seqtrain.tasks.contrastive import spearman
-from seqtrain.tasks.metrics import choose_bleu_tokenizer, find_metrics, score
+from seqtrain.tasks.metrics import built_in_metrics, choose_bleu_tokenizer, find_metrics, score
 from tests.support import write_lines
 
 
@@ -112,3 +112,13 @@ def test_spearman_equals_scipy(pairs):
 )
 def test_the_tokenizer_suits_names_and_mixtures(references, tokenizer):
     assert choose_bleu_tokenizer("auto", [[reference] for reference in references]) == tokenizer
+
+
+@pytest.mark.parametrize("metric", built_in_metrics().values(), ids=lambda metric: metric.name)
+def test_a_right_output_is_better_in_the_metrics_direction(metric):
+    reference = "the cat sat on the mat"
+    right, wrong = (
+        score(metric, ["x"], [output], [[reference]])[metric.name] for output in (reference, "dog")
+    )
+    assert right != wrong
+    assert (right > wrong) == metric.higher_is_better
