@@ -292,6 +292,7 @@ def test_the_choice_of_sheet():
     assert read(content, reading) == PAIRS
     assert "only Train is read. Choose with data.sheet" in reading.warnings[0]
     assert read(content, sheet="test") == read(content, sheet="3") == PAIRS[:1]
+    assert read(workbook(About=[("a", "b")], Data=[FIELDS, *PAIRS])) == PAIRS
     with pytest.raises(UserError, match="one of: Empty, Train, Test"):
         read(content, sheet="valid")
 
@@ -387,5 +388,10 @@ def test_what_cannot_be_text_or_a_table_is_refused_by_name(tmp_path):
         aligned(tmp_path, SOURCE, as_tmx(PAIRS))
     with pytest.raises(UserError, match="Python dicts"):
         read("{'en': 'a', 'de': 'b'}\n")
+    with pytest.raises(UserError, match="code fence"):
+        read(f"```json\n{as_array(PAIRS)}```")
+    for one_column in ("source\na\nb\n", workbook(only=[["source"], ["a"]])):
+        with pytest.raises(UserError, match="1 column, but source and target need 2"):
+            read(one_column)
     with pytest.raises(UserError, match="is XML, but not"):
         read('<?xml version="1.0"?>\n<corpus/>')

@@ -174,7 +174,9 @@ def _find_delimiter(source: Source, sample: list[str]) -> str:
         sizes = Counter(len(row) for row in rows if len(row) > 1)
         if sizes.total() * 2 >= len(rows) > 0:
             regularity[delimiter] = max(sizes.values()) / len(rows)
-    has_one_column = len(names) == 1 and (not regularity or column_name(sample[0]) in names)
+    has_one_column = column_name(sample[0]) in names or (len(names) == 1 and not regularity)
+    if len(names) > 1 and regularity:
+        has_one_column = False  # that is a title
     if "\t" in regularity or has_one_column:
         return "\t"  # ordinary text has commas, but no tabs
     best = [mark for mark, share in regularity.items() if share == max(regularity.values())]

@@ -111,6 +111,11 @@ def _by_number(source: Source, top: list[Record]) -> _Layout:
                 f"{source.path} has no column {format.columns[field]!r} (data.columns.{field}). "
                 f"Its first row is {shown}."
             )
+    if max(len(cells) for _, cells in top) < len(fields):
+        raise UserError(
+            f"{source.path} has {count(len(cells), 'column')}, but {' and '.join(fields)} need "
+            f"{len(fields)}. Add the others, or check data.delimiter. Its first row is {shown}."
+        )
     widths = Counter(width(top[n][1]) for n in full)
     usual = widths.most_common(1)[0][0] if widths else len(fields)
     keys = " and ".join(f"data.columns.{field}" for field in fields)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from seqtrain.data.files import Row
-from seqtrain.data.formats.grid import read_grid
+from seqtrain.data.formats.grid import TITLE_ROWS, column_name, read_grid
 from seqtrain.data.formats.source import Source
 from seqtrain.errors import UserError, import_extra
 
@@ -75,14 +75,21 @@ def _choose_sheet(source: Source, workbook: Any, visible: Any) -> Any:
             )
         return workbook.get_sheet_by_name(known[wanted.casefold()])
     shown = [entry.name for entry in workbook.sheets_metadata if entry.visible == visible]
-    filled = (s for s in map(workbook.get_sheet_by_name, shown) if s.start is not None)
-    first, second = next(filled, None), next(filled, None)
-    if first and second:
+    sheets = (sheet for sheet in map(workbook.get_sheet_by_name, shown) if sheet.start is not None)
+    fits = {sheet.name: _fit(source, sheet) for sheet in sheets}
+    chosen = max(fits, key=fits.__getitem__, default=names[0])
+    if len(fits) > 1:
         source.warn(
-            f" has the sheets {', '.join(shown)}, and only {first.name} is read. Choose with "
-            "data.sheet."
+            f" has the sheets {', '.join(fits)}, and only {chosen} is read. Choose with data.sheet."
         )
-    return first or workbook.get_sheet_by_index(0)
+    return workbook.get_sheet_by_name(chosen)
+
+
+def _fit(source: Source, sheet: Any) -> tuple[bool, bool]:
+    """Whether a sheet has the wanted header, and whether it has enough columns."""
+    wanted = {column_name(source.column(field)) for field in source.fields}
+    top = (map(column_name, map(_text, row)) for row in sheet.to_python(nrows=TITLE_ROWS))
+    return any(wanted <= set(names) for names in top), sheet.width >= len(wanted)
 
 
 def _text(value: object) -> str:

@@ -81,6 +81,12 @@ FORMATS = (
         may_be_text=True,
     ),
     FileFormat(
+        "JSON below a comment",
+        _text(rf"(?:(?:```|//|#).*\n\s*)++\[?\s*\{{\s*{_KEY}"),
+        _refused("has a comment or a code fence above its JSON. Remove it"),
+        may_be_text=True,
+    ),
+    FileFormat(
         "Python dicts",
         _text(r"\[?\s*\{\s*'[^'\n]*'\s*:[^\t\n]*(\n|$)"),
         _refused("holds Python dicts, not JSON. Write each with json.dumps in place of str"),
