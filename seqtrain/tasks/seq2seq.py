@@ -156,8 +156,8 @@ class Seq2Seq(Task):
         read = [i for ids in example.sources if holds_tokens(ids) for i in (*ids, source.eos_id)]
         return Heatmap(
             weights[0].float().cpu().numpy(),
-            rows=[target.decode([id]) for id in batch.labels.tolist()],
-            columns=[source.decode([id]) for id in read],
+            rows=[target.decode([id]) or target.pieces[id] for id in batch.labels.tolist()],
+            columns=[source.decode([id]) or source.pieces[id] for id in read],
         )
 
     def count_capped(self, answers: Sequence[Output]) -> int:

@@ -273,3 +273,11 @@ def test_a_float32_run_that_goes_on_in_float16_gets_a_scale(tmp_path, job, cli):
     cli(*job, "train.max_updates=1", "run.dir=run")
     cli("resume", "run", "train.max_updates=2", "parallel.precision=float16")
     assert loss_scale(tmp_path / "run") >= 2**12
+
+
+def test_validation_has_no_dropout(job, cli):
+    for dropout in (0, 0.5):
+        keys = [f"model.dropout={dropout}", "optim.lr=0", "train.max_updates=1"]
+        cli(*job, *keys, f"run.dir={dropout}")
+    assert rows("0.5", "train")[0]["loss"] != rows("0", "train")[0]["loss"]
+    assert rows("0.5", "valid") == rows("0", "valid")
