@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from seqtrain.distributed.config import ParallelConfig
@@ -72,21 +72,27 @@ def check_gpus(gpus: int) -> None:
 
 
 def find_hardware(parallel: ParallelConfig) -> Hardware:
+    """The devices of a training run, whose ranks torchrun may have started already."""
+    if not under_torchrun():
+        return local_hardware(parallel)
+    ranks, local = int(os.environ["WORLD_SIZE"]), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if parallel.devices not in ("auto", ranks, local):
+        raise UserError(
+            f"parallel.devices={parallel.devices}, but torchrun has started {ranks} ranks. "
+            "Set parallel.devices=auto."
+        )
+    return replace(local_hardware(replace(parallel, devices=local)), ranks=ranks)
+
+
+def local_hardware(parallel: ParallelConfig) -> Hardware:
+    """The devices that `parallel.*` asks for on this machine."""
     gpus = 0 if parallel.device == "cpu" else visible_gpus()
     if parallel.device == "cuda" and not gpus:
         raise UserError("parallel.device=cuda, but torch sees no GPU. Use parallel.device=cpu.")
-    ranks = local = max(1, gpus) if parallel.devices == "auto" else parallel.devices
-    if under_torchrun():
-        ranks = int(os.environ["WORLD_SIZE"])
-        local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        if parallel.devices not in ("auto", ranks, local):
-            raise UserError(
-                f"parallel.devices={parallel.devices}, but torchrun has started {ranks} ranks. "
-                "Set parallel.devices=auto."
-            )
-    if local > (gpus or _MOST_CPU_RANKS):
+    ranks = max(1, gpus) if parallel.devices == "auto" else parallel.devices
+    if ranks > (gpus or _MOST_CPU_RANKS):
         limit = f"torch sees {gpus} GPUs" if gpus else f"the limit on a CPU is {_MOST_CPU_RANKS}"
-        raise UserError(f"parallel.devices={local}, but {limit}. Lower it.")
+        raise UserError(f"parallel.devices={ranks}, but {limit}. Lower it.")
     return Hardware("cuda" if gpus else "cpu", ranks)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import read_config
 from seqtrain.distributed.config import ParallelConfig
-from seqtrain.distributed.devices import find_hardware
+from seqtrain.distributed.devices import local_hardware
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import find_model
 from seqtrain.folders.run import WEIGHTS
@@ -31,7 +31,7 @@ class Loaded:
 
     def on_devices(self) -> list[nn.Module]:
         """One model for each of `parallel.devices`. Threads on a CPU share the same one."""
-        hardware = find_hardware(self.config.parallel)
+        hardware = local_hardware(self.config.parallel)
         if hardware.device_type == "cpu":
             return [self.model] * hardware.ranks
         copies = [self.model, *(copy.deepcopy(self.model) for _ in range(1, hardware.ranks))]

@@ -182,3 +182,9 @@ def test_what_cannot_be_exported_is_refused(trained, job, cli, refused, monkeypa
     assert "pip install '.[export]'" in refused(
         "export", trained, "--format=ctranslate2", "--output=ct2"
     )
+
+
+def test_a_model_loads_inside_one_rank_of_torchrun(trained, monkeypatch):
+    for name, value in {"RANK": "0", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    assert seqtrain.load(trained).predict("owl") == "OWL"
