@@ -69,6 +69,8 @@ class Sweep:
         try:
             returned = Hydra("seqtrain", self.loader).multirun(self.config_name, job, overrides)
         finally:
+            if not self.master.hydra.output_subdir and folder.is_dir():  # Hydra's files are opt-in
+                (folder / "multirun.yaml").unlink(missing_ok=True)
             _remove_unused(folder, created)
         outcomes = [result.return_value for batch in returned or () for result in batch]
         runs = [o.folder for o in outcomes if o.folder] if self.is_grid else runs_in(folder)
@@ -138,7 +140,5 @@ def _remove_unused(folder: Path, created: list[Path]) -> None:
         with suppress(OSError):
             path.rmdir()
     with suppress(OSError):
-        if created and [path.name for path in folder.iterdir()] == ["multirun.yaml"]:
-            (folder / "multirun.yaml").unlink()
         for path in created:
             path.rmdir()
