@@ -45,6 +45,8 @@ def _chunks(stream: io.BufferedReader, name: str, progress: Progress | None) -> 
                 position = stream.tell()
             yield chunk
     except Exception as error:  # each decompressor has errors of its own
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
         raise UserError(f"{name} is damaged or cut short ({error}). Copy it again.") from None
 
 

@@ -226,7 +226,7 @@ def test_auto_finds_sizes_that_fit_under_a_real_memory_limit(tmp_path, job):
         "decode.beam_size=1",
     ]
     process = start(
-        *job, *data, *keys, "run.dir=run", preexec_fn=limited(resource.RLIMIT_DATA, 900 << 20)
+        *job, *data, *keys, "run.dir=run", preexec_fn=limited(resource.RLIMIT_DATA, 800 << 20)
     )
     trials, _, training = finish(process).partition("hardware:")
     assert "again with batch.micro_tokens" in trials
