@@ -89,11 +89,14 @@ def test_it_learns_its_toy_problem(tmp_path, cli, name):
     job = job_of(name, tmp_path, train=800, valid=100)
     cli(*job, *keys, *["model.dropout=0.1"] * (name == "unsupervised"), "run.dir=run")
     losses, (valid,) = [row["loss"] for row in rows("run", "train")], rows("run", "valid")
-    if name in ("lora", "unsupervised"):  # a random output layer, and no labels, allow no more
+    if name == "lora":  # its frozen, random output layer lets the loss fall only to 0.92
         assert losses[-1] < 0.95 * losses[0]
+    elif name == "unsupervised":  # it has no labels to score
+        assert losses[-1] < 0.9 * losses[0]
     elif name == "blocks":
         assert valid["ppl"] < 15
     elif name == "supervised":
         assert valid["spearman"] > 80
     else:
-        assert valid["sequence_error"] <= (5 if name == "dialogue" else 15)
+        # The tiny T5 is the slowest learner: after these 300 updates it still gets 10% wrong.
+        assert valid["sequence_error"] <= (15 if name == "t5" else 5)
