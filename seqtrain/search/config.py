@@ -47,8 +47,12 @@ class DecodeConfig(Section):
 
     @property
     def controls(self) -> str:
-        """A run of the first release has not recorded them."""
-        return "\t\n\r" if self.control_characters == "auto" else self.control_characters
+        return "\t\n\r" if self.is_from_first_release else self.control_characters
+
+    @property
+    def is_from_first_release(self) -> bool:
+        """Such a run has not recorded its control characters."""
+        return self.control_characters == "auto"
 
     @property
     def candidates(self) -> int:

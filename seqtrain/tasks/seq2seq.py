@@ -183,7 +183,8 @@ class Seq2Seq(Task):
         decoding, tokenizer = self.decoding, self.vocabulary["target"]
         prefix = tokenizer.encode(decoding.prefix) if decoding.prefix else []
         prefixes = [list(example.ids.get("prefix", prefix)) for example in examples]
-        spelling = tokenizer.spelling(decoding.controls)
+        as_released = decoding.is_from_first_release and not (decoding.sample or any(prefixes))
+        spelling = None if as_released else tokenizer.spelling(decoding.controls)
         constraints = Constraints(
             tokenizer.bos_id,
             tokenizer.eos_id,

@@ -5,6 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+import torch
+
 import seqtrain
 from tests.support import rows
 
@@ -31,7 +33,9 @@ def on_gpus(name, job, folder):
         table = Path(next(key for key in job if key.startswith("data.valid.path=")).split("=")[1])
         inputs = [json.loads(line) for line in table.read_text().splitlines()]
         os.chdir(table.parent)  # where any audio is
-        assert len(seqtrain.load(run, device="cuda").predict(inputs)) == len(inputs)
+        devices = torch.cuda.device_count() if name == "transformer" else 1
+        model = seqtrain.load(run, device="cuda", devices=devices)
+        assert len(model.predict(inputs)) == len(inputs)
 
 
 if __name__ == "__main__":

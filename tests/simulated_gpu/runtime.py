@@ -49,7 +49,8 @@ def install(cards):
     CreatingOnGpu().__enter__()
     run = threading.Thread.run
 
-    def run_with_gpu(thread):  # a mode belongs to one thread
+    def run_with_gpu(thread):  # both settings belong to one thread
+        torch._C._set_only_lift_cpu_tensors(True)
         with CreatingOnGpu():
             run(thread)
 
