@@ -185,6 +185,7 @@ def evaluate(arguments: list[str]) -> None:
     parser.add_argument(
         "--compare", type=Path, metavar="RUN", help="test against it by paired bootstrap"
     )
+    parser.add_argument("--intervals", action="store_true", help="put them in the JSON too")
     parser.add_argument("--report", type=Path, metavar="FILE", help="write an HTML page of errors")
     options = parser.parse_intermixed_args(arguments)
     refuse_overwriting([*options.source, *options.target, options.path], [options.report])
@@ -213,8 +214,15 @@ def evaluate(arguments: list[str]) -> None:
         return runner, corpus, scoring.evaluate(runner, corpus)
 
     runner, corpus, ours = scored([options.run, *options.ensemble])
-    bounds, rival = intervals(runner, corpus, ours), None
-    result: dict[str, object] = {**ours.metrics, "intervals": bounds}
+    measure, theirs = runner.tasks[0].statistics, None
+    statistics = measure(ours.outputs, ours.texts)
+    bounds = intervals(runner, corpus, ours, statistics)
+    if bounds:
+        spans = (f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in bounds.items())
+        log.info("95%% intervals: %s", ", ".join(spans))
+    result: dict[str, object] = dict(ours.metrics)
+    if options.intervals:
+        result["intervals"] = bounds
     if options.compare:
         _, _, theirs = scored([options.compare])
         if _words(theirs) != _words(ours):
@@ -223,11 +231,14 @@ def evaluate(arguments: list[str]) -> None:
             )
         result["compared"] = {"run": str(options.compare), **theirs.metrics}
         result["p_value"] = scoring.paired_bootstrap(runner, ours, theirs)
-        rival = System(str(options.compare), runner.seq2seq(), theirs)
     print(as_json(result))
     if options.report:
+        task, rival = runner.seq2seq(), None
+        if theirs:
+            measured = measure(theirs.outputs, theirs.texts)
+            rival = System(str(options.compare), task, theirs, measured)
+        lines = page(System(str(options.run), task, ours, statistics), rival, bounds)
         with text_output(options.report) as stream:
-            lines = page(System(str(options.run), runner.seq2seq(), ours), rival, bounds)
             stream.writelines(f"{line}\n" for line in lines)
 
 

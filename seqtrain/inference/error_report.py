@@ -40,14 +40,11 @@ class System:
     name: str
     task: Seq2Seq
     evaluation: Evaluation
+    statistics: Mapping[str, Statistics]
 
     def __post_init__(self) -> None:
         self.references = self.task.references(self.evaluation.texts)
         self.outputs = [str(self.evaluation.outputs[index]) for index in self.references]
-
-    @cached_property
-    def statistics(self) -> dict[str, Statistics]:
-        return self.task.statistics(self.evaluation.outputs, self.evaluation.texts)
 
     @cached_property
     def sentence_scores(self) -> Array:

@@ -17,9 +17,11 @@ _RESAMPLES = 1000
 _SLOW_RESAMPLES = 200  # of a score that has to be computed anew each time
 
 
-def intervals(runner: Runner, corpus: Corpus, evaluation: Evaluation) -> dict[str, Interval]:
+def intervals(
+    runner: Runner, corpus: Corpus, evaluation: Evaluation, statistics: dict[str, Statistics]
+) -> dict[str, Interval]:
+    """`statistics` are those that the task has of the outputs."""
     task, outputs, texts = runner.tasks[0], evaluation.outputs, evaluation.texts
-    statistics = task.statistics(outputs, texts)
     if task.has_search:
         statistics = _by_token(runner, corpus, evaluation) | statistics
     found = {name: _of_sums(values) for name, values in statistics.items()}

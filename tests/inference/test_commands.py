@@ -78,7 +78,6 @@ def test_n_best_lines_agree_with_score(tmp_path, trained, files, cli):
 
 def test_evaluate_repeats_the_runs_own_test(trained, cli):
     printed = json.loads(cli("evaluate", trained).out)
-    assert printed.pop("intervals").keys() <= printed.keys()
     assert printed == pytest.approx({key: rows(trained, "test")[0][key] for key in printed})
 
 

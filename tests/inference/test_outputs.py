@@ -135,7 +135,9 @@ def test_intervals_and_the_page_of_errors(trained, tagged, cli):
     write_lines(Path("ref"), [*references, odd])
     files = ["--source=in", "--target=ref", "--compare", tagged, "--report=page.html"]
     metrics = "task.metrics=[bleu,chrf,tests.plugins.brevity.METRIC]"
-    result = json.loads(cli("evaluate", trained, *files, metrics, "--trust").out)
+    printed = cli("evaluate", trained, *files, metrics, "--trust", "--intervals")
+    assert re.search(r"95% intervals: .*bleu [\d.]+ to [\d.]+", printed.err)
+    result = json.loads(printed.out)
     intervals = result["intervals"]
     assert set(intervals) == {"loss", "ppl", "accuracy", "bleu", "chrf", "same_length"}
     for name, (low, high) in intervals.items():
