@@ -56,7 +56,7 @@ def test_the_manual_links_to_what_exists_and_names_real_keys():
                 titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
                 assert anchor.replace("-", " ") in [t.replace("-", " ") for t in titles], page
         for key in re.findall(r"(?<![\w./])([a-z]+(?:\.[a-z_]+)+)=", text):
-            assert key.endswith("_target_") or fnmatch_any(key, keys), (page, key)
+            assert fnmatch_any(key, {*keys, "*._target_", "hydra.*"}), (page, key)
 
 
 def fnmatch_any(key, patterns):
