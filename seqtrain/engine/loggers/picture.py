@@ -15,7 +15,7 @@ def draw(heatmap: Heatmap) -> Array:
     """`[height, width, 3]`. Long axes are squeezed, and lose their labels."""
     rows, columns = heatmap.weights.shape
     shades = (heatmap.weights / max(1e-9, heatmap.weights.max()))[:, :, None]
-    cells = Image.fromarray((255 - shades * (255 - _INK)).astype(np.uint8))
+    cells = Image.fromarray((255 - np.nan_to_num(shades) * (255 - _INK)).astype(np.uint8))
     width, height = (_CELL * min(size, _MOST_CELLS) for size in (columns, rows))
     picture = Image.new("RGB", (_MARGIN + width, _MARGIN + height), "white")
     picture.paste(cells.resize((width, height), Image.Resampling.BOX), (_MARGIN, _MARGIN))
