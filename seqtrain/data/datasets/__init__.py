@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqtrain.data.cache import cached
-from seqtrain.data.datasets import an4, cmu_dog, multi30k, pronunciations, stsb
+from seqtrain.data.datasets import an4, cmu_dog, multi30k, pronunciations, sorbian, stsb
 from seqtrain.data.datasets.rows import write_rows
 from seqtrain.errors import UserError, suggestion
 from seqtrain.progress import Progress
@@ -29,6 +29,7 @@ DATASETS = {
     "multi30k_tokenized": Dataset(
         _pairs(multi30k.read_tokenized), multi30k.TERMS, ("en-de", "de-en")
     ),
+    "sorbian": Dataset(_pairs(sorbian.read), sorbian.TERMS, sorbian.PAIRS),
     "cmudict": Dataset(_pairs(pronunciations.read_cmudict), pronunciations.CMU_TERMS),
     "cmudict_current": Dataset(_pairs(pronunciations.read_current), pronunciations.CMU_TERMS),
     "sigmorphon2020": Dataset(
