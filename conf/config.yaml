@@ -1,6 +1,7 @@
 # The default option of each group. Each option's file lists its keys and their defaults.
 defaults:
   - data: files
+  - augment: none
   - vocab: sentencepiece
   - model: transformer
   - task: seq2seq

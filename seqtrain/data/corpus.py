@@ -3,13 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
 from seqtrain.data.example import Example
 from seqtrain.data.fields.field_type import Origin, Variation
-from seqtrain.data.ragged import Array
+from seqtrain.data.ragged import Array, Ragged
 from seqtrain.data.selection import Selection
 from seqtrain.data.strings import Fields
 from seqtrain.data.transforms.transform import Transform
@@ -94,16 +95,26 @@ class Part:
             ids[first] = np.append(self._tag, ids[first])
         return Example(index, ids, spelling, update_seed, self.fields.labels.keys())
 
+    @cached_property
+    def _mapped_texts(self) -> dict[str, Ragged]:
+        return {name: self.texts.column(name) for name in self.columns}
+
+    def read(self, row: int) -> dict[str, str]:
+        return {name: texts[row].tobytes().decode() for name, texts in self._mapped_texts.items()}
+
+    def transform(self, texts: Fields, random: np.random.Generator) -> dict[str, str]:
+        def draw() -> dict[str, str]:
+            return self.read(int(random.choice(self.rows)))
+
+        changed = dict(texts)
+        for transform in self.policy.transforms:
+            changed = transform(changed, random, draw)
+        return changed
+
     def _transformed(self, row: int, random: np.random.Generator) -> dict[str, Array]:
         """Encode the fields that the transforms change: none, if one would grow past its limit."""
-
-        def read(row: int) -> dict[str, str]:
-            return {name: next(self.texts.read(name, [row])) for name in self.columns}
-
-        original = read(row)
-        texts = dict(original)
-        for transform in self.policy.transforms:
-            texts = transform(texts, random, lambda: read(int(random.choice(self.rows))))
+        original = self.read(row)
+        texts = self.transform(original, random)
         changed = {}
         for name, kind in self.fields.types.items():
             if texts[name] != original[name]:

@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from seqtrain.data.ragged import Array
+from seqtrain.data.scripts import UNSPACED
 from seqtrain.engine.evaluation import Evaluation
 from seqtrain.inference.intervals import Interval
 from seqtrain.progress import printable
 from seqtrain.tasks.metrics import Statistics, chrf_statistics
-from seqtrain.tasks.scripts import UNSPACED
 from seqtrain.tasks.seq2seq import Seq2Seq, split_texts
 
 _SHOWN, _LENGTH_GROUPS, _LONGEST_TEXT = 20, 5, 2000

@@ -40,7 +40,7 @@ from seqtrain.run import build
 from seqtrain.run.corpora import Data
 from seqtrain.run.ending import identify_test_data
 from seqtrain.run.prepare import Prepared, reopen
-from seqtrain.run.summary import describe_plan
+from seqtrain.run.summary import describe_plan, describe_transforms
 from seqtrain.storage import read_json, write_json
 from seqtrain.tasks.task import Task
 
@@ -75,7 +75,9 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
 def check(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> None:
     with _tried(folder, parallel, prepared) as (trainer, prepared):
         if parallel.is_main:
-            for line in describe_plan(prepared.stored, prepared.data, trainer):
+            stored, data = prepared.stored, prepared.data
+            examples = describe_transforms(data.train, stored.config.seed)
+            for line in (*examples, *describe_plan(stored, data, trainer)):
                 print(printable(line))
 
 

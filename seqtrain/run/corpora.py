@@ -1,7 +1,7 @@
 """Turn texts and a vocabulary into the corpora and the plan of a run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import Stored
@@ -36,14 +36,13 @@ def training_corpus(stored: Stored, train: Sequence[Selection], vocabulary: Voca
         has_speeds = any(field.has_speeds for field in config.field_types.values())
         variation = Variation(config.vocab.sampling_exponent, data.speeds if has_speeds else ())
     policy = Policy(
-        limits,
-        drop_long=data.too_long == "drop",
-        drop_unusable=True,
-        variation=variation,
-        transforms=config.augment.build(),
+        limits, drop_long=data.too_long == "drop", drop_unusable=True, variation=variation
     )
     part_class = Blocks if data.block_size else Part
-    parts = [part_class(selection, vocabulary, policy) for selection in train]
+    parts = [
+        part_class(chosen, vocabulary, replace(policy, transforms=config.augment.build(chosen)))
+        for chosen in train
+    ]
     for part in parts:
         if not len(part.rows):
             causes = ", ".join(f"{why} {len(r):,}" for why, r in part.dropped.items() if len(r))

@@ -21,7 +21,12 @@ from seqtrain.progress import Progress, log, printable
 from seqtrain.run import auto
 from seqtrain.run.corpora import Data, open_data, training_corpus
 from seqtrain.run.sources import Sources, read_sources
-from seqtrain.run.vocabularies import build_vocabulary, text_bytes, uses_existing_vocab
+from seqtrain.run.vocabularies import (
+    build_vocabulary,
+    check_markers,
+    text_bytes,
+    uses_existing_vocab,
+)
 from seqtrain.storage import remove, staged, write_json
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -74,6 +79,7 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
     stored = Stored(config, fingerprints=sources.fingerprints, varies=not typed_zero)
     stored = auto.resolve_auto(stored, config.vocab.automatic(text_bytes(sources.train)))
     vocabulary = build_vocabulary(stored, sources.train, sources.tags)
+    check_markers(config, vocabulary)
 
     with Progress("planning"):
         train = training_corpus(stored, sources.train, vocabulary)

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from seqtrain.config.stored import Stored
 from seqtrain.config.tree import flatten, to_tree
+from seqtrain.data.corpus import Corpus
 from seqtrain.engine.trainer import Trainer
 from seqtrain.progress import count
 from seqtrain.run.auto import planned_updates
 from seqtrain.run.corpora import Data
 from seqtrain.run.vocabularies import uses_existing_vocab
+
+_TRIED_FOR_CHANGES, _SHOWN_CHANGES = 500, 6
 
 
 def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]:
@@ -58,6 +63,19 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
         f"{config.parallel.kind}, {precision}; batch.micro_tokens={token_limits.micro_tokens} "
         f"batch.valid_tokens={token_limits.valid_tokens}"
     )
+
+
+def describe_transforms(train: Corpus, seed: int) -> Iterator[str]:
+    """Yield a few examples of each corpus as the transforms change them."""
+    for part in train.parts:
+        random, shown = np.random.default_rng(seed), 0
+        for row in random.choice(part.rows, _TRIED_FOR_CHANGES if part.policy.transforms else 0):
+            original = part.read(int(row))
+            if (changed := part.transform(original, random)) != original:
+                yield f"transformed, from {part.texts.origin(int(row))}:"
+                yield from (f"  {name}: {text[:200]!r}" for name, text in changed.items())
+                if (shown := shown + 1) == _SHOWN_CHANGES:
+                    break
 
 
 def _short(value: object) -> str:

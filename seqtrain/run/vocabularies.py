@@ -43,10 +43,8 @@ def _groups(fields: FieldSet, shared: object) -> dict[tuple[str, ...], list[str]
 
 def build_vocabulary(stored: Stored, train: Sequence[Selection], tags: Sequence[str]) -> Vocabulary:
     config = stored.config
-    vocab, ready = config.vocab, _ready(config)
-    may_grow = (
-        "vocab.size" in stored.chosen
-    )  # a size that seqtrain chose rises if the text needs it
+    vocab, ready, markers = config.vocab, _ready(config), config.augment.markers
+    may_grow = "vocab.size" in stored.chosen  # it rises if the text needs more
     if config.model.brings_vocabulary:
         return ready if ready and config.train.init_from else config.model.own_vocabulary()
     if ready and vocab.extend is None:
@@ -62,10 +60,10 @@ def build_vocabulary(stored: Stored, train: Sequence[Selection], tags: Sequence[
         if ready:
             return ready[side].extended(texts, vocab.extend or 0, tags)
         try:
-            return vocab.learn(side, texts, tags, vocab.size_of(side))
+            return vocab.learn(side, texts, tags, vocab.size_of(side) - len(markers))
         except SizeTooLow as error:
             if not may_grow:
-                raise
+                raise SizeTooLow(vocab.size_of(side), error.minimum + len(markers)) from None
             return vocab.learn(side, texts, tags, error.minimum + vocab.size_of(side))
 
     def learn(folder: Path) -> None:
@@ -74,6 +72,8 @@ def build_vocabulary(stored: Stored, train: Sequence[Selection], tags: Sequence[
             for sides, fields in _groups(train[0].fields, (ready or vocab).shared).items():
                 texts = _sample(train, fields, config.seed)
                 tokenizer = learn_side(sides[0], texts, tags if "source" in sides else [])
+                if markers:
+                    tokenizer = tokenizer.with_symbols(markers)
                 tokenizers |= dict.fromkeys(sorted(sides), tokenizer)
         Vocabulary(tokenizers).save(folder)
 
@@ -81,7 +81,7 @@ def build_vocabulary(stored: Stored, train: Sequence[Selection], tags: Sequence[
     settings = {name: value for name, value in asdict(vocab).items() if name not in _NOT_LEARNT}
     seed = config.seed if text_bytes(train) > _SAMPLE_BYTES else None
     origin = ready and [ready.digests, bool(config.train.init_from)]
-    key = [rows, settings, list(tags), seed, may_grow, origin]
+    key = [rows, settings, list(tags), seed, may_grow, origin, markers]
     vocabulary = Vocabulary.load(cached("vocab", key, learn))
     if ready or may_grow:
         return vocabulary
@@ -90,6 +90,17 @@ def build_vocabulary(stored: Stored, train: Sequence[Selection], tags: Sequence[
         if found < size and not (vocabulary.shared and side == "target"):
             log.info("the text gives only %d of the %d entries that vocab.size allows", found, size)
     return vocabulary
+
+
+def check_markers(config: Config, vocabulary: Vocabulary) -> None:
+    """Refuse `augment.copy` and `augment.hints` with tokenizers that would lose their markers."""
+    markers = config.augment.markers
+    if markers and not all(tokenizer.can_write(markers[::-1]) for tokenizer in vocabulary.values()):
+        raise UserError(
+            "the vocabulary cannot hold the markers of augment.copy and augment.hints. Use "
+            "vocab=sentencepiece, add them to an existing one with vocab.extend=0, or set "
+            "augment.copy=0 augment.hints=0 decode.protect=false."
+        )
 
 
 def uses_existing_vocab(config: Config) -> bool:

@@ -10,12 +10,12 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from seqtrain.data.ragged import Array
+from seqtrain.data.scripts import tokenizer_for
 from seqtrain.errors import UserError
 from seqtrain.imports import import_object
 from seqtrain.progress import warn_once
 from seqtrain.tasks.config import HIGHER_IS_BETTER
 from seqtrain.tasks.rouge import rouge_l, rouge_n
-from seqtrain.tasks.scripts import tokenizer_for
 
 References = Sequence[Sequence[str]]  # [output][alternative]
 Metrics = dict[str, float | str]

@@ -6,7 +6,7 @@ from collections import Counter
 
 from rapidfuzz.distance import LCSseq
 
-from seqtrain.tasks.scripts import UNSPACED
+from seqtrain.data.scripts import UNSPACED
 
 _UNSPACED = re.compile(f"([{UNSPACED}])")
 

@@ -100,6 +100,13 @@ class Subwords(Tokenizer):
         known = set(self.pieces)
         return self._with_pieces(texts, limit, tags, lambda piece: not known.issuperset(piece))
 
+    def with_symbols(self, symbols: str) -> Self:
+        model = self._proto()
+        for symbol in symbols:
+            if symbol not in self.pieces:
+                model.pieces.add(piece=symbol, type=type(model.pieces[0]).USER_DEFINED)
+        return type(self)(model.SerializeToString())
+
     def _with_pieces(
         self,
         texts: Sequence[str],

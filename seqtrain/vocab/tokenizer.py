@@ -53,6 +53,14 @@ class Tokenizer(ABC):
         """As `extended`, but text that has had tokens of its own keeps exactly those."""
         return self.extended(texts, limit, tags)
 
+    def with_symbols(self, symbols: str) -> Self:
+        """Return a tokenizer with the same ids, in which each of these characters is a token."""
+        return self.extended([symbols], len(symbols), [])
+
+    def can_write(self, text: str) -> bool:
+        """Whether a text survives encoding and decoding."""
+        return self.decode(self.encode(text)) == text
+
     @property
     def can_sample(self) -> bool:
         """Whether `vocab.sampling` may be set. A tokenizer with one segmentation ignores it."""

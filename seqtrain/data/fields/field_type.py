@@ -150,5 +150,11 @@ class FieldSet:
     def names(self) -> tuple[str, ...]:
         return tuple(self.types)
 
+    @property
+    def is_text_pair(self) -> bool:
+        """Whether an example is one source text and one target text."""
+        is_plain = all(field.is_plain_text for field in self.types.values())
+        return is_plain and len(self.inputs) == 1 and list(self.labels) == ["target"]
+
     def side(self, name: str) -> str:
         return "source" if name in self.inputs else "target"

@@ -1,9 +1,12 @@
 """What a transform is."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+
+from seqtrain.data.transforms.noise import Draw, Pair
 
 
 class Transform(Protocol):
@@ -26,3 +29,27 @@ class Transform(Protocol):
             random: A generator that depends on the seed, the update and the example alone.
             draw: Returns the fields of another example of the same corpus, chosen by `random`.
         """
+
+
+@dataclass(frozen=True)
+class AtRate:
+    """A transform that changes this share of the examples, which are a source and a target."""
+
+    rate: float
+    change: Callable[[str, str, np.random.Generator, Draw], Pair]
+
+    def __call__(
+        self,
+        texts: dict[str, str],
+        random: np.random.Generator,
+        draw: Callable[[], dict[str, str]],
+    ) -> dict[str, str]:
+        if random.random() >= self.rate:
+            return texts
+        changed = self.change(*_pair(texts), random, lambda: _pair(draw()))
+        return dict(zip(texts, changed, strict=True))
+
+
+def _pair(texts: dict[str, str]) -> Pair:
+    source, target = texts.values()
+    return source, target

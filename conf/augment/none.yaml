@@ -1,0 +1,22 @@
+# Train on the examples as they are.
+{}
+
+# Its keys, as `make docs` writes them. Set them in a recipe or on the command line.
+# join: 0.0
+#     The share of examples that get another example appended.
+# punctuation: 0.0
+#     The share of examples that lose their final stop.
+# lower: 0.0
+#     The share of examples with the source in lower case.
+# title: 0.0
+#     The share of examples with the source in title case.
+# upper: 0.0
+#     The share of examples with both sides in capitals.
+# typos: 0.0
+#     The share of examples with typing mistakes in the source.
+# copy: 0.0
+#     The share of examples with placeholders to copy, for `decode.protect`.
+# hints: 0.0
+#     The share of examples with terms to use, for `decode.glossary`.
+# transforms: {}
+#     Your own transforms by name, in order: each one's `_target_` and its arguments.
