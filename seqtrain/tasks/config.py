@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from seqtrain.data.fields.audio import AUDIO, Audio
+from seqtrain.data.fields.audio import AUDIO
 from seqtrain.data.fields.field_type import FieldType
 from seqtrain.data.fields.text import Text, TextList
 from seqtrain.errors import UserError
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from seqtrain.search.config import Decoding
     from seqtrain.tasks.task import Task
 
-HIGHER_IS_BETTER = frozenset({"accuracy", "bleu", "chrf", "rouge1", "rouge2", "rougeL", "spearman"})
+HIGHER_IS_BETTER = frozenset(
+    {"accuracy", "bleu", "bleu_lc", "chrf", "rouge1", "rouge2", "rougeL", "spearman"}
+)
 Stage = Literal["train", "evaluate", "predict"]
 
 
@@ -37,6 +39,7 @@ class TaskConfig(Section):
 
     writes_text: ClassVar[bool] = True
     can_hold_out: ClassVar[bool] = True
+    uses_chat_template: ClassVar[bool] = False
 
     def inputs(self, config: "Config", stage: Stage) -> dict[str, FieldType]:
         """Return the fields that the model is given, by name. By default, `data.sources`.
@@ -48,7 +51,7 @@ class TaskConfig(Section):
         types: dict[str, FieldType] = {}
         for name in config.data.sources:
             if name == AUDIO:
-                types[name] = Audio()
+                types[name] = config.model.audio_field()
             else:
                 types[name] = TextList() if name in config.data.lists else Text()
         return types
@@ -64,6 +67,9 @@ class TaskConfig(Section):
     def warnings(self, config: "Config") -> list[str]:
         """Return what a new run should be told about its settings."""
         return []
+
+    def check_updates(self, config: "Config", most_examples: int) -> None:
+        """Refuse a new run, given how many examples its fullest update has."""
 
     def build(self, model: "nn.Module", vocabulary: Vocabulary, decoding: "Decoding") -> "Task":
         raise NotImplementedError

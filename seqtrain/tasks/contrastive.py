@@ -1,5 +1,6 @@
 """The task of embedding sentences, each closer to its partner than to the rest of the update."""
 
+import hashlib
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -26,7 +27,19 @@ _ANCHORS_AT_A_TIME = 512
 class Batch:
     texts: Packed
     slots: Tensor  # [texts]: each one's place in the flattened [examples, roles]
-    examples: int
+    hashes: Tensor  # [examples, roles]: equal for equal texts
+
+
+def _hash(ids: Array) -> int:
+    return int.from_bytes(hashlib.blake2b(ids.tobytes(), digest_size=7).digest())
+
+
+def _false_negatives(hashes: Tensor, rows: Tensor) -> Tensor:
+    """`[rows, 2 * examples]`: the other texts that are as right for an anchor as its positive."""
+    anchors, positives = hashes[rows, 0, None, None], hashes[rows, 1, None, None]
+    right = (hashes[:, 1:] == positives) | (hashes[:, 1:] == anchors)  # [rows, examples, 2]
+    right[:, :, 0] |= hashes[:, 0] == anchors[:, 0]  # a second positive of the same anchor
+    return right.flatten(1).scatter_(1, 2 * rows[:, None], False)
 
 
 class Contrastive(Task):
@@ -57,7 +70,7 @@ class Contrastive(Task):
 
     @thread_safe
     def collate(self, examples: Sequence[Example]) -> Batch:
-        texts = {}
+        texts, hashes = {}, np.full((len(examples), _ROLES), -1)
         for number, example in enumerate(examples):
             anchor, *others = example.sources
             for role, ids in enumerate([anchor, *(others or [anchor])]):
@@ -65,8 +78,9 @@ class Contrastive(Task):
                     seed = example.update_seed + role  # each role has masks of its own
                     text = replace(example, ids={"source": ids}, update_seed=seed)
                     texts[_ROLES * number + role] = text
+                    hashes[number, role] = _hash(ids)
         packed = self.model.read(list(texts.values()), self.end_id)
-        return Batch(packed, torch.tensor(list(texts)), len(examples))
+        return Batch(packed, torch.tensor(list(texts)), torch.from_numpy(hashes))
 
     def counts(self, examples: Sequence[Example]) -> dict[str, float]:
         return {"info_nce": len(examples)}
@@ -74,7 +88,7 @@ class Contrastive(Task):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Return `[examples, roles, dim]`, with zeros for a negative that is not given."""
         vectors = self._embed(batch.texts)
-        block = vectors.new_zeros(batch.examples * _ROLES, vectors.shape[1])
+        block = vectors.new_zeros(batch.hashes.numel(), vectors.shape[1])
         return {"vectors": block.index_copy(0, batch.slots, vectors).unflatten(0, (-1, _ROLES))}
 
     def backward(self, update: Update) -> list[dict[str, Tensor]]:
@@ -91,7 +105,10 @@ class Contrastive(Task):
             nothing = torch.zeros(0, _ROLES, self.model.dim, device=self.device)
             mine = torch.cat([nothing, *parts[: update.real_batches]]).detach()
         vectors, start = update.gather(mine)
-        losses, gradients = self._differentiate(vectors)
+        own_hashes = [batch.hashes for batch in update.batches[: update.real_batches]]
+        none = torch.zeros(0, _ROLES, dtype=torch.long, device=self.device)
+        hashes, _ = update.gather(torch.cat([none, *own_hashes]))
+        losses, gradients = self._differentiate(vectors, hashes)
         loss = losses[start : start + len(mine)].sum()
         for number, part in enumerate(parts):
             real = number < update.real_batches
@@ -100,15 +117,14 @@ class Contrastive(Task):
             start += len(part)
         return [{"info_nce": loss}]
 
-    def _differentiate(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+    def _differentiate(self, vectors: Tensor, hashes: Tensor) -> tuple[Tensor, Tensor]:
         """Return each anchor's loss, and the gradient of their mean with respect to the vectors."""
         vectors, losses = vectors.detach().requires_grad_(), []
         absent = ~vectors[:, 1:].flatten(0, 1).any(1)
         for rows in torch.arange(len(vectors), device=vectors.device).split(_ANCHORS_AT_A_TIME):
             logits = vectors[rows, 0] @ vectors[:, 1:].flatten(0, 1).T / self.temperature
-            loss = F.cross_entropy(
-                logits.masked_fill(absent, -torch.inf), 2 * rows, reduction="none"
-            )
+            logits = logits.masked_fill(absent | _false_negatives(hashes, rows), -torch.inf)
+            loss = F.cross_entropy(logits, 2 * rows, reduction="none")
             (loss.sum() / len(vectors)).backward()
             losses.append(loss.detach())
         assert vectors.grad is not None

@@ -57,6 +57,13 @@ class ContrastiveConfig(TaskConfig):
         names = {field.name for field in fields(config.decode)} - {"max_input_length", "too_long"}
         yield tuple(f"decode.{name}" for name in names), "with task=contrastive"
 
+    def check_updates(self, config: "Config", most_examples: int) -> None:
+        if most_examples < 2 and len(config.data.sources) < 3:
+            raise UserError(
+                "an update has one example, which leaves it no negatives to learn from. Set "
+                "batch.sentences to 2 or more, such as 64."
+            )
+
     def warnings(self, config: "Config") -> list[str]:
         if len(config.data.sources) == 1 and config.model.without_dropout:
             return ["with model.dropout=0 a sentence equals its own positive, so little is learnt"]

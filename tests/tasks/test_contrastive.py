@@ -29,9 +29,15 @@ def test_cached_gradients_are_those_of_one_full_batch(tmp_path, monkeypatch, mic
         states = network(**inputs).last_hidden_state
         return F.normalize((states * inputs.attention_mask[:, :, None]).sum(1))
 
-    loss = F.cross_entropy(
-        embed("source") @ embed("positive", "negative").T / 0.05, torch.arange(10)
-    )
+    table = paraphrases(None, 10, 0)
+    others = [(row["source"], row["positive"]) for row in table]
+    others += [(None, row["negative"]) for row in table if row["negative"]]
+    also_right = torch.tensor([
+        [i != j and (row["source"] == a or row["positive"] == b) for j, (a, b) in enumerate(others)]
+        for i, row in enumerate(table)
+    ])  # fmt: skip
+    logits = embed("source") @ embed("positive", "negative").T / 0.05
+    loss = F.cross_entropy(logits.masked_fill(also_right, -torch.inf), torch.arange(10))
     gradients = torch.autograd.grad(loss, list(network.parameters()), materialize_grads=True)
     plain, found = torch.cat([g.flatten() for g in gradients]), measure(job)["first"]
     assert found["sums"]["info_nce"] == pytest.approx(10 * loss.item(), rel=1e-5)
@@ -82,3 +88,15 @@ def test_a_bad_score_is_named_and_evaluation_sentences_in_training_are_counted(
     assert "sources also in training: 1 (line 2)" in cli("check", *job).out
     write_table(tmp_path / "unsupervised.valid.jsonl", [*pairs, {**pairs[0], "score": "high"}])
     assert "line 3: the score 'high'" in refused(*job)
+
+
+def test_an_equal_text_is_no_negative(tmp_path):
+    """With one positive for all rows, nothing is left to push away."""
+    same = [{"source": word, "positive": "FOX"} for word in ("red", "owl", "bee", "here")]
+    job = [*job_of("supervised", tmp_path), "data.sources=[source,positive]"]
+    job.append(f"data.train.path={write_table(tmp_path / 'same.jsonl', same)}")
+    assert measure(job)["first"]["sums"] == {"info_nce": 0}
+
+
+def test_a_batch_without_negatives_is_refused(tmp_path, refused):
+    assert "no negatives" in refused(*job_of("unsupervised", tmp_path), "batch.sentences=1")
