@@ -30,6 +30,8 @@ class Stored:
     chosen: list[str] = field(default_factory=list)  # keys that were `auto`
     fingerprints: dict[str, str] = field(default_factory=dict)  # of the data, by key
     varies: bool = True  # whether subword sampling and audio speeds apply
+    has_baseline: bool = False  # whether the starting model is validated too
+    usual_length: int | None = None  # that 99% of the training sources stay within, in tokens
 
 
 def _versions() -> dict[str, str]:
@@ -50,6 +52,8 @@ def write_config(folder: Path, stored: Stored) -> None:
     record = {
         "chosen": stored.chosen,
         "varies": stored.varies,
+        "has_baseline": stored.has_baseline,
+        "usual_length": stored.usual_length,
         "fingerprints": stored.fingerprints,
         "versions": _versions(),
     }
@@ -84,6 +88,8 @@ def parse_config(folder: Path) -> Stored:
         migrate(tree)
         chosen, fingerprints = list(tree.pop("chosen")), dict(tree.pop("fingerprints"))
         varies, _ = bool(tree.pop("varies")), tree.pop("versions")
+        has_baseline = bool(tree.pop("has_baseline", False))
+        usual_length = int(tree.pop("usual_length", None) or 0) or None
         config = to_config(tree)
     except (UserError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise damaged(path, error) from None
@@ -91,4 +97,4 @@ def parse_config(folder: Path) -> Stored:
         is_users = key.startswith("model.") and "_target_" in tree["model"]
         if value == "auto" and key.startswith(_CHOSEN_ONCE) and key not in _TEXTS and not is_users:
             raise damaged(path, f"it has no value for {key}")
-    return Stored(config, chosen, fingerprints, varies)
+    return Stored(config, chosen, fingerprints, varies, has_baseline, usual_length)

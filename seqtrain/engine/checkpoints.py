@@ -1,9 +1,10 @@
 """Save and restore a run, in a layout that does not depend on the number of ranks."""
 
+import hashlib
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
@@ -15,7 +16,7 @@ from seqtrain.engine.optimizers import Optimizer
 from seqtrain.engine.state import State, TokenLimits
 from seqtrain.errors import RunError, UserError
 from seqtrain.folders.best_model import BestModel, Published
-from seqtrain.folders.run import CONFIG, OPTIMIZER, STATE, WEIGHTS, RunFolder
+from seqtrain.folders.run import CONFIG, FROZEN, OPTIMIZER, STATE, WEIGHTS, RunFolder
 from seqtrain.nn.weights import check_shapes, load_tensors, save_tensors, task_weights
 from seqtrain.storage import (
     DISK_FULL,
@@ -49,6 +50,21 @@ def writing(folder: RunFolder, parallel: Parallel) -> Iterator[None]:
             ) from None
 
 
+@dataclass(frozen=True)
+class Frozen:
+    """Weights that never change and can be fetched again, as under LoRA. Only `model/` has them."""
+
+    names: Sequence[str]
+    digest: str
+
+    @classmethod
+    def of(cls, model: nn.Module, names: Sequence[str]) -> "Frozen":
+        digest = hashlib.sha256()
+        for name in names:
+            digest.update(model.get_parameter(name).detach().contiguous().numpy().data)
+        return cls(names, digest.hexdigest())
+
+
 class Checkpoints:
     def __init__(
         self,
@@ -58,20 +74,31 @@ class Checkpoints:
         parallel: Parallel,
         *,
         keep: int,
+        frozen: Frozen | None = None,
     ) -> None:
         self.folder, self.parallel, self.keep = folder, parallel, keep
-        self._best = BestModel(folder)
-        self._files = {WEIGHTS: task_weights(task), OPTIMIZER: optimizer.state}
+        self._best = BestModel(folder, self._write_with_frozen)
+        weights = task_weights(task)
+        self._frozen_digest = frozen.digest if frozen else None
+        self._frozen = {name: weights.pop(name) for name in (frozen.names if frozen else ())}
+        if any(local(tensor) is not tensor for tensor in self._frozen.values()):
+            self._frozen = self._collect(self._frozen)  # rank 0 has to write them alone
+        self._files = {WEIGHTS: weights, OPTIMIZER: optimizer.state}
+        self._frozen_names = set(frozen.names if frozen else ())
+
+    def _write_with_frozen(self, weights: Path, whole_model: Path) -> None:
+        frozen = {name: tensor.detach().cpu() for name, tensor in self._frozen.items()}
+        save_tensors(frozen | load_tensors(weights), whole_model)
 
     def check_disk_space(self, where: Path) -> None:
         """Refuse a run whose checkpoints and best model will not fit on the disk."""
-        weights, optimizer = (
+        weights, optimizer, frozen = (
             sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())
-            for tensors in self._files.values()
+            for tensors in (*self._files.values(), self._frozen)
         )
         # Those kept, the best and the one being written; and the best model while it is replaced.
         to_come = max(1, self.keep + 2 - len(self.folder.checkpoints()))
-        needed = to_come * (weights + optimizer) + 2 * weights
+        needed = to_come * (weights + optimizer) + 2 * (weights + frozen)
         free = shutil.disk_usage(next(p for p in (where, *where.parents) if p.exists())).free
         if free < needed:
             raise UserError(
@@ -82,7 +109,8 @@ class Checkpoints:
     @torch.no_grad()
     def load(self, checkpoint: Path) -> None:
         for name, tensors in self._files.items():
-            stored = load_tensors(checkpoint / name)
+            found = load_tensors(checkpoint / name)
+            stored = {key: found[key] for key in found if key not in self._frozen_names}
             check_shapes(tensors, stored, checkpoint / name)
             _fill(tensors, stored)
 
@@ -103,7 +131,8 @@ class Checkpoints:
                 for name, tensors in files.items():
                     save_tensors(tensors, partial / name)
                 checksums = {name: checksum(partial / name) for name in files}
-                write_json(partial / STATE, _record(state, token_limits, checksums))
+                record = {"checksums": checksums, FROZEN: self._frozen_digest}
+                write_json(partial / STATE, record | _position(state, token_limits))
             self._prune(state)
 
     def has(self, update: int) -> bool:
@@ -117,7 +146,7 @@ class Checkpoints:
         with writing(self.folder, self.parallel):
             if self.parallel.is_main:
                 path = self.folder.checkpoint(state.update) / STATE
-                write_json(path, _record(state, token_limits, read_json(path)["checksums"]))
+                write_json(path, read_json(path) | _position(state, token_limits))
                 self._prune(state)
 
     def published(self) -> Published | None:
@@ -158,8 +187,11 @@ class Checkpoints:
         return {name: tensor.cpu() for name, tensor in gathered if self.parallel.is_main}
 
     def _prune(self, state: State) -> None:
-        for update, folder in list(self.folder.checkpoints().items())[: -self.keep]:
-            if update != state.best_update:
+        """The starting model does not count among the newest."""
+        checkpoints = self.folder.checkpoints()
+        newest = [update for update in checkpoints if update][-self.keep :]
+        for update, folder in checkpoints.items():
+            if update not in (*newest, state.best_update, state.update):
                 remove(folder.rename(folder.with_name(f".{folder.name}.old{PARTIAL}")))
 
 
@@ -172,7 +204,5 @@ def _is_finite(tensor: Tensor) -> bool:
     return bool(tensor.isfinite().all())
 
 
-def _record(
-    state: State, token_limits: TokenLimits, checksums: dict[str, int]
-) -> dict[str, object]:
-    return {"state": asdict(state), "budgets": asdict(token_limits), "checksums": checksums}
+def _position(state: State, token_limits: TokenLimits) -> dict[str, object]:
+    return {"state": asdict(state), "budgets": asdict(token_limits)}

@@ -30,7 +30,7 @@ T = TypeVar("T")
 def in_batches(
     work: Callable[[Sequence[Example]], T],
     examples: Sequence[Example],
-    hypotheses: int,
+    cost: Callable[[Example], int],
     token_limits: TokenLimits,
     refuse: Callable[[Example], Exception],
 ) -> Iterator[tuple[Sequence[Example], T]]:
@@ -38,7 +38,7 @@ def in_batches(
     done = 0
     while True:
         limit, start = token_limits.valid_tokens, done
-        sizes = [example.size * hypotheses for example in examples[start:]]
+        sizes = list(map(cost, examples[start:]))
         for cut in micro_batches(sizes, limit):
             batch = examples[start + cut.start : start + cut.stop]
             try:
@@ -133,7 +133,9 @@ class Evaluator:
             autocast(device, self.precision),
             kernel_settings(device, self.precision),
         ):
-            batches = in_batches(score, examples, task.hypotheses, self.token_limits, refuse)
+            batches = in_batches(
+                score, examples, lambda e: task.cost(e) * task.hypotheses, self.token_limits, refuse
+            )
             for batch, (terms, predictions) in batches:
                 sums.update(terms)
                 outputs.update(zip((example.index for example in batch), predictions, strict=True))

@@ -68,7 +68,7 @@ class Feeder:
         task, parallel = self._task, self._parallel
         mine = split_over_ranks(spec.indices, self.corpus.sizes, parallel.world_size)[parallel.rank]
         examples = self.corpus.examples(mine, spec.seed)
-        cuts = micro_batches([example.size for example in examples], micro_tokens, task.padding)
+        cuts = micro_batches(list(map(task.cost, examples)), micro_tokens, task.padding)
         groups = [examples[cut] for cut in cuts]
         batches = [task.collate(group) for group in groups] if task.collates_ahead else []
         return Share(groups, pinned(batches, parallel.device))

@@ -34,6 +34,8 @@ class State:
     best_update: int | None = None
     validations_without_gain: int = 0
     first_validation: dict[str, float] = field(default_factory=dict)  # update, loss and score
+    before: dict[str, float] = field(default_factory=dict)  # the starting model's metrics
+    after: dict[str, float] = field(default_factory=dict)  # the best trained one's, or the last's
     lowest_loss: float | None = None  # in validation, as the next two are
     last_loss: float | None = None
     capped_share: float = 0.0

@@ -183,7 +183,8 @@ class TrainStep:
         return first, dict(zip(names, others, strict=True))
 
     def _smaller_limit(self, share: Share) -> int:
-        totals = [sum(e.size for e in group) for group in share.groups if len(group) > 1]
+        cost = self.replica.task.cost
+        totals = [sum(map(cost, group)) for group in share.groups if len(group) > 1]
         if not totals:
             longest = (share.groups or [self._filler])[0][0]
             raise too_large(self.corpus, longest, "data.max_length.*")

@@ -67,6 +67,9 @@ class Trainer:
     def run(self) -> int:
         """Train to the end, and return the update of the best model."""
         state, settings = self.state, self.settings
+        if state.validation_due and not state.update:  # the starting model, as a baseline
+            self._save()
+            self._validate()
         self._clock = time.monotonic()
         total = 1.0 if settings.limits != Limits() else None
         with Progress("training", total, done=self._progress()) as bar:
@@ -264,6 +267,7 @@ class Trainer:
             state.capped_share = float(metrics.get("capped", 0)) / float(metrics["examples"])
         if matches(state.best):
             state.best_update = state.update
+        self._keep_for_comparison(metrics)
         published = self.checkpoints.published()
         if matches(published.score if published else None):
             if not self.checkpoints.has(state.update):
@@ -275,6 +279,14 @@ class Trainer:
                 state.best, state.best_update = score, state.update
         state.validation_due, state.validated_update = False, state.update
         self._save()
+
+    def _keep_for_comparison(self, metrics: Metrics) -> None:
+        state = self.state
+        scores = {k: v for k, v in metrics.items() if isinstance(v, float) and math.isfinite(v)}
+        if not state.update:
+            state.before = scores
+        elif state.before and state.best_update in (0, state.update):
+            state.after = {"update": state.update, **scores}
 
     def _is_at_floor(self, score: float) -> bool:
         """Where the task does not know the floor, it is a score that has never changed."""

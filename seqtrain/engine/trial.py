@@ -103,7 +103,8 @@ def _try_evaluation(trainer: Trainer, task: Task, sets: Mapping[str | None, Corp
     names: list[str] = []
     for name, corpus in sets.items():
         limit = max(1, trainer.evaluator.token_limits.valid_tokens // task.hypotheses)
-        indices = _first_batch(_longest(corpus.sizes, limit), corpus.sizes, limit, 1)
+        costs = corpus.sizes.clip(min=task.least_size)
+        indices = _first_batch(_longest(corpus.sizes, limit), costs, limit, 1)
         indices = _longest(corpus.sizes, len(indices) * trainer.parallel.world_size)
         metrics = trainer.evaluator(task, corpus, "trying a validation batch", indices).metrics
         keys = [k for k, value in metrics.items() if not isinstance(value, str) and k != "examples"]

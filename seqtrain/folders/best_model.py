@@ -2,11 +2,12 @@
 
 import itertools
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from seqtrain.folders.run import CONFIG, STATE, WEIGHTS, RunFolder
+from seqtrain.folders.run import CONFIG, FROZEN, STATE, WEIGHTS, RunFolder
 from seqtrain.progress import log
 from seqtrain.storage import DamagedError, checksum, read_json, staged, write_json
 
@@ -19,14 +20,20 @@ class Published:
 
     update: int
     score: float | None
-    checksum: int
+    checksum: int  # of the checkpoint's weights
+    whole_checksum: int | None = field(default=None, compare=False)  # with the frozen ones added
 
 
 class BestModel:
-    """The folder has its own record, because it can be newer than the checkpoint of a resume."""
+    """The folder has its own record, because it can be newer than the checkpoint of a resume.
 
-    def __init__(self, run: RunFolder) -> None:
-        self.run, self.path = run, run / "model"
+    `add_frozen` writes a checkpoint's weights together with those that it has left out.
+    """
+
+    def __init__(
+        self, run: RunFolder, add_frozen: Callable[[Path, Path], None] | None = None
+    ) -> None:
+        self.run, self.path, self._add_frozen = run, run / "model", add_frozen
         self._files: dict[str, bytes] = {}
         self._published: Published | None = None
 
@@ -66,9 +73,16 @@ class BestModel:
                 with staged(path) as partial:
                     partial.write_bytes(content)
         if with_weights:
+            folder = self.run.checkpoint(published.update)
             with staged(self.path / WEIGHTS) as partial:
-                shutil.copyfile(self.run.checkpoint(published.update) / WEIGHTS, partial)
-        if self._recorded() != published:
+                if self._add_frozen and read_json(folder / STATE).get(FROZEN):
+                    self._add_frozen(folder / WEIGHTS, partial)
+                    self._published = published = replace(
+                        published, whole_checksum=checksum(partial)
+                    )
+                else:
+                    shutil.copyfile(folder / WEIGHTS, partial)
+        if with_weights or self._recorded() != published:
             write_json(self.path / RECORD, asdict(published))
 
     def _recorded(self) -> Published | None:
@@ -81,8 +95,10 @@ class BestModel:
         with suppress(DamagedError, OSError, KeyError):
             if update is not None:
                 folder = self.run.checkpoint(update)
-                stored = read_json(folder / STATE)["checksums"][WEIGHTS]
-                if checksum(folder / WEIGHTS) == stored:
+                record = read_json(folder / STATE)
+                stored = record["checksums"][WEIGHTS]
+                can_be_whole = self._add_frozen or not record.get(FROZEN)
+                if can_be_whole and checksum(folder / WEIGHTS) == stored:
                     return Published(update, score, stored)
         return None
 
@@ -90,7 +106,7 @@ class BestModel:
         if not (self.path / WEIGHTS).is_file():
             return None
         found, recorded = checksum(self.path / WEIGHTS), self._recorded()
-        if recorded and recorded.checksum == found:
+        if recorded and (recorded.whole_checksum or recorded.checksum) == found:
             return recorded
         # Without a record, as after a kill between the two files, the checkpoints can tell.
         for number in reversed(self.run.checkpoints()):

@@ -20,6 +20,7 @@ WEIGHTS = "model.safetensors"
 OPTIMIZER = "optimizer.safetensors"
 STATE = "state.json"
 METRICS = "metrics.jsonl"
+FROZEN = "frozen"  # in a checkpoint's record: the hash of the weights that it leaves out
 ENTRIES = (
     CONFIG, "train.log", METRICS, "data_report.json", "tensorboard", "checkpoints",
     "model", "vocab", "outputs",

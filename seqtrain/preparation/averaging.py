@@ -7,8 +7,8 @@ from torch import Tensor
 
 from seqtrain.config.stored import parse_config
 from seqtrain.errors import UserError
-from seqtrain.folders.kinds import find_run, require_empty
-from seqtrain.folders.run import CONFIG, WEIGHTS, RunFolder, read_checkpoint
+from seqtrain.folders.kinds import find_model, find_run, require_empty
+from seqtrain.folders.run import CONFIG, FROZEN, WEIGHTS, RunFolder, read_checkpoint
 from seqtrain.nn.weights import load_tensors, save_tensors
 from seqtrain.progress import Progress, count
 from seqtrain.storage import staged
@@ -31,7 +31,7 @@ def average(run: Path, last: int | None, folder: Path) -> list[int]:
     require_empty(folder)
     run = find_run(run).path
     checkpoints = RunFolder(run).checkpoints()
-    in_a_row = _newest_in_a_row(run, list(checkpoints))
+    in_a_row = _newest_in_a_row(run, [update for update in checkpoints if update])
     if len(in_a_row) < (last or 2):
         raise UserError(
             f"{run} has {count(len(in_a_row), 'checkpoint')} in a row, not {last or 2}. A run "
@@ -42,13 +42,15 @@ def average(run: Path, last: int | None, folder: Path) -> list[int]:
     mean: dict[str, Tensor] = {}
     with Progress("averaging", len(updates), "checkpoints") as progress:
         for number, update in enumerate(updates, 1):
-            read_checkpoint(checkpoints[update])
+            record = read_checkpoint(checkpoints[update])
             for name, tensor in load_tensors(checkpoints[update] / WEIGHTS).items():
                 if name in mean and tensor.is_floating_point():
                     mean[name].lerp_(tensor, 1 / number)
                 else:
                     mean[name] = tensor.clone()
             progress.advance()
+    if record.get(FROZEN):
+        mean = load_tensors(find_model(run) / WEIGHTS) | mean
     with staged(folder) as partial:
         vocabulary.save(partial)
         shutil.copyfile(run / CONFIG, partial / CONFIG)

@@ -1,7 +1,7 @@
 """What each rank does with a prepared run folder: assemble a trainer, try it out, and train."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,8 @@ from seqtrain.distributed.failures import RestartSmaller, is_out_of_memory
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import Replica
 from seqtrain.distributed.signals import StopRequest, on_stop_signals
-from seqtrain.engine.checkpoints import Checkpoints, writing
+from seqtrain.engine.checkpoints import Checkpoints, Frozen, writing
+from seqtrain.engine.diagnosis import before_and_after
 from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.generators import preserved_generators
 from seqtrain.engine.loggers.logger import Logger
@@ -32,7 +33,7 @@ from seqtrain.engine.trainer import Settings, Trainer
 from seqtrain.engine.trial import try_everything
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import find_model
-from seqtrain.folders.run import WEIGHTS, RunFolder
+from seqtrain.folders.run import FROZEN, WEIGHTS, RunFolder
 from seqtrain.nn.recompute import recompute_activations
 from seqtrain.nn.weights import blocks
 from seqtrain.progress import Progress, log, printable
@@ -41,7 +42,7 @@ from seqtrain.run.corpora import Data
 from seqtrain.run.ending import identify_test_data
 from seqtrain.run.prepare import Prepared, reopen
 from seqtrain.run.summary import describe_plan, describe_transforms
-from seqtrain.storage import read_json, write_json
+from seqtrain.storage import DamagedError, read_json, write_json
 from seqtrain.tasks.task import Task
 
 _LOWERED = "checkpoints/lowered.json"  # left by a rank that could only restart
@@ -67,6 +68,8 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
             closing(trainer.reporter) if trainer.reporter else nullcontext(),
         ):
             best_update = trainer.run()
+    for line in before_and_after(trainer.state):
+        log.info("%s", line)
     for cause in trainer.diagnosis():
         log.warning("%s", cause)
     log.info("done. The best model, from update %d, is in %s", best_update, folder / "model")
@@ -136,11 +139,16 @@ def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) 
         newest = folder.newest_checkpoint() if parallel.is_main else None
     checkpoint, record = parallel.gather(newest)[0] or (None, {})
 
-    replica = _replica(config, _task(config, data, checkpoint), parallel)
+    if digest := record.get(FROZEN):
+        task, frozen = _task_with_frozen_weights(config, data, folder, digest)
+    else:
+        task, frozen = _task(config, data, checkpoint)
+    replica = _replica(config, task, parallel)
     optimizer = config.optim.build(replica.task, parallel)
     keep = config.train.keep_checkpoints
-    checkpoints = Checkpoints(folder, replica.task, optimizer, parallel, keep=keep)
+    checkpoints = Checkpoints(folder, replica.task, optimizer, parallel, keep=keep, frozen=frozen)
     state = read_state(checkpoint, record) if checkpoint else State()
+    state.validation_due |= stored.has_baseline and not checkpoint
     if precision != torch.float16:
         state.loss_scale = 1.0
     elif state.loss_scale == 1:  # a new run, or one that has had another precision
@@ -165,18 +173,42 @@ def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) 
     )
 
 
-def _task(config: Config, data: Data, checkpoint: Path | None) -> Task:
-    origin = checkpoint
+def _task(config: Config, data: Data, resumed: Path | None) -> tuple[Task, Frozen | None]:
+    """`resumed` is a folder with all weights of this run, if it has begun."""
+    origin = resumed
     if origin is None and config.train.init_from:
         origin = find_model(Path(config.train.init_from), "train.init_from")
     model = build.build_model(config, data.vocabulary, origin / WEIGHTS if origin else None)
     task = build.build_task(config, model, data.vocabulary)
+    fixed = [name for name, parameter in model.named_parameters() if not parameter.requires_grad]
+    leaves_out = config.model.frozen_weights_can_be_fetched
     build.freeze(task, config.train.freeze)
     if origin is None:
         task.calibrate(data.train.spread(_CALIBRATION_EXAMPLES))
-    elif checkpoint is None:
+    elif resumed is None or leaves_out:
         build.initialize_from(task, origin / WEIGHTS)
-    return task
+    return task, Frozen.of(model, fixed) if leaves_out else None
+
+
+def _task_with_frozen_weights(
+    config: Config, data: Data, folder: RunFolder, digest: str
+) -> tuple[Task, Frozen | None]:
+    """What a checkpoint has left out comes from `model/`, or else from where the run began."""
+    with suppress(DamagedError):
+        task, frozen = _task(config, data, folder / "model")
+        if frozen and frozen.digest == digest:
+            return task, frozen
+    problem = f"{folder / 'model' / WEIGHTS} is missing or damaged, and the frozen weights"
+    try:
+        task, frozen = _task(config, data, None)
+    except UserError as error:
+        raise UserError(f"{problem} cannot be fetched again. {error}") from None
+    if not frozen or frozen.digest != digest:
+        raise UserError(
+            f"{problem} of the base model are no longer those that the run began with. Restore "
+            "either of them."
+        )
+    return task, frozen
 
 
 def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:

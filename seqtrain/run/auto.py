@@ -15,6 +15,9 @@ from seqtrain.data.plan import Plan
 from seqtrain.models.sizes import Scale
 from seqtrain.search.config import EXTRA_LENGTH
 
+# On 300 pairs, the rate and the epochs of a new model took a trained one from 40.2 to 12.6 BLEU.
+_FINE_TUNING_SLOWDOWN, _FINE_TUNING_EPOCHS = 20, 3
+
 
 def resolve_auto(stored: Stored, values: dict[str, Any]) -> Stored:
     """Fill in those of `values` whose keys are `auto`."""
@@ -31,17 +34,26 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str,
     """The model and its training. `flops` is what a time budget buys, if there is one."""
     scale = Scale(int(corpus.sizes.sum()), flops)
     batch_tokens = min(scale.size.batch_tokens, max(256, scale.tokens // 8))
-    limits = [field.input_limit for field in config.field_types.values()]
     values: dict[str, Any] = {"train.max_epochs": scale.size.epochs}
     values["batch.tokens"] = max(batch_tokens, int(16 * np.median(corpus.sizes)))
-    values["decode.max_input_length"] = max([*limits, *config.data.max_length.values()])
+    values["decode.max_input_length"] = input_length(config)
     if config.decode.max_length_ratio == "auto":
         values["decode.max_length_ratio"] = _length_ratio(corpus)
+    values["decode.extra_length"] = EXTRA_LENGTH
     own = config.model.automatic(config, scale)
     values = own | {key: value for key, value in values.items() if key not in own}
+    if config.train.init_from and not config.model.brings_vocabulary:
+        values["train.max_epochs"] = _FINE_TUNING_EPOCHS
+        if "optim.lr" in values:
+            values["optim.lr"] /= _FINE_TUNING_SLOWDOWN
     if config.train.max_updates or config.train.max_minutes:
         values["train.max_epochs"] = None
     return values
+
+
+def input_length(config: Config) -> int:
+    limits = [field.input_limit for field in config.field_types.values()]
+    return max([*limits, *config.data.max_length.values()])
 
 
 def _length_ratio(corpus: Corpus) -> float:
@@ -58,6 +70,13 @@ def _length_ratio(corpus: Corpus) -> float:
     needed = np.where(sources < 5, targets - EXTRA_LENGTH, targets) / sources
     ratio = max(np.quantile(needed, 0.995), np.median(targets / sources), 0.01)
     return round(float(ratio), 2)
+
+
+def usual_length(corpus: Corpus) -> int | None:
+    """The length that 99% of the training sources stay within, if they are single texts."""
+    if not corpus.parts[0].fields.is_text_pair:
+        return None
+    return int(np.quantile([len(e.sources[0]) for e in corpus.spread(5000)], 0.99))
 
 
 def planned_updates(config: Config, plan: Plan) -> int | None:

@@ -42,8 +42,10 @@ def initialize_from(task: Task, path: Path) -> None:
         if name.startswith(TASK_PREFIX):
             if name in stored and stored[name].shape == tensor.shape:
                 copied[name] = tensor
+        elif name in stored and stored[name].ndim == tensor.ndim:
+            copied[name] = tensor[tuple(map(slice, stored[name].shape))]
         else:
-            copied[name] = tensor[: len(stored[name])] if tensor.ndim and name in stored else tensor
+            copied[name] = tensor
     check_shapes(copied, stored, path)
     for name, tensor in copied.items():
         tensor.copy_(stored[name])
@@ -51,8 +53,13 @@ def initialize_from(task: Task, path: Path) -> None:
 
 def freeze(task: Task, patterns: list[str]) -> None:
     parameters = {stored_name(n): p for n, p in task.named_parameters(remove_duplicate=False)}
+
+    def matching(pattern: str) -> list[str]:
+        return [name for name in parameters if fnmatch.fnmatch(f"{name}.", f"{pattern}.*")]
+
     for pattern in patterns:
-        names = [name for name in parameters if fnmatch.fnmatch(f"{name}.", f"{pattern}.*")]
+        # A pretrained model's parts lie deeper, as in `network.model.encoder`.
+        names = matching(pattern) or matching(f"*.{pattern}")
         if not names:
             parts = dict.fromkeys(name.split(".")[0] for name in parameters)
             raise UserError(

@@ -22,7 +22,10 @@ class DecodeConfig(Section):
     )
     max_length: int | None = key(None, "Most output tokens, in place of the ratio.", least=1)
     max_length_ratio: float | Auto = key(
-        "auto", "Outputs end at this times the source's length, plus 10.", above=0
+        "auto", "Outputs end at this times the source's length, plus `extra_length`.", above=0
+    )
+    extra_length: int | Auto = key(
+        "auto", "In tokens; `auto`: 10, or 512 for a language model's answers.", least=0
     )
     max_input_length: int | Auto = key(
         "auto", "Most tokens of an input; `auto`: 1,024, or `data.max_length` if higher.", least=1
@@ -79,7 +82,7 @@ class DecodeConfig(Section):
         if self.beam_size < self.candidates:
             yield ("decode.beam_size",), "below decode.n_best or decode.mbr"
         if self.max_length:
-            yield ("decode.max_length_ratio",), "beside decode.max_length"
+            yield ("decode.max_length_ratio", "decode.extra_length"), "beside decode.max_length"
 
 
 @dataclass
@@ -91,5 +94,6 @@ class Decoding(DecodeConfig):
     def cap(self, source_length: int) -> int:
         """The most tokens that an output may have."""
         ratio = float(self.max_length_ratio)
-        cap = self.max_length or math.ceil(ratio * source_length) + EXTRA_LENGTH
+        extra = EXTRA_LENGTH if self.extra_length == "auto" else self.extra_length
+        cap = self.max_length or math.ceil(ratio * source_length) + extra
         return min(cap, self.max_positions or cap, 2**62)

@@ -75,6 +75,7 @@ class Task(nn.Module):
     lower_is_better: frozenset[str] = frozenset({"ppl", "draft_ppl", "capped"})
     padding = 1.0
     hypotheses = 1
+    least_size = 0  # what an example costs in a micro-batch, however short it is
     cpu_tokens = 4096  # the micro-batch that `auto` starts from on a CPU
     has_search = False  # whether it has `candidates` and `token_scores`, as `Seq2Seq` does
     has_vectors = False  # whether its answers are vectors
@@ -96,6 +97,10 @@ class Task(nn.Module):
     def collates_ahead(self) -> bool:
         """Whether `collate` may run on another thread, during the update before."""
         return is_thread_safe(self.collate)
+
+    def cost(self, example: Example) -> int:
+        """Return how many tokens an example counts as in a micro-batch."""
+        return max(example.size, self.least_size)
 
     def direction_of(self, metric: str) -> bool | None:
         """Return whether a higher value of a metric is better, or None if that is not declared."""

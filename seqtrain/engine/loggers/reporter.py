@@ -18,7 +18,7 @@ from seqtrain.storage import one_line, write_text
 from seqtrain.tasks.task import Task
 
 _SAMPLES, _SAMPLE_CHARACTERS = 5, 500
-_NOT_PRINTED = ("examples", "target_tokens", "seconds", "bleu_signature")
+_NOT_PRINTED = ("examples", "target_tokens", "seconds", "bleu_signature", "bleu_lc_signature")
 _PRINTED_IF_ANY = ("skipped", "capped")
 
 
