@@ -66,6 +66,17 @@ def conversations(folder, number, seed):
     return rows
 
 
+def chats(folder, number, seed):
+    """The assistant repeats the user in capitals, for one or two turns."""
+    pairs, rows = iter(toy_pairs(2 * number, seed, longest=1)), []
+    for n in range(number):
+        messages = [{"role": "system", "content": "now"}] * (n % 3 == 0)
+        for said, reply in (next(pairs) for _ in range(1 + n % 2)):
+            messages += [{"role": "user", "content": said}, {"role": "assistant", "content": reply}]
+        rows.append({"messages": messages})
+    return rows
+
+
 def paraphrases(folder, number, seed):
     """A word in capitals means the same. Every row serves both training and evaluation."""
     chance, rows = random.Random(seed), []
@@ -109,6 +120,8 @@ JOBS = {
     "joined": (translations, _joined),
     "lm": (translations, _pretrained("finetune_lm", "gpt2")),
     "lora": (translations, _pretrained("finetune_lm", "llama", "model.lora_rank=4")),
+    "chat": (chats, _pretrained("finetune_chat", "chat")),
+    "whisper": (recordings, _pretrained("finetune_whisper", "whisper", "model.source_language=de")),
     "blocks": (translations, _pretrained("finetune_lm", "gpt2", "data.block_size=4")),
     "unsupervised": (paraphrases, _pretrained("simcse", "bert")),
     "supervised": (paraphrases, _pretrained("simcse", "bert", TRIPLES)),

@@ -10,7 +10,9 @@ sample: false
 # max_length: null
 #     Most output tokens, in place of the ratio.
 # max_length_ratio: auto
-#     Outputs end at this times the source's length, plus 10.
+#     Outputs end at this times the source's length, plus `extra_length`.
+# extra_length: auto
+#     In tokens; `auto`: 10, or 512 for a language model's answers.
 # max_input_length: auto
 #     Most tokens of an input; `auto`: 1,024, or `data.max_length` if higher.
 # too_long: truncate

@@ -5,8 +5,8 @@ kind: seq2seq
 # label_smoothing: 0.1
 #     Applies to the training loss only.
 # metrics: [bleu, chrf]
-#     Any of bleu, chrf, wer, cer, sequence_error, ter, rouge1, rouge2, rougeL, or the import path
-#     of a `Metric`. With none, validation does not decode.
+#     Any of bleu, bleu_lc, chrf, wer, cer, sequence_error, ter, rouge1, rouge2, rougeL, or the
+#     import path of a `Metric`. With none, validation does not decode.
 # bleu_tokenizer: auto
 #     sacreBLEU's tokenizer; `auto` is 13a except for scripts without spaces.
 # merge_references: false

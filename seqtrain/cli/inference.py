@@ -33,7 +33,10 @@ _METRIC_KEYS = ("task.metrics", "task.bleu_tokenizer", "task.merge_references")
 
 def _parser(command: Callable[[list[str]], None]) -> Parser:
     parser = Parser(prog=f"seqtrain {command.__name__}", description=command.__doc__)
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder or its model folder")
+    what = "a run folder or its model folder"
+    if command is not export:
+        what += ", or a Hugging Face model's name or folder"
+    parser.add_argument("run", type=Path, metavar="RUN", help=what)
     parser.add_trust()
     if command is not export:
         parser.add_argument("overrides", nargs="*", metavar="key=value", help=", ".join(_KEYS))
@@ -50,18 +53,25 @@ def _runner(options: Namespace, folders: list[Path], keys: tuple[str, ...] = _KE
     from seqtrain.config.overrides import split_override
     from seqtrain.data.config import Split
     from seqtrain.inference.loading import load_folders
+    from seqtrain.inference.published import MODEL_KEYS, is_published
     from seqtrain.inference.runner import Runner
 
     tune_memory()
-    loaded = load_folders(folders, options.trust)
-    config, typed = loaded.config, [key for key, _ in map(split_override, options.overrides)]
+    # The `model.*` keys say how to use a published model, which has no config of ours.
+    named = options.run, *options.ensemble, getattr(options, "compare", None)
+    is_baseline = any(map(is_published, filter(None, named)))
+    keyed = [(split_override(argument)[0], argument) for argument in options.overrides]
+    for_model = [argument for key, argument in keyed if is_baseline and key in MODEL_KEYS]
+    overrides = [argument for argument in options.overrides if argument not in for_model]
+    loaded = load_folders(folders, options.trust, for_model)
+    config, typed = loaded.config, [key for key, argument in keyed if argument in overrides]
     inputs, fields = getattr(options, "input", []), config.fields("predict").inputs
     table = options.path or (inputs[0] if len(inputs) == 1 < len(fields) else None)
     if table:  # the keys for tables apply to it, whatever the run itself has read
         config.data.test = Split(path=str(table))
     if (table or inputs or getattr(options, "source", None)) and "data.audio_dir" not in typed:
         config.data.audio_dir = None  # that of training says nothing about other files
-    config = override(config, options.overrides).config
+    config = override(config, overrides).config
     for key in typed:
         if not key.startswith(keys):
             raise UserError(f"{key} has no effect on a trained model. These do: {', '.join(keys)}.")
@@ -251,7 +261,7 @@ def _words(evaluation: "Evaluation") -> list[list[str]]:
 def export(arguments: list[str]) -> None:
     """Write a model in another library's format, and print a program that uses it."""
     parser = _parser(export)
-    parser.add_argument("--format", choices=["ctranslate2", "huggingface"], required=True)
+    parser.add_argument("--format", choices=["ctranslate2", "huggingface", "peft"], required=True)
     parser.add_argument("--output", type=Path, required=True, metavar="DIR")
     parser.add_argument("--int8", action="store_true", help="for CTranslate2: weights in 8 bits")
     options = parser.parse_args(arguments)

@@ -17,8 +17,10 @@ from seqtrain.models.conformer_config import ConformerConfig
 from seqtrain.models.deliberation_config import DeliberationConfig
 from seqtrain.models.lstm_config import LSTMConfig
 from seqtrain.models.pretrained.config import PretrainedConfig
+from seqtrain.models.pretrained.whisper_config import WhisperConfig
 from seqtrain.models.transformer_config import TransformerConfig
 from seqtrain.search.config import DecodeConfig
+from seqtrain.tasks.chat_config import ChatConfig
 from seqtrain.tasks.config import Stage, TaskConfig
 from seqtrain.tasks.contrastive_config import ContrastiveConfig
 from seqtrain.tasks.seq2seq_config import Seq2SeqConfig
@@ -84,8 +86,9 @@ KINDS: dict[str, dict[str, type]] = {
         "conformer": ConformerConfig,
         "deliberation": DeliberationConfig,
         "pretrained": PretrainedConfig,
+        "whisper": WhisperConfig,
     },
-    "task": {"seq2seq": Seq2SeqConfig, "contrastive": ContrastiveConfig},
+    "task": {"seq2seq": Seq2SeqConfig, "chat": ChatConfig, "contrastive": ContrastiveConfig},
     "optim": {"muon": MuonConfig, "adamw": AdamWConfig, "sgd": SGDConfig},
     "schedule": {
         "linear": LinearConfig,

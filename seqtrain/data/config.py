@@ -183,7 +183,7 @@ class DataConfig(Section):
             field.check(name, config)
 
     def idle_keys(self, config: "Config") -> Iterator[Idle]:
-        if not any(field.has_speeds for field in config.field_types.values()):
+        if not any(field.is_path for field in config.field_types.values()):
             yield ("data.speeds", "data.audio_dir"), "without audio"
         if self.block_size:
             yield ("data.too_long", "model.separator"), "with data.block_size"

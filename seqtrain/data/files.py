@@ -29,6 +29,7 @@ class Files:
     limit: int | None = None
     kaldi: bool = False  # the aligned files go by utterance, not by line
     starts_with_audio: bool = False
+    holds_chats: bool = False
     unused: tuple[str, ...] = ()  # fields that tables may have too, such as the answer
 
     @cached_property

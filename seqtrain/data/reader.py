@@ -7,6 +7,7 @@ from pathlib import Path
 
 from seqtrain.data.files import Files, Format, Reading, Row
 from seqtrain.data.formats.aligned import read_aligned
+from seqtrain.data.formats.chats import read_chats
 from seqtrain.data.formats.kaldi import read_kaldi
 from seqtrain.data.formats.recordings import read_recordings
 from seqtrain.data.formats.source import Source
@@ -125,6 +126,8 @@ def _normalized(rows: Iterator[Row], fields: tuple[str, ...], reading: Reading) 
 
 def _read_table(source: Source, files: Files) -> Iterator[Row]:
     read = format_of(source).read
+    if files.holds_chats:
+        return read_chats(source, read)
     return read_recordings(source, read) if files.starts_with_audio else read(source)
 
 

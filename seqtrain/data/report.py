@@ -21,6 +21,15 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 def build_report(train: Sequence[Part], evaluation: Sequence[Part]) -> Report:
     """Return the figures of each part by its name."""
     report = {part.name: _account(part) for part in [*train, *evaluation]}
+    for part in train:
+        report[part.name]["warnings"] = [
+            *part.texts.warnings,
+            *(
+                warning
+                for name, column in part.columns.items()
+                for warning in column.warnings(part.rows, name in part.fields.labels)
+            ),
+        ]
     for kind, hashed in (("examples", _hashes), ("sources", _source_hashes)):
         seen = np.concatenate([hashes for part in train for hashes in hashed(part)])
         seen.sort()

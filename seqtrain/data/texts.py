@@ -71,7 +71,13 @@ class Texts:
 
         # Names are part of the key only because the notes mention them.
         names = [path.name for path in files.paths]
-        how = [files.limit, files.kaldi, files.starts_with_audio, asdict(self._format)]
+        how = [
+            files.limit,
+            files.kaldi,
+            files.starts_with_audio,
+            files.holds_chats,
+            asdict(self._format),
+        ]
         key = [self._contents, names, self.fields, *how]
         return cached("texts", key, copy)
 

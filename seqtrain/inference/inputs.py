@@ -25,6 +25,7 @@ class Inputs:
         self.config, self.vocabulary, self.counts = config, vocabulary, counts
         self.types = config.fields("predict").inputs
         self.fields, self.limits = tuple(self.types), input_limits(config, vocabulary)
+        self._labels = config.fields("evaluate").labels
         self.file: Path | None = None
         self.audio_dir = config.data.audio_dir
 
@@ -45,7 +46,7 @@ class Inputs:
         """
         side = "source" if name in self.types else "target"
         limit = self.limits[name if name in self.types else "target"]
-        field = self.types.get(name, Text())
+        field = {**self._labels, **self.types}.get(name, Text())
         origin = Origin(self.file, self.audio_dir)
         values, cut = field.encode(self._clean(name, text), self.vocabulary[side], limit, origin)
         return values, limit if cut else None

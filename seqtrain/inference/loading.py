@@ -14,6 +14,7 @@ from seqtrain.distributed.devices import local_hardware
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import find_model
 from seqtrain.folders.run import WEIGHTS
+from seqtrain.inference.published import is_published, published_config
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.ensemble import Ensemble
 from seqtrain.nn.weights import load_weights
@@ -38,9 +39,15 @@ class Loaded:
         return [model.to(f"cuda:{number}") for number, model in enumerate(copies)]
 
 
-def load_folders(folders: Sequence[Folder], trust: bool) -> Loaded:
-    """Several folders make an ensemble, with the settings of the first."""
-    members = [_load_folder(find_model(Path(folder).expanduser()), trust) for folder in folders]
+def load_folders(folders: Sequence[Folder], trust: bool, model_keys: Sequence[str] = ()) -> Loaded:
+    """Several folders make an ensemble, with the settings of the first.
+
+    `model_keys` are overrides for any that is a Hugging Face model's name or folder.
+    """
+    members = [
+        _load_published(path, model_keys) if is_published(path) else _load_folder(path, trust)
+        for path in (Path(folder).expanduser() for folder in folders)
+    ]
     if len(members) == 1:
         return members[0]
     models = []
@@ -60,7 +67,13 @@ def load_folders(folders: Sequence[Folder], trust: bool) -> Loaded:
     return replace(members[0], model=Ensemble(models))
 
 
-def _load_folder(folder: Path, trust: bool) -> Loaded:
+def _load_published(name: Path, model_keys: Sequence[str]) -> Loaded:
+    config, vocabulary = published_config(str(name), model_keys)
+    return Loaded(config, vocabulary, build.build_model(config, vocabulary).eval(), {})
+
+
+def _load_folder(path: Path, trust: bool) -> Loaded:
+    folder = find_model(path)
     config = read_config(folder, trust).config
     # The hardware of training says nothing about this machine.
     config.parallel, config.batch.valid_tokens = ParallelConfig(devices=1), "auto"

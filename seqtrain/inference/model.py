@@ -126,6 +126,8 @@ def _examples(runner: Runner, sources: Any, **columns: Iterable[str] | None) -> 
 
 def _named(source: Any, fields: tuple[str, ...], number: int) -> dict[str, Any]:
     given = source if isinstance(source, Mapping) else {fields[0]: source}
+    if len(fields) == 1 and "messages" in given:  # a row of a chat log
+        given = {fields[0]: given["messages"], **given}
     if not set(fields) <= set(given):
         raise UserError(f"source {number} has to be a dict with the keys {', '.join(fields)}.")
     return {field: given[field] for field in fields}

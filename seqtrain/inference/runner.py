@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -94,7 +95,11 @@ class Runner:
             device, mine = task.device, [examples[position] for position in share]
             with torch.no_grad(), autocast(device, self.precision):
                 batches = in_batches(
-                    lambda b: work(task, b), mine, hypotheses, self.token_limits, refuse
+                    partial(work, task),
+                    mine,
+                    lambda e: task.cost(e) * hypotheses,
+                    self.token_limits,
+                    refuse,
                 )
                 return [result for _, results in batches for result in results]
 
@@ -139,7 +144,10 @@ class Runner:
     def score(self, examples: Sequence[Example], texts: Sequence[str]) -> list[Hypothesis]:
         def work(task: Seq2Seq, batch: Sequence[Example]) -> list[list[float]]:
             gold, _ = task.token_scores(to_device(task.collate(batch), task.device))
-            return [part.tolist() for part in gold.split([len(e.ids["target"]) + 1 for e in batch])]
+            parts = gold.split([task.target_tokens([example]) for example in batch])
+            # A chat's earlier replies have scores too.
+            lengths = (len(example.ids["target"]) + 1 for example in batch)
+            return [part[-length:].tolist() for part, length in zip(parts, lengths, strict=True)]
 
         tokenizer, penalty = self.vocabulary["target"], self.seq2seq().decoding.length_penalty
         scored = []

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from seqtrain.data.fields.audio import Audio
 from seqtrain.errors import UserError
 from seqtrain.keys import Auto, Idle, Section, key
 from seqtrain.models.sizes import Scale, Size
@@ -48,6 +49,25 @@ class ModelConfig(Section):
     brings_vocabulary: ClassVar[bool] = False
     can_replace_unk: ClassVar[bool] = False
     can_read_blocks: ClassVar[bool] = False
+    control_characters: ClassVar[str] = ""  # that it may write although no training target has them
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether it comes with weights that are worth validating before any update."""
+        return False
+
+    @property
+    def frozen_weights_can_be_fetched(self) -> bool:
+        """Whether `build` freezes weights that it can make again. Checkpoints leave those out."""
+        return False
+
+    def audio_field(self) -> Audio:
+        """Return the type of field that gives audio as this model reads it."""
+        return Audio()
+
+    def describe(self) -> Iterator[str]:
+        """Yield lines for the plan that a run prints."""
+        return iter(())
 
     @property
     def without_dropout(self) -> bool:
@@ -60,7 +80,11 @@ class ModelConfig(Section):
         """Return values, by their full keys, for those that are left at `auto`."""
         return {"optim.lr": config.optim.learning_rate(scale.size.dim)}
 
-    def own_vocabulary(self) -> Vocabulary:
+    def automatic_for_vocabulary(self, config: "Config", vocabulary: Vocabulary) -> dict[str, Any]:
+        """As `automatic`, for values that depend on the tokenizers. These come first."""
+        return {}
+
+    def own_vocabulary(self, config: "Config") -> Vocabulary:
         """Return the model's tokenizers, if `brings_vocabulary` is set."""
         raise NotImplementedError
 
@@ -77,11 +101,11 @@ class ModelConfig(Section):
         name = type(exported.model).__name__
         if format == "ctranslate2":
             raise UserError(
-                f"CTranslate2 has no layers for a {name}. Only model=transformer can be exported "
-                "to it."
+                f"CTranslate2 has no layers for a {name}. Only model=transformer and pretrained "
+                "models can be exported to it."
             )
         raise UserError(
-            f"transformers has no class for a {name}. Only model=pretrained can be exported to it."
+            f"transformers has no class for a {name}. Only pretrained models can be exported to it."
         )
 
 
@@ -119,5 +143,5 @@ def require_text_inputs(kind: str, config: "Config") -> None:
         if not field.is_text:
             raise UserError(
                 f"model={kind} does not accept {name}, which is not text. For audio, use "
-                "model=conformer."
+                "model=conformer or +recipe=finetune_whisper."
             )

@@ -1,6 +1,6 @@
 """What the sequence-to-sequence task needs of a model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class EncoderDecoder(nn.Module):
     loss_names: tuple[str, ...] = ("cross_entropy",)
     perplexity_names: tuple[str, ...] = ()  # further loss terms that have a perplexity
     cpu_tokens = 4096
+    least_size = 0
 
     @thread_safe
     def read(self, examples: Sequence[Example], end_id: int) -> Any:
@@ -85,6 +86,10 @@ class EncoderDecoder(nn.Module):
 
     def source_attention(self, source: Any, target: Packed) -> Tensor | None:
         """Return `[sentences, longest target, longest source]`, if the model has such weights."""
+        return None
+
+    def normalizer(self) -> Callable[[str], str] | None:
+        """Return the function that this model's transcripts usually go through before scoring."""
         return None
 
     def next_log_probs(self, states: Tensor) -> Tensor:

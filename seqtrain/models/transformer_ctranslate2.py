@@ -14,7 +14,6 @@ from seqtrain.models.transformer import Transformer
 from seqtrain.nn.layers import FeedForward
 from seqtrain.nn.positions import sinusoids
 from seqtrain.progress import log
-from seqtrain.search.config import EXTRA_LENGTH
 from seqtrain.vocab.subwords import Subwords
 from seqtrain.vocab.tokenizer import tag_piece
 
@@ -58,7 +57,7 @@ def export_ctranslate2(exported: Exported, folder: Path) -> str:
     decode = config.decode
     longest = int(decode.max_input_length)
     cap = decode.max_length or math.ceil(float(decode.max_length_ratio) * (longest + 1))
-    spec = _spec(specs, model, positions=max(2048, 2 * longest, cap + 2 * EXTRA_LENGTH))
+    spec = _spec(specs, model, positions=max(2048, 2 * longest, cap + 2 * int(decode.extra_length)))
     source, target = vocabulary["source"], vocabulary["target"]
     spec.register_source_vocabulary(source.pieces)
     spec.register_target_vocabulary(target.pieces)
@@ -97,7 +96,7 @@ def _program(exported: Exported) -> str:
     spelling = target.spelling(decode.controls)
     controls = [id for id in (spelling.banned if spelling else ()) if target.decode([id]).isascii()]
     banned = [id for id in (*target.control_ids, *controls) if id != target.eos_id]
-    cap = f"math.ceil({decode.max_length_ratio} * len(pieces)) + {EXTRA_LENGTH}"
+    cap = f"math.ceil({decode.max_length_ratio} * len(pieces)) + {decode.extra_length}"
     options = {
         "beam_size": 1 if decode.sample else decode.beam_size,
         "length_penalty": decode.length_penalty,

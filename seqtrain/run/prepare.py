@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from seqtrain.config.checks import check_config
 from seqtrain.config.compose import Request
 from seqtrain.config.schema import Config
@@ -76,10 +78,16 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
         log.warning("model.dropout=0 switches off vocab.sampling too")
     if typed_zero and "data.speeds" in request.given:
         log.warning("model.dropout=0 switches off data.speeds too")
-    stored = Stored(config, fingerprints=sources.fingerprints, varies=not typed_zero)
+    stored = Stored(
+        config,
+        fingerprints=sources.fingerprints,
+        varies=not typed_zero,
+        has_baseline=bool(config.train.init_from or config.model.is_trained),
+    )
     stored = auto.resolve_auto(stored, config.vocab.automatic(text_bytes(sources.train)))
     vocabulary = build_vocabulary(stored, sources.train, sources.tags)
     check_markers(config, vocabulary)
+    stored = auto.resolve_auto(stored, config.model.automatic_for_vocabulary(config, vocabulary))
 
     with Progress("planning"):
         train = training_corpus(stored, sources.train, vocabulary)
@@ -87,14 +95,16 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
         flops = minutes * 60 * hardware.flops if minutes else None
         stored = auto.resolve_auto(stored, auto.for_corpus(stored.config, train, flops))
         controls = {c for part in train.parts for c in part.texts.controls.get("target", "")}
+        controls |= set(config.model.control_characters)
         stored = auto.resolve_auto(stored, {"decode.control_characters": "".join(sorted(controls))})
+        stored = replace(stored, usual_length=auto.usual_length(train))
         check_config(stored.config)
         prepared = _planned(stored, sources, vocabulary, train)
     data = prepared.data
     for warning in stored.config.task.warnings(stored.config):
         log.warning("%s", warning)
     _warn_of_long_warmup(stored.config, data)
-    if config.vocab.extend and config.train.init_from:
+    if config.vocab.extend and config.train.init_from and not config.model.brings_vocabulary:
         parent = Vocabulary.load(find_model(Path(config.train.init_from), "train.init_from"))
         if parent.digests == vocabulary.digests:
             log.warning(
@@ -103,6 +113,7 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
     if sources.held_out:
         held = len(data.valid[None])
         log.info("no validation data is given, so %d training examples are held out", held)
+    stored.config.task.check_updates(stored.config, int(np.diff(data.plan.epoch(1).bounds).max()))
     sentences = len(train) / len(data.plan.epoch(1))
     if sentences < 3 < len(train) and not config.batch.sentences:
         log.warning(

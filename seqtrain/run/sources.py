@@ -33,7 +33,8 @@ class Sources:
 def tables_of(paths: str | list[str], key: str, field_set: FieldSet) -> Files:
     """For audio, a folder is in Kaldi's layout or in LJSpeech's."""
     fields = field_set.names
-    files = Files(fields, starts_with_audio=field_set.types[fields[0]].is_path)
+    first = field_set.types[fields[0]]
+    files = Files(fields, starts_with_audio=first.is_path, holds_chats=first.holds_messages)
     if isinstance(paths, str) and files.starts_with_audio and Path(paths).is_dir():
         if not Path(paths, "metadata.csv").exists():
             return kaldi_files(files, Path(paths), key)

@@ -1,5 +1,6 @@
 """Turn the `vocab.*` keys into a vocabulary: a new one, a ready one, or an extended one."""
 
+import functools
 import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -46,7 +47,8 @@ def build_vocabulary(stored: Stored, train: Sequence[Selection], tags: Sequence[
     vocab, ready, markers = config.vocab, _ready(config), config.augment.markers
     may_grow = "vocab.size" in stored.chosen  # it rises if the text needs more
     if config.model.brings_vocabulary:
-        return ready if ready and config.train.init_from else config.model.own_vocabulary()
+        own = ready if ready and config.train.init_from else config.model.own_vocabulary(config)
+        return _extended_alike(own, train, config) if vocab.extend else own
     if ready and vocab.extend is None:
         if missing := sorted(set(tags) - set(ready["source"].tags)):
             raise UserError(
@@ -90,6 +92,17 @@ def build_vocabulary(stored: Stored, train: Sequence[Selection], tags: Sequence[
         if found < size and not (vocabulary.shared and side == "target"):
             log.info("the text gives only %d of the %d entries that vocab.size allows", found, size)
     return vocabulary
+
+
+def _extended_alike(own: Vocabulary, train: Sequence[Selection], config: Config) -> Vocabulary:
+    """Both sides get the same new ids, since a published model usually has one table for them."""
+    texts = _sample(train, _text_fields(train[0].fields), config.seed)
+    with Progress("extending the vocabulary"):
+        extend = functools.cache(lambda t: t.extended(texts, config.vocab.extend, []))
+        extended = Vocabulary({side: extend(tokenizer) for side, tokenizer in own.items()})
+    if extended.digests == own.digests:
+        log.warning("vocab.extend has added nothing, because the tokenizer loses no character.")
+    return extended
 
 
 def check_markers(config: Config, vocabulary: Vocabulary) -> None:

@@ -20,9 +20,10 @@ from seqtrain.tasks.rouge import rouge_l, rouge_n
 References = Sequence[Sequence[str]]  # [output][alternative]
 Metrics = dict[str, float | str]
 
+NORMALIZED_WER = "wer_normalized"
 # Scores that an untrained model reaches: those below these values, or above the error rates.
-FLOORS = {"bleu": 1, "chrf": 5, "rouge1": 2, "rouge2": 1, "rougeL": 2, "accuracy": 1}
-FLOORS |= dict.fromkeys(("wer", "cer", "ter", "sequence_error"), 98)
+FLOORS = {"bleu": 1, "bleu_lc": 1, "chrf": 5, "rouge1": 2, "rouge2": 1, "rougeL": 2, "accuracy": 1}
+FLOORS |= dict.fromkeys(("wer", NORMALIZED_WER, "cer", "ter", "sequence_error"), 98)
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,11 @@ def choose_bleu_tokenizer(setting: str, references: References) -> str:
     return needed if setting == "auto" else setting
 
 
-def bleu_scorer(tokenizer: str, references: References) -> Any:
+def bleu_scorer(tokenizer: str, references: References, lowercase: bool = False) -> Any:
     from sacrebleu.metrics import BLEU
 
     try:
-        return BLEU(tokenize=choose_bleu_tokenizer(tokenizer, references), force=True)
+        return BLEU(lowercase, force=True, tokenize=choose_bleu_tokenizer(tokenizer, references))
     except RuntimeError:
         raise UserError(
             f"task.bleu_tokenizer={tokenizer} needs MeCab. Run: pip install "
@@ -101,8 +102,10 @@ def _sacrebleu(scorer: Any, outputs: Sequence[str], references: References) -> S
     )
 
 
-def _bleu(tokenizer: str, outputs: Sequence[str], references: References) -> Statistics:
-    bleu = bleu_scorer(tokenizer, references)
+def _bleu(
+    tokenizer: str, outputs: Sequence[str], references: References, lowercase: bool = False
+) -> Statistics:
+    bleu = bleu_scorer(tokenizer, references, lowercase)
     return replace(_sacrebleu(bleu, outputs, references), signature=str(bleu.get_signature()))
 
 
@@ -146,6 +149,13 @@ def _wer(outputs: Sequence[str], references: References) -> Statistics:
     return _error_rate(str.split, outputs, references)
 
 
+def _normalized_wer(
+    normalize: Callable[[str], str], outputs: Sequence[str], references: References
+) -> Statistics:
+    normalized = [list(map(normalize, alternatives)) for alternatives in references]
+    return _error_rate(str.split, list(map(normalize, outputs)), normalized)
+
+
 def _sequence_error(outputs: Sequence[str], references: References) -> Statistics:
     return _percentage([(o not in refs, 1) for o, refs in zip(outputs, references, strict=True)])
 
@@ -164,6 +174,7 @@ def measures(bleu_tokenizer: str = "auto") -> dict[str, _Measure]:
     """The built-in metrics, each as a function that gives its statistics."""
     return {
         "bleu": partial(_bleu, bleu_tokenizer),
+        "bleu_lc": partial(_bleu, bleu_tokenizer, lowercase=True),
         "chrf": chrf_statistics,
         "wer": _wer,
         "cer": partial(_error_rate, str.strip),
@@ -183,19 +194,27 @@ def _measured(
     return {name: statistics.of(), **signature}
 
 
-def built_in_metrics(bleu_tokenizer: str = "auto") -> dict[str, Metric]:
-    return {
-        name: Metric(name, name in HIGHER_IS_BETTER, partial(_measured, name, measure))
-        for name, measure in measures(bleu_tokenizer).items()
-    }
+def chosen_measures(
+    names: Sequence[str], bleu_tokenizer: str, normalize: Callable[[str], str] | None = None
+) -> dict[str, _Measure]:
+    """With a model's own way to normalise transcripts, `wer` is measured both ways."""
+    chosen = {name: measure for name, measure in measures(bleu_tokenizer).items() if name in names}
+    if normalize and "wer" in chosen:
+        chosen[NORMALIZED_WER] = partial(_normalized_wer, normalize)
+    return chosen
 
 
 METRIC_NAMES = tuple(measures())
 
 
-def find_metrics(names: Sequence[str], bleu_tokenizer: str) -> list[Metric]:
+def find_metrics(
+    names: Sequence[str], bleu_tokenizer: str, normalize: Callable[[str], str] | None = None
+) -> list[Metric]:
     """The built-in ones in their own order, and then the user's."""
-    metrics = [metric for name, metric in built_in_metrics(bleu_tokenizer).items() if name in names]
+    metrics = [
+        Metric(name, name in HIGHER_IS_BETTER, partial(_measured, name, measure))
+        for name, measure in chosen_measures(names, bleu_tokenizer, normalize).items()
+    ]
     for name in names:
         if "." in name:
             metric = import_object(name, "task.metrics")

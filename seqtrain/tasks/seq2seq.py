@@ -20,7 +20,15 @@ from seqtrain.search.config import Decoding
 from seqtrain.search.consensus import by_consensus
 from seqtrain.search.constraints import BeamHypothesis, Constraints
 from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
-from seqtrain.tasks.metrics import Metrics, Statistics, find_metrics, measures, perplexity, score
+from seqtrain.tasks.metrics import (
+    Metric,
+    Metrics,
+    Statistics,
+    chosen_measures,
+    find_metrics,
+    perplexity,
+    score,
+)
 from seqtrain.tasks.seq2seq_config import Seq2SeqConfig
 from seqtrain.tasks.task import Heatmap, Task
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -91,6 +99,7 @@ class Seq2Seq(Task):
         self.bleu_tokenizer, self.merge_references = bleu_tokenizer, merge_references
         self.hypotheses = decoding.width
         self.padding, self.cpu_tokens = model.padding, model.cpu_tokens
+        self.least_size = model.least_size
 
     def _sources(self, examples: Sequence[Example]) -> Any:
         return self.model.read(examples, self.vocabulary["source"].eos_id)
@@ -122,8 +131,11 @@ class Seq2Seq(Task):
     def calibrate(self, examples: Iterable[Example]) -> None:
         self.model.measure_inputs(examples)
 
+    def _metrics(self) -> list[Metric]:
+        return find_metrics(self.metric_names, self.bleu_tokenizer, self.model.normalizer())
+
     def direction_of(self, metric: str) -> bool | None:
-        for declared in find_metrics(self.metric_names, self.bleu_tokenizer):
+        for declared in self._metrics():
             if declared.name == metric:
                 return declared.higher_is_better
         return True if metric == "accuracy" else super().direction_of(metric)
@@ -275,8 +287,7 @@ class Seq2Seq(Task):
     def output_metrics(
         self, outputs: Sequence[Output], texts: Sequence[Fields], without: Container[str] = ()
     ) -> Metrics:
-        metrics = find_metrics(self.metric_names, self.bleu_tokenizer)
-        if not (wanted := [metric for metric in metrics if metric.name not in without]):
+        if not (wanted := [metric for metric in self._metrics() if metric.name not in without]):
             return {}
         references = self.references(texts)
         sources = [_source_of(texts[index]) for index in references]
@@ -291,10 +302,9 @@ class Seq2Seq(Task):
     ) -> dict[str, Statistics]:
         references = self.references(texts) if self.metric_names else {}
         written = [outputs[index].text for index in references]
+        chosen = chosen_measures(self.metric_names, self.bleu_tokenizer, self.model.normalizer())
         return {
-            name: measure(written, list(references.values()))
-            for name, measure in measures(self.bleu_tokenizer).items()
-            if name in self.metric_names
+            name: measure(written, list(references.values())) for name, measure in chosen.items()
         }
 
 

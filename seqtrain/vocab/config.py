@@ -56,7 +56,8 @@ class VocabConfig(Section):
     def check(self, config: "Config") -> None:
         if self.shared is True and not self._sides_are_alike:
             raise UserError("vocab.shared=true rules out vocab.target_kind and vocab.target_size.")
-        if self.extend is not None and not (self.path or config.train.init_from):
+        exists = self.path or config.train.init_from or config.model.brings_vocabulary
+        if self.extend is not None and not exists:
             raise UserError(
                 "vocab.extend needs a vocabulary to extend. Set train.init_from or vocab.path."
             )

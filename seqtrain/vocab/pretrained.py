@@ -1,83 +1,62 @@
 """The tokenizer of a pretrained model, kept in one zip file with that model's config."""
 
 import functools
+import hashlib
 import io
 import json
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, Self
 
-from seqtrain.errors import UserError, import_extra
+from seqtrain.errors import UserError
+from seqtrain.vocab import hub
+from seqtrain.vocab.added_characters import lost_characters, with_characters
+from seqtrain.vocab.chat import ChatTemplate
 from seqtrain.vocab.tokenizer import Tokenizer
 
+# What it encodes: any text, an encoder-decoder's target, conversations, or what was said in audio.
+Role = Literal["text", "text_target", "chat", "transcript"]
+GENERATION = "generation_config.json"
+_ADDED = "added_by_seqtrain.json"
 _COUNT_FROM_TWO = ("roberta", "camembert", "mpnet", "longformer")  # their positions do
 
 
-def transformers_package() -> Any:
-    return import_extra("transformers", "a pretrained model", "hf")
+def _files(content: bytes) -> tuple[dict[str, bytes], str]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        files = {Path(name).name: archive.read(name) for name in archive.namelist()}
+        return files, archive.comment.decode()
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Hide transformers' bars and its reports on loading, and put its settings back afterwards."""
-    settings = transformers_package().logging
-    verbosity, has_bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
-    settings.set_verbosity_error()
-    settings.disable_progress_bar()
-    try:
-        yield
-    finally:
-        settings.set_verbosity(verbosity)
-        if has_bars:
-            settings.enable_progress_bar()
-
-
-@contextmanager
-def loading(name: str, key: str) -> Iterator[None]:
-    """transformers has many kinds of error for a name or folder that it cannot use."""
-    try:
-        with quietly():
-            yield
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:300]
-        if "trust_remote_code" in str(error):
-            cause = "it needs code of its own, which seqtrain never runs"
-        raise UserError(
-            f"{key}: cannot load {name} ({cause}). Give a hub name, or a folder that "
-            "save_pretrained wrote."
-        ) from None
-
-
-def _read(folder: str) -> tuple[Any, Any]:
-    package = transformers_package()
-    config = package.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    return package.AutoTokenizer.from_pretrained(folder, trust_remote_code=False), config
-
-
-def _without_code(config: bytes) -> bytes:
-    """These keys can make transformers fetch code or kernels."""
-
-    def kept(entries: dict[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in entries.items() if k != "auto_map" and "implementation" not in k}
-
-    return json.dumps(json.loads(config, object_hook=kept)).encode()
+def _read(files: Mapping[str, bytes]) -> tuple[Any, Any]:
+    with tempfile.TemporaryDirectory() as folder, hub.quietly():
+        for name, data in files.items():
+            is_config = name.endswith("config.json")
+            Path(folder, name).write_bytes(hub.without_code(data) if is_config else data)
+        return hub.read_tokenizer(folder)
 
 
 @functools.lru_cache(4)
-def _unpack(content: bytes) -> tuple[Any, Any, str]:
-    with zipfile.ZipFile(io.BytesIO(content)) as archive, tempfile.TemporaryDirectory() as folder:
-        for name in archive.namelist():
-            data = archive.read(name)
-            path = Path(folder, Path(name).name)
-            path.write_bytes(_without_code(data) if name.endswith("config.json") else data)
-        with quietly():
-            return *_read(folder), archive.comment.decode()
+def _unpack(content: bytes) -> tuple[Any, Any, dict[str, bytes], str]:
+    files, role = _files(content)
+    return *_read(files), files, role
+
+
+def _pack(tokenizer: Any, config: Any, role: str, settings: Mapping[str, Any]) -> bytes:
+    content = io.BytesIO()
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(content, "w") as archive:
+        tokenizer.save_pretrained(folder)
+        config.to_json_file(Path(folder, "config.json"))
+        for name, values in settings.items():
+            if values:
+                Path(folder, name).write_text(json.dumps(values, indent=2))
+        archive.comment = role.encode()
+        for path in sorted(filter(Path.is_file, Path(folder).iterdir())):
+            undated = zipfile.ZipInfo(path.name)
+            archive.writestr(undated, path.read_bytes(), zipfile.ZIP_DEFLATED)
+    return content.getvalue()
 
 
 # Byte-level BPE writes each byte as a printable character.
@@ -99,14 +78,16 @@ def _piece_bytes(piece: str, decoder: str) -> bytes:
 
 class Pretrained(Tokenizer):
     suffix = ".zip"
+    advice_on_lost_text = "vocab.extend=N adds up to N of the characters that it loses."
 
     def __init__(self, content: bytes) -> None:
         self._content = content
-        self._inner, self.config, self._argument = _unpack(content)
+        self._inner, self.config, self._files, self.role = _unpack(content)
         inner = self._inner
-        self.pieces = [
-            piece or "" for piece in inner.convert_ids_to_tokens(list(range(len(inner))))
-        ]
+        # M2M100's language tokens may lie beyond all that its tokenizer counts.
+        language_ids = set(getattr(inner, "lang_code_to_id", {}).values())
+        size = max(len(inner), max(language_ids, default=0) + 1)
+        self.pieces = [piece or "" for piece in inner.convert_ids_to_tokens(list(range(size)))]
         plain, wrapped = self._ids("a", special=False), self._ids("a", special=True)
         start = wrapped.index(plain[0])
         self.prefix_ids, closing = wrapped[:start], wrapped[start + len(plain) :]
@@ -116,10 +97,13 @@ class Pretrained(Tokenizer):
                 f"model.name: {type(inner).__name__} does not end a text with one EOS token, so "
                 "seqtrain cannot use this model."
             )
-        self.eos_id = ends[0]
+        self.eos_id, special_ids = ends[0], {*inner.all_special_ids, *language_ids}
+        if self.role == "chat":  # the template has all the special tokens
+            self.prefix_ids, special_ids = [], self.chat.special_ids
+            self.eos_id = self.eos_id if self.chat.end_id is None else self.chat.end_id
         self.unk_id = self.eos_id if inner.unk_token_id is None else inner.unk_token_id
         self.fallback_ids = [] if self.unk_id == self.eos_id else [self.unk_id]
-        self._controls = set(inner.all_special_ids) - set(self.fallback_ids)
+        self._controls = special_ids - set(self.fallback_ids)
         self.control_ids = sorted(self._controls)
         first = self.eos_id if inner.bos_token_id is None else inner.bos_token_id
         self.decoder_prefix_ids = self.prefix_ids or [first]
@@ -132,28 +116,57 @@ class Pretrained(Tokenizer):
         return type(self), (self._content,)
 
     @classmethod
-    def fetch(cls, name: str, key: str, argument: str = "text") -> Self:
-        """With `argument="text_target"`, it encodes as for an encoder-decoder's target."""
-        content = io.BytesIO()
-        with loading(name, key), tempfile.TemporaryDirectory() as folder:
-            tokenizer, config = _read(name)
+    def fetch(
+        cls,
+        name: str,
+        key: str,
+        role: Role = "text",
+        files: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> Self:
+        """`files` are further JSON files to keep, and `settings` are for the tokenizer."""
+        with hub.loading(name, key):
+            tokenizer, config = hub.read_tokenizer(name, **settings)
             if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
                 raise ValueError("it has no tokenizer files")
-            tokenizer.save_pretrained(folder)
-            config.to_json_file(Path(folder, "config.json"))
-            with zipfile.ZipFile(content, "w") as archive:
-                archive.comment = argument.encode()
-                for path in sorted(filter(Path.is_file, Path(folder).iterdir())):
-                    undated = zipfile.ZipInfo(path.name)
-                    archive.writestr(undated, path.read_bytes(), zipfile.ZIP_DEFLATED)
-            return cls(content.getvalue())
+            kept = {GENERATION: hub.optional_json(name, GENERATION), **(files or {})}
+            return cls(_pack(tokenizer, config, role, kept))
+
+    def settings(self, file: str) -> dict[str, Any]:
+        """The content of one of the model's JSON files, or nothing if it has none."""
+        return json.loads(self._files.get(file, b"{}"))
 
     def write_files(self, folder: Path) -> None:
         """Write the tokenizer as transformers reads it."""
         folder.mkdir(exist_ok=True)
-        with zipfile.ZipFile(io.BytesIO(self._content)) as archive:
-            for name in set(archive.namelist()) - {"config.json"}:
-                (folder / Path(name).name).write_bytes(archive.read(name))
+        for name in self._files.keys() - {"config.json", GENERATION, _ADDED}:
+            (folder / name).write_bytes(self._files[name])
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """The generation settings do not count, since not every run has stored them."""
+        files = sorted(item for item in self._files.items() if item[0] != GENERATION)
+        return hashlib.sha256(b"".join([self.role.encode(), *(f for _, f in files)])).hexdigest()
+
+    @functools.cached_property
+    def chat(self) -> ChatTemplate:
+        if not self._inner.chat_template:
+            raise UserError(
+                "model.name: this model has no chat template. Choose an instruction-tuned one, or "
+                "train on prompts and completions with +recipe=finetune_lm."
+            )
+        return ChatTemplate(self._inner)
+
+    @functools.cached_property
+    def special_texts(self) -> list[str]:
+        added = self._inner.added_tokens_decoder
+        ids = {*self._controls, *(id for id in added if added[id].special)}
+        return [self.pieces[id] for id in sorted(ids) if id < len(self) and self.pieces[id]]
+
+    @property
+    def added_ids(self) -> range:
+        """Those that `vocab.extend` has added, which the published model has no rows for."""
+        return range(self.settings(_ADDED).get("first", len(self)), len(self))
 
     @property
     def max_positions(self) -> int | None:
@@ -163,7 +176,7 @@ class Pretrained(Tokenizer):
         return limit - spare if limit and limit > 0 else None
 
     def _ids(self, text: str, special: bool) -> list[int]:
-        argument = "text_target" if self._argument == "text_target" else "text"
+        argument = "text_target" if self.role == "text_target" else "text"
         found = self._inner(
             **{argument: text}, add_special_tokens=special, split_special_tokens=True, verbose=False
         )
@@ -177,7 +190,8 @@ class Pretrained(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        return str(self._inner.decode([int(id) for id in ids], **options))
+        text = str(self._inner.decode([int(id) for id in ids], **options))
+        return text.strip() if self.role == "transcript" else text  # Whisper opens with a space
 
     def unknown(self, text: str) -> list[str]:
         return [word for word in text.split() if self.unk_id in self.encode(word)]
@@ -192,5 +206,11 @@ class Pretrained(Tokenizer):
             tokens[id] = b""
         return tokens
 
-    def extended(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> NoReturn:
-        raise UserError("vocab.extend: a pretrained vocabulary is fixed. Remove the key.")
+    def extended(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> Self:
+        lost = lost_characters(texts, lambda text: self.decode(self.encode(text)))[:limit]
+        if not lost and (self.can_write("e  e") or not any("  " in text for text in texts)):
+            return self
+        own_copy, config = _read(self._files)
+        kept = {GENERATION: self.settings(GENERATION), _ADDED: {"first": self.added_ids.start}}
+        with hub.quietly():
+            return type(self)(_pack(with_characters(own_copy, lost), config, self.role, kept))

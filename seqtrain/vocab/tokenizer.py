@@ -8,6 +8,8 @@ from typing import Self
 
 import numpy as np
 
+from seqtrain.errors import UserError
+from seqtrain.vocab.chat import ChatTemplate
 from seqtrain.vocab.spelling import Spelling
 
 
@@ -25,6 +27,8 @@ class Tokenizer(ABC):
     pieces: list[str]  # by id
     control_ids: list[int]  # ids that no text is encoded to
     fallback_ids: list[int]  # ids that stand in for what the vocabulary lacks
+
+    advice_on_lost_text = "A new vocab=sentencepiece keeps every text."
 
     def __len__(self) -> int:
         return len(self.pieces)
@@ -96,6 +100,20 @@ class Tokenizer(ABC):
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.to_bytes()).hexdigest()
+
+    @cached_property
+    def identity(self) -> str:
+        """The same for tokenizers that encode alike."""
+        return self.digest
+
+    @cached_property
+    def chat(self) -> ChatTemplate:
+        raise UserError("this vocabulary has no chat template. Use a pretrained model that has.")
+
+    @cached_property
+    def special_texts(self) -> list[str]:
+        """How the special tokens are spelt, if users may expect text to become them."""
+        return []
 
     @cached_property
     def tags(self) -> dict[str, int]:

@@ -35,7 +35,7 @@ class Vocabulary(Mapping[str, Tokenizer]):
 
     @property
     def digests(self) -> dict[str, str]:
-        return {side: tokenizer.digest for side, tokenizer in self.items()}
+        return {side: tokenizer.identity for side, tokenizer in self.items()}
 
     @property
     def shared(self) -> bool:

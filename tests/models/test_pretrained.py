@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 
 import pytest
@@ -9,10 +10,11 @@ from safetensors.torch import load_file, save_file
 import seqtrain
 from seqtrain.vocab.pretrained import Pretrained
 from tests.jobs import job_of, write_table
-from tests.support import final_weights, prepared, rows, write_lines
-from tests.tiny_models import POSITIONS, tiny_model
+from tests.support import assert_same_run, close_to, final_weights, prepared, rows, write_lines
+from tests.tiny_models import LANGUAGES, POSITIONS, tiny_model
 
 SOURCES = ["red fox", "owl sleeps here now", "bee"]
+WHOLE = "run/model/model.safetensors"
 TRAIN = ["train.max_updates=30", "train.max_epochs=null", "optim.lr=1e-2", "run.dir=run"]
 
 
@@ -38,7 +40,8 @@ def test_plain_transformers_gives_the_same_outputs_from_the_export(tmp_path, cli
 
     for text, output in zip(SOURCES, model.predict(SOURCES, beam_size=1), strict=True):
         ids = source(text + "\n" * causal, return_tensors="pt").input_ids
-        options = {} if kind == "bart" else {"suppress_tokens": banned or None}
+        options = {"forced_eos_token_id": None}  # it would take the last token's place
+        options |= {} if kind == "bart" else {"suppress_tokens": banned or None}
         written = network.generate(ids, max_new_tokens=6 + (kind == "bart"), **options)[0]
         assert target.decode(written[ids.shape[1] * causal :], skip_special_tokens=True) == output
 
@@ -53,15 +56,157 @@ def test_plain_transformers_gives_the_same_outputs_from_the_export(tmp_path, cli
         assert model.score(text, text.upper()) == [pytest.approx(expected.item(), abs=1e-3)]
 
 
-def test_training_starts_from_the_published_weights_and_lora_leaves_them(tmp_path, cli):
+def test_lora_leaves_the_published_weights_and_only_the_model_folder_has_them(tmp_path, cli):
     cli(*job_of("lora", tmp_path), *TRAIN)
     published = hf.AutoModelForCausalLM.from_pretrained("tiny-llama").state_dict()
     stored = {
         n.removeprefix("network.model.").replace(".base_layer", ""): w
-        for n, w in final_weights("run").items()
+        for n, w in load_file("run/model/model.safetensors").items()
     }
     torch.testing.assert_close({name: stored[name] for name in published}, dict(published))
     assert all(weight.any() for name, weight in stored.items() if "lora_B" in name)
+    assert final_weights("run").keys() == {n for n in load_file(WHOLE) if ".lora_" in n}
+
+
+def test_a_lora_run_that_has_lost_its_model_takes_the_same_base_and_no_other(
+    tmp_path, cli, refused, crash
+):
+    job = [*job_of("lora", tmp_path), *TRAIN, "train.valid_every=10", "train.keep_checkpoints=3"]
+    cli(*job, "run.dir=unbroken")
+    crash(25, *job)
+    shutil.rmtree("run/model")
+    base = tmp_path / "tiny-llama/model.safetensors"
+    weights, original = load_file(base), base.read_bytes()
+    changed = {name: tensor + 1e-3 for name, tensor in weights.items()}
+    save_file(changed, base)
+    assert "no longer those that the run began with" in refused("resume", "run")
+    base.write_bytes(original)
+    cli("resume", "run")
+    assert_same_run("run", "unbroken")
+    shutil.rmtree("run/model")
+    cli("resume", "run")  # a finished run writes it again too
+    torch.testing.assert_close(load_file(WHOLE), load_file("unbroken/model/model.safetensors"))
+    cli("tool", "average_checkpoints", "run", "--last=2", "--output=mean")
+    assert seqtrain.load("mean").score("fox", "FOX")[0] < 0
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["lora", "t5"])
+def test_an_adapter_on_its_base_equals_the_merged_model(tmp_path, cli, name):
+    cli(*job_of(name, tmp_path), *TRAIN, "model.lora_rank=4")
+    logits = []
+    for format in ("peft", "huggingface"):
+        program = {}
+        exec(cli("export", "run", f"--format={format}", f"--output={format}-out").out, program)
+        ids = program["inputs"]["input_ids"]
+        logits.append(program["model"](input_ids=ids, labels=ids).logits)
+    torch.testing.assert_close(*logits, atol=1e-4, rtol=1e-4)
+    assert not (tmp_path / "peft-out/model.safetensors").exists()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["bart", "chat"])
+def test_ctranslate2_writes_what_predict_does(tmp_path, cli, capfd, name):
+    cli(*job_of(name, tmp_path, train=100), *TRAIN, "train.max_updates=100", "decode.beam_size=1")
+    program = cli("export", "run", "--format=ctranslate2", "--output=out").out
+    exec(program.replace("Your text.", "fox"), {})
+    assert capfd.readouterr().out == seqtrain.load("run").predict("fox") + "\n"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", LANGUAGES)
+def test_language_codes_are_required_checked_trained_on_and_exported(tmp_path, cli, refused, kind):
+    job = job_of("bart", tmp_path, train=100)
+    job[:3] = "+recipe=finetune_seq2seq", f"model.name={tiny_model(tmp_path, kind)}"
+    source, target = LANGUAGES[kind]
+    assert "model.source_language is missing" in refused(*job)
+    job.append(f"model.source_language={source}")
+    assert target in refused(*job, "model.target_language=deu")
+    assert f"{source} to {target}" in cli(*job, f"model.target_language={target}", *TRAIN).err
+    cli("export", "run", "--format=huggingface", "--output=out")
+
+    published = hf.AutoTokenizer.from_pretrained(f"tiny-{kind}", src_lang=source, tgt_lang=target)
+    pair = published("red fox", text_target="RED FOX", return_tensors="pt")
+    exported = hf.AutoTokenizer.from_pretrained("out")
+    assert exported("red fox", text_target="RED FOX") == published("red fox", text_target="RED FOX")
+    network, model = hf.AutoModelForSeq2SeqLM.from_pretrained("out"), seqtrain.load("run")
+    labels = pair["labels"][0, 1:]  # the language is given, and not predicted
+    expected = network(**pair).logits[0, 1:].log_softmax(1)[range(len(labels)), labels].sum()
+    assert model.score("red fox", "RED FOX") == [pytest.approx(expected.item(), abs=1e-3)]
+    written = network.generate(pair["input_ids"], max_new_tokens=7, forced_eos_token_id=None)[0]
+    assert written[1] == pair["labels"][0, 0]
+    output = model.predict("red fox", beam_size=1, allow_blank=True)
+    assert exported.decode(written[2:], skip_special_tokens=True) == output
+
+
+def test_an_export_keeps_the_generation_settings(tmp_path, cli):
+    folder = tiny_model(tmp_path, "marian")
+    settings = {"num_beams": 4, "bad_words_ids": [[0]], "pad_token_id": 0, "max_length": 50}
+    hf.GenerationConfig(**settings).save_pretrained(folder)
+    cli(*job_of("bart", tmp_path), f"model.name={folder}", "train.max_updates=1", "run.dir=run")
+    cli("export", "run", "--format=huggingface", "--output=out")
+    kept = hf.AutoModelForSeq2SeqLM.from_pretrained("out").generation_config
+    assert {name: getattr(kept, name) for name in settings} == settings
+
+
+def test_text_that_the_tokenizer_loses_is_named_and_extending_keeps_it(tmp_path, cli):
+    text = "Äowl {fox}\n  <b>red"
+    pairs = [
+        {"source": "fox " * n, "target": text if n == 3 else "red " * n + "owl"}
+        for n in range(1, 30)
+    ]
+    job = [*job_of("t5", tmp_path), f"model.name={tiny_model(tmp_path, 'lossy t5')}"]
+    job += [f"data.train.path={write_table(tmp_path / 'pairs.jsonl', pairs)}"]
+    warned = cli("check", *job).err
+    assert "can never write" in warned and "line 3" in warned and "vocab.extend=N" in warned
+    extended = cli(*job, "vocab.extend=10", "train.max_updates=1", "run.dir=run").err
+    assert "can never write" not in extended and "prompt before each source: 'now'" in extended
+    cli("export", "run", "--format=huggingface", "--output=out")
+    before, after = (hf.AutoTokenizer.from_pretrained(name) for name in ("tiny-lossy t5", "out"))
+    assert after("red fox SÜSS").input_ids == before("red fox SÜSS").input_ids
+    pair = after("fox", text_target=text, return_tensors="pt")
+    assert after.decode(pair["labels"][0], skip_special_tokens=True) == text
+    pair |= after("now fox", return_tensors="pt")
+    loss = hf.AutoModelForSeq2SeqLM.from_pretrained("out")(**pair).loss * pair["labels"].numel()
+    assert seqtrain.load("run").score("fox", text) == [pytest.approx(-loss.item(), abs=1e-3)]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["t5", "lm", "chat", "whisper"])
+def test_a_published_model_scores_as_the_baseline_of_its_run(tmp_path, cli, refused, name):
+    job = job_of(name, tmp_path)
+    cli(*job, "train.max_updates=1", "run.dir=run")
+    keys = [key for key in job if key.startswith(("model.pro", "model.sou", "decode.", "task."))]
+    folder = job[1].removeprefix("model.name=")
+    scores = json.loads(cli("evaluate", folder, "--path", f"{name}.valid.jsonl", *keys).out)
+    baseline = rows("run", "valid")[0]
+    assert baseline["update"] == 0 and {k: baseline[k] for k in scores} == close_to(scores, 1e-5)
+    keys = [key for key in keys if not key.startswith("task.")]
+    lines = cli("predict", folder, "--path", f"{name}.valid.jsonl", *keys).out.split("\n")
+    assert len(lines) == 8
+    assert "no effect on a trained model" in refused("predict", "run", "model.dropout=0.1")
+
+
+def test_a_short_prompt_may_get_a_long_answer(tmp_path):
+    job = [key for key in job_of("chat", tmp_path) if key != "decode.max_length=6"]
+    assert prepared(job).stored.config.decode.extra_length == 512
+    assert prepared([*job, "decode.max_length_ratio=2"]).stored.config.decode.extra_length == 10
+
+
+@pytest.mark.parametrize(
+    ("module", "pooling", "cause"),
+    [("Dense", "mean_tokens", "a Dense module"), ("Normalize", "cls_token", "task.pooling=first")],
+)
+def test_sentence_modules_are_kept_or_refused_by_name(tmp_path, refused, module, pooling, cause):
+    job, folder = job_of("unsupervised", tmp_path), tiny_model(tmp_path, "bert")
+    kinds = {"Transformer": "", "Pooling": "1_Pooling", module: "2_Other"}
+    listed = [{"type": f"sentence_transformers.models.{k}", "path": p} for k, p in kinds.items()]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
+    assert cause in refused(*job)
+    if module == "Normalize":
+        assert prepared([*job, cause]).stored.config.task.pooling == "first"
 
 
 def test_weights_that_are_published_apart_stay_apart(tmp_path, cli):
@@ -71,7 +216,7 @@ def test_weights_that_are_published_apart_stay_apart(tmp_path, cli):
     cli(*job, "train.max_updates=1", "run.dir=run")
     assert "network.lm_head.weight" in final_weights("run")
     found = json.loads(cli("evaluate", "run").out)["loss"]
-    assert found == pytest.approx(rows("run", "valid")[0]["loss"])
+    assert found == pytest.approx(min(row["loss"] for row in rows("run", "valid")))
 
 
 def test_blocks_hold_every_token_once_with_the_last_short_one(tmp_path, cli):

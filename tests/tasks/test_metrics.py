@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 
 from seqtrain.search.consensus import by_consensus
 from seqtrain.tasks.contrastive import spearman
-from seqtrain.tasks.metrics import built_in_metrics, choose_bleu_tokenizer, find_metrics, score
+from seqtrain.tasks.metrics import METRIC_NAMES, choose_bleu_tokenizer, find_metrics, score
 from tests.support import write_lines
 
 
@@ -114,7 +114,9 @@ def test_the_tokenizer_suits_names_and_mixtures(references, tokenizer):
     assert choose_bleu_tokenizer("auto", [[reference] for reference in references]) == tokenizer
 
 
-@pytest.mark.parametrize("metric", built_in_metrics().values(), ids=lambda metric: metric.name)
+@pytest.mark.parametrize(
+    "metric", find_metrics(METRIC_NAMES, "auto"), ids=lambda metric: metric.name
+)
 def test_a_right_output_is_better_in_the_metrics_direction(metric):
     reference = "the cat sat on the mat"
     right, wrong = (

@@ -40,6 +40,13 @@ class Audio(FieldType):
     input_limit: ClassVar[int] = 3000
     is_path: ClassVar[bool] = True
     has_speeds: ClassVar[bool] = True
+    width: ClassVar[int] = MELS  # numbers in a frame
+    stored_type: ClassVar[type] = np.float16
+    frames_per_state: ClassVar[int | None] = SUBSAMPLING  # if CTC has to align them with the text
+
+    def frames(self, samples: Array, rate: int, speed: float = 1.0) -> Array:
+        """Return `[frames, width]`, a hundred a second. Other features override this."""
+        return log_mel(samples, rate, speed)
 
     def check(self, name: str, config: "Config") -> None:
         if name in config.data.lists:
@@ -56,14 +63,14 @@ class Audio(FieldType):
         return audio_fingerprint(texts, name)[:16]
 
     def column(self, texts: Texts, name: str, tokenizer: Tokenizer, variation: Variation) -> Column:
-        return Recordings(texts, name, variation.speeds)
+        return Recordings(self, texts, name, variation.speeds)
 
     def encode(
         self, text: str, tokenizer: Tokenizer, limit: int, origin: Origin
     ) -> tuple[Array, bool]:
         if not text:
-            return np.zeros((0, MELS), np.float32), False
-        frames = log_mel(*read_audio(*locate(text, origin)))
+            return np.zeros((0, self.width), np.float32), False
+        frames = self.frames(*read_audio(*locate(text, origin)))
         return frames[:limit].astype(np.float32), len(frames) > limit
 
     def from_python(self, value: Any, name: str) -> str:
@@ -162,34 +169,35 @@ def audio_fingerprint(texts: Texts, field: str) -> str:
 class Recordings(Column):
     """The audio column of a corpus, at its own speed and at any of `speeds`."""
 
-    def __init__(self, texts: Texts, field: str, speeds: Sequence[float] = ()) -> None:
-        speeds = list(dict.fromkeys([1.0, *speeds]))
-        key = [texts.folder.name, audio_fingerprint(texts, field), speeds]
-        folder = cached("frames", key, lambda folder: _write(texts, field, speeds, folder))
-        self._versions = [Ragged(folder / str(speed), np.float16, len(texts)) for speed in speeds]
+    def __init__(self, kind: Audio, texts: Texts, field: str, speeds: Sequence[float] = ()) -> None:
+        self._kind, speeds = kind, list(dict.fromkeys([1.0, *speeds]))
+        key = [texts.folder.name, audio_fingerprint(texts, field), speeds, type(kind).__qualname__]
+        folder = cached("frames", key, lambda folder: _write(kind, texts, field, speeds, folder))
+        self._versions = [Ragged(folder / str(s), kind.stored_type, len(texts)) for s in speeds]
 
     def lengths(self) -> Array:
-        return self._versions[0].lengths() // MELS
+        return self._versions[0].lengths() // self._kind.width
 
     def get(self, row: int, limit: int, random: np.random.Generator | None) -> Array:
         frames = self._versions[random.integers(len(self._versions)) if random else 0][row]
-        if len(frames) > limit * MELS:
+        if len(frames) > limit * self._kind.width:
             frames = self._versions[0][row]
-        return frames.reshape(-1, MELS)[:limit].astype(np.float32)
+        return frames.reshape(-1, self._kind.width)[:limit].astype(np.float32, copy=False)
 
     def flaws(self, labels: Mapping[str, Column]) -> dict[str, Array]:
         """CTC needs a state for each token, and one more between two equal tokens."""
-        if "target" not in labels:
+        width, frames_per_state = self._kind.width, self._kind.frames_per_state
+        if "target" not in labels or not frames_per_state:
             return {}
-        frames = np.min([version.lengths() for version in self._versions], axis=0) // MELS
-        states, needed = -(-frames // SUBSAMPLING), labels["target"].lengths()
+        frames = np.min([version.lengths() for version in self._versions], axis=0) // width
+        states, needed = -(-frames // frames_per_state), labels["target"].lengths()
         for row in np.flatnonzero(states < 2 * needed).tolist():
             ids = labels["target"].values(row)
             needed[row] += (ids[1:] == ids[:-1]).sum()
         return {"audio too short for its text": states < needed}
 
 
-def _write(texts: Texts, field: str, speeds: Sequence[float], folder: Path) -> None:
+def _write(kind: Audio, texts: Texts, field: str, speeds: Sequence[float], folder: Path) -> None:
     from joblib import Parallel, delayed
 
     recordings, faults = _recordings(texts, field), {}
@@ -198,10 +206,10 @@ def _write(texts: Texts, field: str, speeds: Sequence[float], folder: Path) -> N
         try:
             if row in recordings:
                 samples, rate = read_audio(*recordings[row])
-                return [log_mel(samples, rate, speed) for speed in speeds]
+                return [kind.frames(samples, rate, speed) for speed in speeds]
         except BadAudio as fault:
             faults[row] = str(fault)
-        return [np.empty(0, np.float16)] * len(speeds)
+        return [np.empty(0, kind.stored_type)] * len(speeds)
 
     with ExitStack() as stack:
         progress = stack.enter_context(Progress("converting the audio", len(texts), "files"))

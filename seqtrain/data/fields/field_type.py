@@ -67,6 +67,10 @@ class Column:
         """Return how many tokens of these rows the vocabulary lacks, and the commonest."""
         return 0, []
 
+    def warnings(self, rows: Array, is_label: bool) -> Iterator[str]:
+        """Yield what the user should know before these rows are trained on."""
+        return iter(())
+
 
 @dataclass(frozen=True)
 class FieldType:
@@ -86,6 +90,7 @@ class FieldType:
     is_plain_text: ClassVar[bool] = False  # and holds one text, whose length can be compared
     is_path: ClassVar[bool] = False
     has_speeds: ClassVar[bool] = False
+    holds_messages: ClassVar[bool] = False
 
     def check(self, name: str, config: "Config") -> None:
         """Refuse settings that do not go with this field."""

@@ -99,11 +99,16 @@ def _is_cut_short(path: Path) -> bool:
     return head.startswith(b"RIFF") and path.stat().st_size + _WINDOW < stated < 0x7FFF0000
 
 
+def resampled(samples: Array, rate: int, speed: float = 1.0) -> Array:
+    """The same sound at 16 kHz, played at this speed."""
+    if rate * speed == _RATE:
+        return samples
+    return import_extra("soxr", "reading audio", "speech").resample(samples, rate * speed, _RATE)
+
+
 def log_mel(samples: Array, rate: int, speed: float = 1.0) -> Array:
     """`[frames, MELS]`, with at least one frame."""
-    if rate * speed != _RATE:
-        soxr = import_extra("soxr", "reading audio", "speech")
-        samples = soxr.resample(samples, rate * speed, _RATE)
+    samples = resampled(samples, rate, speed)
     samples = np.pad(samples, (0, max(0, _WINDOW - len(samples))))
     windows = np.lib.stride_tricks.sliding_window_view(samples, _WINDOW)[::_HOP]
     power = np.abs(np.fft.rfft(windows * np.hanning(_WINDOW), _FFT)) ** 2

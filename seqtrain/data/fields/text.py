@@ -1,6 +1,7 @@
 """Fields that hold a text or a list of texts. A corpus is encoded once, on all cores."""
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from rapidfuzz.distance import Prefix
 
 from seqtrain.data.cache import cached
 from seqtrain.data.fields.field_type import Column, FieldType, Origin, Variation
@@ -97,7 +99,8 @@ class Tokens(Column):
     ) -> None:
         self._texts, self._field, self._tokenizer = texts, field, tokenizer
         self._sampling = sampling
-        self._folder = cached("ids", [texts.folder.name, field, tokenizer.digest], self._write)
+        key = [texts.folder.name, field, tokenizer.digest, type(self).__name__]
+        self._folder = cached("ids", key, self._write)
         self.ids = Ragged(self._folder / "ids", _id_type(tokenizer), len(texts))
 
     def _write(self, folder: Path) -> None:
@@ -127,6 +130,41 @@ class Tokens(Column):
         lacking = map(functools.cache(self._tokenizer.unknown), self._items(texts))
         return int(counts.sum()), Counter(chain.from_iterable(lacking)).most_common(10)
 
+    def warnings(self, rows: Array, is_label: bool) -> Iterator[str]:
+        yield from self._spelt_special_tokens()
+        if is_label:
+            yield from self._lost_text(rows)
+
+    def _spelt_special_tokens(self) -> Iterator[str]:
+        if not (spellings := self._tokenizer.special_texts):
+            return
+        column = self._texts.column(self._field)
+        if found := re.search("|".join(map(re.escape, spellings)).encode(), column.values.data):
+            row = int(column.offsets.searchsorted(found.start(), side="right")) - 1
+            yield (
+                f"{self._texts.origin(row)}: {bytes(found[0]).decode()} is read as plain text, not "
+                "as the model's special token. For chats, give the bare messages to "
+                "+recipe=finetune_chat, which applies the model's template."
+            )
+
+    def _lost_text(self, rows: Array) -> Iterator[str]:
+        """Try a spread of the rows, and of those with unknown tokens."""
+        counts = map_array(self._folder / "unknown", np.uint16, len(self._texts))[rows]
+        spreads = (r[:: 1 + len(r) // _ROWS_FOR_UNKNOWNS] for r in (rows, rows[counts > 0]))
+        tried, changed = np.union1d(*spreads).tolist(), {}
+        for row, text in zip(tried, self._texts.read(self._field, tried), strict=True):
+            if (kept := self._tokenizer.decode(self.ids[row].tolist())) != text:
+                changed[row] = text, kept
+        if changed:
+            row, (text, kept) = next(iter(changed.items()))
+            start = max(0, Prefix.similarity(text, kept) - 20)
+            yield (
+                f"{len(changed):,} of {len(tried):,} sampled {self._field} texts change when they "
+                "are encoded and decoded, so the model can never write them. At "
+                f"{self._texts.origin(row)}, {text[start : start + 60]!r} becomes "
+                f"{kept[start : start + 60]!r}. {self._tokenizer.advice_on_lost_text}"
+            )
+
     def lengths(self) -> Array:
         return self.ids.lengths()
 
@@ -146,6 +184,9 @@ class TokenLists(Tokens):
 
     def _items(self, texts: Iterable[str]) -> Iterable[str]:
         return chain.from_iterable(map(split_items, texts))
+
+    def warnings(self, rows: Array, is_label: bool) -> Iterator[str]:
+        return self._spelt_special_tokens()
 
     def cut_lengths(self, limit: int) -> tuple[Array, Array]:
         offsets = self.ids.offsets
@@ -178,7 +219,15 @@ def _encode_block(
     texts: Texts, field: str, tokenizer: Tokenizer, encode: _Encoder, rows: range
 ) -> _Block:
     lines = list(texts.read(field, rows))
-    encoded = encode(lines, tokenizer)
+    try:
+        encoded = encode(lines, tokenizer)
+    except ValueError:
+        for row, line in zip(rows, lines, strict=True):
+            try:
+                encode([line], tokenizer)
+            except ValueError as error:
+                raise UserError(f"{texts.origin(row)}: {error}. Fix or remove it.") from None
+        raise
     lengths = np.array([len(ids) for ids in encoded])
     ids: Array = np.fromiter(chain.from_iterable(encoded), _id_type(tokenizer))
     owners = np.repeat(np.arange(len(lines)), lengths)[np.isin(ids, tokenizer.fallback_ids)]

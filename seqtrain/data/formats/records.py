@@ -16,6 +16,10 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff]*")
 
 
+LOG_COLUMNS = ("messages", "conversations", "conversation")
+_FOR_CHATS = "For a chat log, use +recipe=finetune_chat"
+
+
 class _BadRecord(Exception):
     pass
 
@@ -31,7 +35,10 @@ class _Picker:
         source = self.source
         self.keys = self.keys or _find_keys(source, record, f"{source.path}, line {line}")
         pairs = zip(self.keys, source.fields, strict=True)
-        texts = [_text(record, key, field in source.format.lists) for key, field in pairs]
+        texts = [
+            _text(record, key, field in source.format.lists, field in source.nested)
+            for key, field in pairs
+        ]
         return texts + [self._optional(record, name) for name in source.optional]
 
     def _optional(self, record: dict[str, Any], name: str) -> str:
@@ -160,12 +167,13 @@ def _find_keys(source: Source, record: dict[str, Any], where: str) -> list[list[
             raise UserError(
                 f"{where}: no key {name!r}. Set data.columns.{field} to one of: "
                 f"{', '.join(list(leaves)[:30])}."
+                + (f" {_FOR_CHATS}." if loose.keys() & LOG_COLUMNS and not source.nested else "")
             )
         keys.append(key)
     return keys
 
 
-def _text(record: dict[str, Any], key: list[str], is_list: bool) -> str:
+def _text(record: dict[str, Any], key: list[str], is_list: bool, is_nested: bool = False) -> str:
     value: Any = record
     name = ".".join(key)
     for part in key:
@@ -181,6 +189,10 @@ def _text(record: dict[str, Any], key: list[str], is_list: bool) -> str:
         if not all(isinstance(item, str) for item in items):
             raise _BadRecord(f"{name!r} holds something other than a list of strings")
         value = json.dumps(items, ensure_ascii=False)
+    if is_nested and isinstance(value, list):
+        value = json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, list) and name.casefold() in LOG_COLUMNS:
+        raise _BadRecord(f"{name!r} holds a list instead of a string. {_FOR_CHATS}")
     if isinstance(value, dict | list | bytes):
         raise _BadRecord(f"{name!r} holds a {type(value).__name__} instead of a string")
     text = "" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)

@@ -27,6 +27,7 @@ class Source:
     Attributes:
         optional: Names of columns that are read if the file has them, and are blank otherwise.
         unused: Fields that the file may hold although they are not wanted, such as the answer.
+        nested: Fields whose value may be a list of objects, which is read as JSON text.
     """
 
     path: Path
@@ -35,6 +36,7 @@ class Source:
     reading: Reading
     optional: tuple[str, ...] = ()
     unused: tuple[str, ...] = ()
+    nested: tuple[str, ...] = ()
 
     @cached_property
     def head(self) -> bytes:

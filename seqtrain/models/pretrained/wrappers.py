@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqtrain.data.example import Example, thread_safe
+from seqtrain.data.ragged import Array
 from seqtrain.models.encoder_decoder import EncoderDecoder, joined
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.padded_dropout import keyed_dropout
@@ -33,12 +34,17 @@ class Wrapper(nn.Module):
         sources = [np.append(self.prefix_ids, joined(e.sources, end_id)) for e in examples]
         return Packed.of(sources, [example.seed for example in examples])
 
-    def run_network(self, source: Packed, **inputs: Any) -> Any:
-        """Call the network on a batch of these examples, with their own dropout masks."""
-        if not self.training or source.layout.seeds is None:
+    def run_network(self, seeds: Array | None, **inputs: Any) -> Any:
+        """Call the network on a batch of examples with these seeds, for their dropout masks."""
+        if not self.training or seeds is None:
             return self.network(**inputs)
-        with keyed_dropout(source.layout.seeds):
+        with keyed_dropout(seeds):
             return self.network(**inputs)
+
+    def encoder_inputs(self, source: Any) -> tuple[dict[str, Tensor], Array | None]:
+        """Return the arguments of the encoder, and the examples' seeds."""
+        inputs = {"input_ids": source.padded(), "attention_mask": source.layout.mask.long()}
+        return inputs, source.layout.seeds
 
 
 class PretrainedEncoder(Wrapper):
@@ -47,9 +53,8 @@ class PretrainedEncoder(Wrapper):
         return int(self.network.config.hidden_size)
 
     def encode(self, source: Packed) -> Tensor:
-        mask = source.layout.mask.long()
-        outputs = self.run_network(source, input_ids=source.padded(), attention_mask=mask)
-        return source.layout.unpad(outputs.last_hidden_state)
+        inputs, seeds = self.encoder_inputs(source)
+        return source.layout.unpad(self.run_network(seeds, **inputs).last_hidden_state)
 
 
 class _WithLogits(Wrapper, EncoderDecoder):
@@ -66,20 +71,41 @@ class _WithLogits(Wrapper, EncoderDecoder):
         """A network may have more rows than its tokenizer has entries."""
         return states[:, -1].log_softmax(1, dtype=torch.float32)[:, : len(self.target)]
 
+    def generation_settings(self, published: dict[str, Any]) -> dict[str, Any]:
+        """Return the published model's settings, with the special tokens of this training."""
+        own, end = published.get("eos_token_id"), self.target.eos_id
+        ends = end if not isinstance(own, list) else list(dict.fromkeys([*own, end]))
+        pad = getattr(self.target.config, "pad_token_id", None)
+        settings = {"pad_token_id": end if pad is None else pad, **published, "eos_token_id": ends}
+        if settings.get("forced_eos_token_id") is not None:
+            settings["forced_eos_token_id"] = end
+        return settings
+
 
 class PretrainedSeq2Seq(_WithLogits):
+    def __init__(self, network: Any, source: Pretrained, target: Pretrained, prompt: str) -> None:
+        super().__init__(network, source, target, prompt)
+        self.decoder_prefix_ids = target.decoder_prefix_ids
+
+    def generation_settings(self, published: dict[str, Any]) -> dict[str, Any]:
+        start, *forced = self.decoder_prefix_ids
+        settings = super().generation_settings(published) | {"decoder_start_token_id": start}
+        return settings | ({"forced_bos_token_id": forced[0]} if forced else {})
+
     def with_prefix(self, ids: Tensor) -> Tensor:
         """Put the special tokens before `[rows, length]` that precede BOS, as BART has one."""
-        special = torch.tensor(self.target.decoder_prefix_ids[:-1], dtype=torch.long)
+        special = torch.tensor(self.decoder_prefix_ids[:-1], dtype=torch.long)
         special = to_device(special, ids.device)
         return torch.cat([special.expand(len(ids), -1), ids], 1)
 
-    def forward(self, source: Packed, target: Packed) -> Tensor:
-        inputs = self.with_prefix(target.padded())
+    def forward(self, source: Any, target: Packed) -> Tensor:
+        inputs, (for_encoder, seeds) = (
+            self.with_prefix(target.padded()),
+            self.encoder_inputs(source),
+        )
         logits = self.run_network(
-            source,
-            input_ids=source.padded(),
-            attention_mask=source.layout.mask.long(),
+            seeds,
+            **for_encoder,
             decoder_input_ids=inputs,
             decoder_attention_mask=torch.ones_like(inputs),  # the causal mask hides padding
             use_cache=False,
@@ -91,10 +117,10 @@ class PretrainedSeq2Seq(_WithLogits):
 
 
 class _Seq2SeqStepper:
-    def __init__(self, model: PretrainedSeq2Seq, source: Packed) -> None:
-        self.model, self.mask = model, source.layout.mask.long()
-        encoder = model.network.get_encoder()
-        self.encoded = encoder(input_ids=source.padded(), attention_mask=self.mask)
+    def __init__(self, model: PretrainedSeq2Seq, source: Any) -> None:
+        inputs, _ = model.encoder_inputs(source)
+        self.model, self.mask = model, inputs.get("attention_mask")
+        self.encoded = model.network.get_encoder()(**inputs)
         self.cache: Any = None
 
     def step(self, tokens: Tensor) -> Tensor:
@@ -111,7 +137,7 @@ class _Seq2SeqStepper:
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
         self.encoded = type(self.encoded)(last_hidden_state=self.encoded.last_hidden_state[rows])
-        self.mask = self.mask[rows]
+        self.mask = None if self.mask is None else self.mask[rows]
         if self.cache is not None:
             self.cache.reorder_cache(rows)
 
@@ -141,12 +167,22 @@ class CausalLM(_WithLogits):
         columns = contexts[rows] - 1 + layout.positions
         ids = F.pad(source.padded(), (0, int(columns.max()) + 1 - source.layout.longest))
         ids[rows, columns] = torch.where(layout.positions > 0, target.ids, ids[rows, columns])
+        return self.logits(ids, source.layout.seeds)[rows, columns]
+
+    def logits(self, ids: Tensor, seeds: Array | None) -> Tensor:
         mask = torch.ones_like(ids)  # the causal mask hides padding
-        outputs = self.run_network(source, input_ids=ids, attention_mask=mask, use_cache=False)
-        return outputs.logits[rows, columns]
+        return self.run_network(seeds, input_ids=ids, attention_mask=mask, use_cache=False).logits
 
     def start(self, source: Packed) -> Stepper:
         return _CausalStepper(self, source)
+
+
+class ChatLM(CausalLM):
+    """The source is a whole conversation, and the target holds the places to give logits for."""
+
+    def forward(self, source: Packed, target: Packed) -> Tensor:
+        rows = target.layout.slots // target.layout.longest
+        return self.logits(source.padded(), source.layout.seeds)[rows, target.ids]
 
 
 class _CausalStepper:

@@ -11,7 +11,8 @@ from torch import nn
 
 from seqtrain.errors import UserError, import_extra
 from seqtrain.nn.linear import Linear
-from seqtrain.vocab.pretrained import Pretrained, loading, transformers_package
+from seqtrain.vocab.hub import loading, transformers_package
+from seqtrain.vocab.pretrained import Pretrained
 
 _JOINT = re.compile("cross_?att|enc_to_dec_proj")  # the new parts of two joined models
 
@@ -40,6 +41,8 @@ def network(
         else:
             # On a GPU, the default would fetch kernels from the hub and run them.
             made = factory.from_pretrained(name, config=config, use_kernels=False, **options)
+    if tokenizer.added_ids:
+        _add_rows(made, tokenizer.added_ids)
     if max(tokenizer.encode("a") + tokenizer.control_ids) >= len(
         made.get_input_embeddings().weight
     ):
@@ -52,14 +55,24 @@ def network(
     return made
 
 
+@torch.no_grad()
+def _add_rows(made: Any, ids: range) -> None:
+    """New tokens start near the mean. transformers' own resizing would tie untied weights."""
+    rows = len(made.get_input_embeddings().weight)
+    size = made.config.vocab_size = max(rows, ids.stop)
+    if hasattr(made.config, "decoder_vocab_size"):
+        made.config.decoder_vocab_size = size
+    for tensor in (*made.parameters(), *made.buffers()):
+        if rows in tensor.shape:
+            known = tensor.data.movedim(axis := tensor.shape.index(rows), 0)
+            grown = torch.cat([known, known[: size - rows]])
+            noise = torch.randn_like(grown[ids.start : ids.stop]) * known.std(0)
+            grown[ids.start : ids.stop] = known.mean(0) + noise / 2
+            tensor.data = grown.movedim(0, axis).contiguous()
+
+
 def _is_rate(value: object) -> bool:
     return type(value) in (int, float)
-
-
-def is_encoder(tokenizer: Pretrained) -> bool:
-    """Whether a token sees later ones. BERT has a class for writing text, but is no decoder."""
-    masked = type(tokenizer.config) in transformers_package().MODEL_FOR_MASKED_LM_MAPPING
-    return masked and not getattr(tokenizer.config, "is_decoder", False)
 
 
 def join(encoder: Any, decoder: Any, target: Pretrained) -> Any:

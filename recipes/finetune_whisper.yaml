@@ -1,0 +1,19 @@
+# Fine-tune a Whisper model in model.name on your recordings. Set model.source_language.
+defaults:
+  - override /model: whisper
+  - override /optim: adamw
+  - override /decode: greedy
+data:
+  sources: [audio]
+  speeds: []
+model:
+  name: openai/whisper-tiny
+task:
+  label_smoothing: 0.0
+  metrics: [wer]
+batch:
+  sentences: 8
+optim:
+  weight_decay: 0.01
+train:
+  best_by: wer

@@ -1,0 +1,83 @@
+"""Call transformers quietly, with errors that name the key, and without running a model's code."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from seqtrain.errors import UserError, import_extra
+
+
+def transformers_package() -> Any:
+    return import_extra("transformers", "a pretrained model", "hf")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hide transformers' bars and its reports on loading, and put its settings back afterwards."""
+    settings = transformers_package().logging
+    verbosity, has_bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
+    settings.set_verbosity_error()
+    settings.disable_progress_bar()
+    try:
+        yield
+    finally:
+        settings.set_verbosity(verbosity)
+        if has_bars:
+            settings.enable_progress_bar()
+
+
+@contextmanager
+def loading(name: str, key: str) -> Iterator[None]:
+    """transformers has many kinds of error for a name or folder that it cannot use."""
+    try:
+        with quietly():
+            yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:300]
+        if "trust_remote_code" in str(error):
+            cause = "it needs code of its own, which seqtrain never runs"
+        raise UserError(
+            f"{key}: cannot load {name} ({cause}). Give a hub name, or a folder that "
+            "save_pretrained wrote."
+        ) from None
+
+
+def read_config(name: str) -> Any:
+    return transformers_package().AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def read_tokenizer(name: str, **settings: Any) -> tuple[Any, Any]:
+    """Return a model's tokenizer and its config."""
+    config, factory = read_config(name), transformers_package().AutoTokenizer
+    return factory.from_pretrained(name, trust_remote_code=False, **settings), config
+
+
+def is_encoder(config: Any) -> bool:
+    """Whether a token sees later ones. BERT has a class for writing text, but is no decoder."""
+    masked = type(config) in transformers_package().MODEL_FOR_MASKED_LM_MAPPING
+    return masked and not getattr(config, "is_decoder", False)
+
+
+def optional_json(name: str, file: str) -> Any:
+    """The content of one of a model's files, or None if it has no such file."""
+    find = transformers_package().utils.cached_file
+    path = find(
+        name,
+        file,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+    return json.loads(Path(path).read_bytes()) if path else None
+
+
+def without_code(config: bytes) -> bytes:
+    """These keys can make transformers fetch code or kernels."""
+
+    def kept(entries: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in entries.items() if k != "auto_map" and "implementation" not in k}
+
+    return json.dumps(json.loads(config, object_hook=kept)).encode()
