@@ -109,6 +109,7 @@ def _joined(folder):
 TRIPLES = "data.sources=[source,positive,negative]"
 JOBS = {
     "transformer": (translations, _own("translation", "vocab=word")),
+    "robust": (translations, _own("robust_translation", "augment.copy=0.3", "augment.upper=0")),
     "sources": (post_edits, _own("translation", "vocab=word", "data.sources=[source,draft]")),
     "lstm": (
         translations,

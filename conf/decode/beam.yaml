@@ -25,6 +25,16 @@ sample: false
 #     The tag to put before each source, if training used tags.
 # prefix: null
 #     Text that every output starts with.
+# split_sentences: false
+#     Translate an input's sentences one by one, and join them.
+# protect: false
+#     Keep URLs, placeholders, tags, emoji and codes exactly as they are.
+# protect_patterns: []
+#     Regular expressions for further spans to keep.
+# fold_capitals: false
+#     Translate capitals in lower case, and write capitals again.
+# glossary: null
+#     A table of terms and what they have to become.
 # no_repeat_ngram: null
 #     Never write the same N tokens twice.
 # replace_unk: false

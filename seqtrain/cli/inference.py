@@ -99,8 +99,14 @@ def _stream(
             stream.flush()
             done += len(window)
             progress.advance(len(window))
+    _report(runner)
+
+
+def _report(runner: "Runner") -> None:
     for note in runner.notes():
         log.warning("%s", note)
+    if report := runner.glossary_report():
+        log.info("%s", report)
 
 
 def _add_files(parser: Parser) -> None:
@@ -197,7 +203,14 @@ def evaluate(arguments: list[str]) -> None:
     )
     parser.add_argument("--intervals", action="store_true", help="put them in the JSON too")
     parser.add_argument("--report", type=Path, metavar="FILE", help="write an HTML page of errors")
+    parser.add_argument(
+        "--robustness",
+        action="store_true",
+        help="print a table of scores on altered inputs instead",
+    )
     options = parser.parse_intermixed_args(arguments)
+    if options.robustness and (options.compare or options.report or options.intervals):
+        parser.error("--robustness does not go with --compare, --report or --intervals")
     refuse_overwriting([*options.source, *options.target, options.path], [options.report])
     aligned = options.source or options.target
     if sum(map(bool, (aligned, options.path, options.split))) > 1:
@@ -207,7 +220,7 @@ def evaluate(arguments: list[str]) -> None:
     from seqtrain.inference.error_report import System, page
     from seqtrain.inference.intervals import intervals
 
-    def scored(folders: list[Path]) -> tuple["Runner", "Corpus", "Evaluation"]:
+    def opened(folders: list[Path]) -> tuple["Runner", "Corpus"]:
         runner = _runner(options, folders, (*_KEYS, *_METRIC_KEYS))
         if len(runner.tasks) > 1:
             raise UserError(
@@ -220,10 +233,15 @@ def evaluate(arguments: list[str]) -> None:
             data = scoring.other_data(runner, files)
         else:
             data = scoring.own_data(runner, options.split)
-        corpus = scoring.corpus_of(runner, data)
-        return runner, corpus, scoring.evaluate(runner, corpus)
+        return runner, scoring.corpus_of(runner, data)
 
-    runner, corpus, ours = scored([options.run, *options.ensemble])
+    runner, corpus = opened([options.run, *options.ensemble])
+    if options.robustness:
+        for line in scoring.robustness(runner, corpus):
+            print(line, flush=True)
+        return
+    ours = scoring.evaluate(runner, corpus)
+    _report(runner)
     measure, theirs = runner.tasks[0].statistics, None
     statistics = measure(ours.outputs, ours.texts)
     bounds = intervals(runner, corpus, ours, statistics)
@@ -234,7 +252,7 @@ def evaluate(arguments: list[str]) -> None:
     if options.intervals:
         result["intervals"] = bounds
     if options.compare:
-        _, _, theirs = scored([options.compare])
+        theirs = scoring.evaluate(*opened([options.compare]))
         if _words(theirs) != _words(ours):
             raise UserError(
                 "the two runs have different data. Name files with --source and --target."

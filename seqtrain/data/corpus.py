@@ -29,6 +29,7 @@ class Policy:
     variation: Variation = field(default_factory=Variation)
     transforms: Sequence[Transform] = ()
     spell: bool = False
+    keep_text: bool = False
 
 
 class Part:
@@ -93,7 +94,8 @@ class Part:
             spelling = [""] * len(self._tag) + self.vocabulary["source"].spell(text)
         if len(self._tag):
             ids[first] = np.append(self._tag, ids[first])
-        return Example(index, ids, spelling, update_seed, self.fields.labels.keys())
+        source = self.read(row)[first] if self.policy.keep_text else None
+        return Example(index, ids, spelling, update_seed, self.fields.labels.keys(), source)
 
     @cached_property
     def _mapped_texts(self) -> dict[str, Ragged]:

@@ -27,6 +27,7 @@ class Example:
     spelling: Sequence[str] = ()  # of each source token, if `decode.replace_unk` needs it
     update_seed: int = 0  # of the update that has drawn it; 0 outside training
     label_names: Collection[str] = RESERVED
+    text: str | None = None  # its whole source, if there are steps around the search
 
     @property
     def seed(self) -> int:

@@ -1,18 +1,23 @@
 """Score a model on files or on its run's own data, and compare two models."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from seqtrain.data.corpus import Corpus
-from seqtrain.data.files import Files
+from seqtrain.data.files import Files, Reading
 from seqtrain.data.reader import with_references
 from seqtrain.data.selection import Selection
+from seqtrain.data.transforms.lexicon import learn_lexicon, lexicon_of
 from seqtrain.distributed.group import Parallel
 from seqtrain.engine.evaluation import Evaluation, Evaluator
 from seqtrain.errors import UserError
+from seqtrain.inference.robustness import MOST_LINES, Robustness
 from seqtrain.inference.runner import Runner
-from seqtrain.progress import log
+from seqtrain.progress import count, log
 from seqtrain.run.corpora import evaluation_corpus
 from seqtrain.run.sources import read_sources, read_texts, source_tag
 from seqtrain.tasks.metrics import bleu_scorer, reference_streams
@@ -46,11 +51,7 @@ def own_data(runner: Runner, split: str | None) -> list[Selection]:
 def corpus_of(runner: Runner, selections: Sequence[Selection]) -> Corpus:
     corpus = evaluation_corpus(runner.config, selections, runner.vocabulary)
     for part in corpus.parts:
-        for warning in part.texts.warnings:
-            log.warning("%s", warning)
-        for what, number in part.texts.counts.items():
-            if what.endswith("skipped"):
-                log.info("%s: %d", what, number)
+        Reading(warnings=part.texts.warnings, counts=Counter(part.texts.counts)).log_findings()
         for why, rows in part.truncated.items():
             if len(rows):
                 log.warning(
@@ -62,7 +63,32 @@ def corpus_of(runner: Runner, selections: Sequence[Selection]) -> Corpus:
 
 def evaluate(runner: Runner, corpus: Corpus) -> Evaluation:
     evaluator = Evaluator(Parallel(runner.device), runner.token_limits, runner.precision)
-    return evaluator(runner.tasks[0], corpus, "evaluating")
+    evaluation = evaluator(runner.tasks[0], corpus, "evaluating")
+    if None not in evaluation.outputs[:1] and runner.tasks[0].has_search:
+        runner.counts.update(runner.tasks[0].count_notable(evaluation.outputs))
+        for example in corpus.spread(len(corpus)):
+            runner.inputs.note_length(example.index, len(example.sources[0]))
+    return evaluation
+
+
+def robustness(runner: Runner, corpus: Corpus) -> Iterator[str]:
+    """Terms are found by the words that go together in the training data, if that is at hand."""
+    if not runner.config.fields("evaluate").is_text_pair:
+        raise UserError("--robustness needs a model that turns one text into another.")
+    rows = (list(texts.values())[:2] for texts in corpus.texts())
+    pairs = list(islice(((s, t) for s, t in rows if s.strip() and t.strip()), MOST_LINES))
+    if not pairs:
+        raise UserError("--robustness needs examples that are not blank. Check the files.")
+    lexicon = learn_lexicon(pairs)
+    if runner.config.augment.hints:
+        with suppress(UserError):
+            lexicon |= lexicon_of(read_sources(runner.config).train[0])
+    if tag := corpus.parts[0].selection.tag:
+        runner = runner.with_values({"decode.tag": tag})
+        pairs = pairs[: len(corpus.parts[0].rows)]
+    log.info("altering %s", count(len(pairs), "line"))
+    sources, references = zip(*pairs, strict=True)
+    return Robustness(runner, sources, references, lexicon).table()
 
 
 def paired_bootstrap(runner: Runner, ours: Evaluation, theirs: Evaluation) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from seqtrain.folders.kinds import require_empty
 from seqtrain.inference.loading import Loaded
 from seqtrain.models.config import Exported
+from seqtrain.progress import log
 from seqtrain.run.limits import input_limits
 from seqtrain.storage import staged
 
@@ -18,4 +19,9 @@ def export(loaded: Loaded, format: str, folder: Path, *, int8: bool) -> str:
     )
     with staged(folder) as partial:
         partial.mkdir()
-        return config.model.export(format, exported, partial)
+        program = config.model.export(format, exported, partial)
+    if not config.decode.steps:
+        return program
+    left_out = f"the steps around the model are left out: {', '.join(config.decode.steps)}"
+    log.warning("%s. seqtrain.load and seqtrain predict have them.", left_out)
+    return f"# Unlike in seqtrain predict, {left_out}.\n{program}"

@@ -17,11 +17,19 @@ from seqtrain.run.limits import input_limits, too_long
 from seqtrain.run.sources import source_tag
 from seqtrain.vocab.vocabulary import Vocabulary
 
+_FAR_LONGER = 1.5
+
 
 class Inputs:
-    """`file` is where the inputs come from, if anywhere. Those that are cut are counted."""
+    """`file` is where the inputs come from, if anywhere.
 
-    def __init__(self, config: Config, vocabulary: Vocabulary, counts: Counter[str]) -> None:
+    Those that are cut are counted, and so are those far beyond the `usual_length` of training.
+    """
+
+    def __init__(
+        self, config: Config, vocabulary: Vocabulary, counts: Counter[str], usual_length: int | None
+    ) -> None:
+        self.usual_length = usual_length
         self.config, self.vocabulary, self.counts = config, vocabulary, counts
         self.types = config.fields("predict").inputs
         self.fields, self.limits = tuple(self.types), input_limits(config, vocabulary)
@@ -64,13 +72,16 @@ class Inputs:
             encoded = {field: self.encode(field, text) for field, text in row.items()}
         except ValueError as error:
             raise UserError(f"{self.origin(index)}: {error}.") from None
-        if limit := next((limit for _, limit in encoded.values() if limit), None):
+        is_split = decode.split_sentences and "target" not in row  # then its sentences have limits
+        if not is_split and (limit := next((n for _, n in encoded.values() if n), None)):
             if decode.too_long == "refuse":
                 raise too_long(self.origin(index), limit)
             self.counts["truncated"] += 1
             self.counts.setdefault("first truncated", index)
             self.counts.setdefault("first limit", limit)
         ids = {field: tokens for field, (tokens, _) in encoded.items()}
+        if "target" not in row:
+            self.note_length(index, len(ids[first]))
         if tag:
             ids[first] = np.append(tag, ids[first])
         spelling = []
@@ -78,4 +89,19 @@ class Inputs:
             spelling = [""] * len(tag) + self.vocabulary["source"].spell(
                 self._clean(first, row[first])
             )
-        return Example(index, ids, spelling, label_names={"target", "prefix"} - set(self.fields))
+        text = self._with_line_breaks(first, row[first]) if decode.steps else None
+        labels = {"target", "prefix"} - set(self.fields)
+        return Example(index, ids, spelling, label_names=labels, text=text)
+
+    def _with_line_breaks(self, name: str, text: str) -> str:
+        """gettext wants a translation to begin and end with a line break if its message does."""
+        if not (self.config.decode.protect and self.config.data.normalize and text.strip()):
+            return self._clean(name, text)
+        before, after = text[: -len(text.lstrip())], text[len(text.rstrip()) :]
+        return before * ("\n" in before) + self._clean(name, text) + after * ("\n" in after)
+
+    def note_length(self, index: int, tokens: int) -> None:
+        usual = None if self.config.decode.split_sentences else self.usual_length
+        if usual and tokens > max(_FAR_LONGER * usual, usual + 10):
+            self.counts["far longer"] += 1
+            self.counts.setdefault("first far longer", index)

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import Tensor, nn
 
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import read_config
+from seqtrain.config.stored import Stored, read_config
 from seqtrain.distributed.config import ParallelConfig
 from seqtrain.distributed.devices import local_hardware
 from seqtrain.errors import UserError
@@ -19,7 +20,7 @@ from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.ensemble import Ensemble
 from seqtrain.nn.weights import load_weights
 from seqtrain.run import build
-from seqtrain.storage import Folder
+from seqtrain.storage import DamagedError, Folder, read_json
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
@@ -29,6 +30,7 @@ class Loaded:
     vocabulary: Vocabulary
     model: nn.Module
     task_weights: dict[str, Tensor]  # by their stored names
+    usual_length: int | None = None  # of a source in training
 
     def on_devices(self) -> list[nn.Module]:
         """One model for each of `parallel.devices`. Threads on a CPU share the same one."""
@@ -74,10 +76,23 @@ def _load_published(name: Path, model_keys: Sequence[str]) -> Loaded:
 
 def _load_folder(path: Path, trust: bool) -> Loaded:
     folder = find_model(path)
-    config = read_config(folder, trust).config
+    stored = read_config(folder, trust)
+    config = stored.config
     # The hardware of training says nothing about this machine.
     config.parallel, config.batch.valid_tokens = ParallelConfig(devices=1), "auto"
     vocabulary = Vocabulary.load(folder)
     model = build.build_model(config, vocabulary, folder / WEIGHTS)
     task_weights = load_weights(model, folder / WEIGHTS)
-    return Loaded(config, vocabulary, model.eval(), task_weights)
+    return Loaded(config, vocabulary, model.eval(), task_weights, _usual_length(stored, folder))
+
+
+def _usual_length(stored: Stored, folder: Path) -> int | None:
+    """Where the config has not recorded it, the run's report may have it, or else its limit."""
+    config = stored.config
+    if stored.usual_length or not config.fields("evaluate").is_text_pair:
+        return stored.usual_length
+    name, field = next(iter(config.fields("evaluate").inputs.items()))
+    with suppress(DamagedError, KeyError, TypeError):
+        report = read_json(folder.parent / "data_report.json")["splits"]
+        return int(report["train"]["fields"][name]["lengths"]["p99"])
+    return config.data.max_length.get(name, field.training_limit)

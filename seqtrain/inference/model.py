@@ -30,7 +30,10 @@ class Model:
         self._models = loaded.on_devices()
 
     def _runner(self, options: dict[str, Any]) -> Runner:
-        values = {f"decode.{name}": value for name, value in options.items()}
+        values = {
+            f"decode.{name}": os.fspath(value) if isinstance(value, os.PathLike) else value
+            for name, value in options.items()
+        }
         config = with_values(self._loaded.config, values) if values else self._loaded.config
         return Runner(replace(self._loaded, config=config), self._models)
 

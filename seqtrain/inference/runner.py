@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice
 from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import nn
 
+from seqtrain.config.compose import with_values
 from seqtrain.data.example import Example
 from seqtrain.data.plan import split_over_ranks
 from seqtrain.distributed.devices import pass_tokens
@@ -75,7 +77,12 @@ class Runner:
         limit = pass_tokens(config.batch.valid_tokens, self.device, 2 * self.tasks[0].cpu_tokens)
         self.token_limits = TokenLimits(limit, limit)
         self.counts: Counter[str] = Counter()
-        self.inputs = Inputs(config, vocabulary, self.counts)
+        self.inputs = Inputs(config, vocabulary, self.counts, loaded.usual_length)
+        self._loaded, self._models = loaded, models
+
+    def with_values(self, values: dict[str, Any]) -> "Runner":
+        """Return one for the same models, with some keys changed."""
+        return Runner(replace(self._loaded, config=with_values(self.config, values)), self._models)
 
     def _map(
         self,
@@ -122,24 +129,41 @@ class Runner:
     def answers(self, examples: Sequence[Example]) -> list[Any]:
         first = self.tasks[0]
         answers = self._map(lambda task, batch: task.answers(batch), examples, first.hypotheses)
-        self.counts["capped"] += first.count_capped(answers)
+        self.counts.update(first.count_notable(answers))
         return answers
 
     def n_best(self, examples: Sequence[Example]) -> list[list[Hypothesis]]:
-        """Score the texts as `score` would: a search can spell a text in unusual pieces."""
-        width = self.seq2seq().hypotheses
-        found = self._map(lambda task, batch: task.candidates(batch), examples, width)
-        self.counts["capped"] += sum(outputs[0].capped for outputs in found)
-        pairs = [(e, o.text) for e, outputs in zip(examples, found, strict=True) for o in outputs]
+        """Score the texts as `score` would: a search can spell a text in unusual pieces.
+
+        With steps around the search, an output has the scores of its segments.
+        """
+        task = self.seq2seq()
+        found = self._map(lambda task, batch: task.candidates(batch), examples, task.hypotheses)
+        self.counts.update(task.count_notable([outputs[0] for outputs in found]))
+        outputs = [(e, o) for e, own in zip(examples, found, strict=True) for o in own]
+        segments = [output.segments or [(example, output.text)] for example, output in outputs]
+        pairs = list(chain.from_iterable(segments))
         targets = [
             replace(e, ids={**e.ids, "target": self.inputs.encode("target", t)[0]})
             for e, t in pairs
         ]
         scored = iter(self.score(targets, [text for _, text in pairs]))
-        lists = [[next(scored) for _ in outputs] for outputs in found]
+        whole = (
+            self._together(output.text, list(islice(scored, len(own))))
+            for (_, output), own in zip(outputs, segments, strict=True)
+        )
+        lists = [list(islice(whole, len(own))) for own in found]
         if self.config.decode.mbr:
             return lists
         return [sorted(hypotheses, key=lambda h: -h.score) for hypotheses in lists]
+
+    def _together(self, text: str, segments: Sequence[Hypothesis]) -> Hypothesis:
+        tokens = [token for segment in segments for token in segment.tokens]
+        return self._hypothesis(text, tokens, [p for s in segments for p in s.token_log_probs])
+
+    def _hypothesis(self, text: str, tokens: list[str], log_probs: list[float]) -> Hypothesis:
+        divisor = len(log_probs) ** self.config.decode.length_penalty
+        return Hypothesis(text, sum(log_probs) / divisor, sum(log_probs), tokens, log_probs)
 
     def score(self, examples: Sequence[Example], texts: Sequence[str]) -> list[Hypothesis]:
         def work(task: Seq2Seq, batch: Sequence[Example]) -> list[list[float]]:
@@ -149,15 +173,12 @@ class Runner:
             lengths = (len(example.ids["target"]) + 1 for example in batch)
             return [part[-length:].tolist() for part, length in zip(parts, lengths, strict=True)]
 
-        tokenizer, penalty = self.vocabulary["target"], self.seq2seq().decoding.length_penalty
-        scored = []
+        tokenizer, scored = self.seq2seq().vocabulary["target"], []
         for example, text, values in zip(
             examples, texts, self._map(work, examples, 1), strict=True
         ):
             tokens = [tokenizer.pieces[id] for id in (*example.ids["target"], tokenizer.eos_id)]
-            scored.append(
-                Hypothesis(text, sum(values) / len(values) ** penalty, sum(values), tokens, values)
-            )
+            scored.append(self._hypothesis(text, tokens, values))
         return scored
 
     def token_sums(self, examples: Sequence[Example]) -> list[list[float]]:
@@ -172,11 +193,22 @@ class Runner:
         return self._map(work, examples, 1)
 
     def notes(self) -> list[str]:
-        counts = self.counts
-        cut = count(counts["truncated"], "input") + (
-            " was" if counts["truncated"] == 1 else " were"
-        )
+        """What has gone wrong, or may have."""
+        counts, origin = self.counts, self.inputs.origin
+
+        def were(what: str, noun: str) -> str:
+            return count(counts[what], noun) + (" was" if counts[what] == 1 else " were")
+
+        cut = were("truncated", "input")
         notes = {
+            "far longer": f"{were('far longer', 'input')} far longer than those of training, so "
+            f"text may be lost (first: {origin(counts['first far longer'])}). For paragraphs, set "
+            "decode.split_sentences=true",
+            "sentences cut": f"{were('sentences cut', 'sentence')} cut to decode.max_input_length",
+            "forced": f"{counts['forced']:,} of {count(counts['items'], 'protected span')} had to "
+            "be forced into the output",
+            "messages kept whole": f"{were('messages kept whole', 'ICU plural or select message')} "
+            "kept whole, and so not translated",
             "truncated": f"{cut} cut to decode.max_input_length, or to the model's positions "
             f"(first: {self.inputs.origin(counts['first truncated'])}, to {counts['first limit']})",
             "capped": f"{count(counts['capped'], 'output')} reached the length cap, which "
@@ -186,6 +218,18 @@ class Runner:
         }
         return [note for what, note in notes.items() if counts[what]]
 
+    def glossary_report(self) -> str | None:
+        terms, forced = self.counts["terms"], self.counts["terms forced"]
+        if not self.config.decode.glossary:
+            return None
+        if not terms:
+            return "glossary: none of its terms occurs in the input"
+        return (
+            f"glossary: the model used {terms - forced:,} of {count(terms, 'term')} "
+            f"({1 - forced / terms:.1%})" + (f", and {forced:,} had to be forced" if forced else "")
+        )
+
     def warn(self) -> None:
-        for note in self.notes():
+        report = self.glossary_report() if self.counts["terms forced"] else None
+        for note in filter(None, [*self.notes(), report]):
             warnings.warn(note, stacklevel=3)

@@ -11,8 +11,9 @@ from seqtrain.config.schema import Config
 from seqtrain.engine.generators import seeded
 from seqtrain.errors import UserError, suggestion
 from seqtrain.nn.weights import TASK_PREFIX, check_shapes, load_tensors, stored_name, task_weights
-from seqtrain.run.limits import max_output_positions
+from seqtrain.run.limits import input_limits, max_output_positions
 from seqtrain.search.config import Decoding
+from seqtrain.steps.glossary import read_glossary
 from seqtrain.tasks.task import Task
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -24,8 +25,13 @@ def build_model(config: Config, vocabulary: Vocabulary, stored: Path | None = No
 
 
 def build_task(config: Config, model: nn.Module, vocabulary: Vocabulary) -> Task:
-    max_positions = max_output_positions(config, vocabulary)
-    decoding = Decoding(**asdict(config.decode), max_positions=max_positions)
+    glossary = config.decode.glossary
+    decoding = Decoding(
+        **asdict(config.decode),
+        max_positions=max_output_positions(config, vocabulary),
+        max_source_length=input_limits(config, vocabulary).get(config.data.sources[0]),
+        terms=read_glossary(glossary, config.data.format()) if glossary else None,
+    )
     with seeded(config.seed + 1):
         return config.task.build(model, vocabulary, decoding)
 

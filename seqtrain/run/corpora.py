@@ -60,7 +60,10 @@ def evaluation_corpus(
     if config.data.block_size:
         policy = Policy(training_limits(config, vocabulary))
         return Corpus([Blocks(selection, vocabulary, policy) for selection in selections])
-    policy = Policy(input_limits(config, vocabulary), spell=config.decode.replace_unk)
+    decode = config.decode
+    policy = Policy(
+        input_limits(config, vocabulary), spell=decode.replace_unk, keep_text=bool(decode.steps)
+    )
     parts = [Part(selection, vocabulary, policy) for selection in selections]
     for part in parts:
         for field, rows in zip(part.columns, part.truncated.values(), strict=True):

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+import regex
+
 from seqtrain.errors import UserError
 from seqtrain.keys import Auto, Idle, Section, key
 
 if TYPE_CHECKING:
     from seqtrain.config.schema import Config
+    from seqtrain.steps.glossary import Glossary
 
 EXTRA_LENGTH = 10
 
@@ -37,6 +40,13 @@ class DecodeConfig(Section):
     )
     tag: str | None = key(None, "The tag to put before each source, if training used tags.")
     prefix: str | None = key(None, "Text that every output starts with.")
+    split_sentences: bool = key(False, "Translate an input's sentences one by one, and join them.")
+    protect: bool = key(
+        False, "Keep URLs, placeholders, tags, emoji and codes exactly as they are."
+    )
+    protect_patterns: list[str] = key(list, "Regular expressions for further spans to keep.")
+    fold_capitals: bool = key(False, "Translate capitals in lower case, and write capitals again.")
+    glossary: str | None = key(None, "A table of terms and what they have to become.", path=True)
     no_repeat_ngram: int | None = key(None, "Never write the same N tokens twice.", least=1)
     replace_unk: bool = key(False, "For an LSTM: write the most-attended source token for UNK.")
     ctc_weight: float = key(0.5, "For speech: CTC's share of the score.", least=0, below=1)
@@ -58,6 +68,12 @@ class DecodeConfig(Section):
         return self.control_characters == "auto"
 
     @property
+    def steps(self) -> list[str]:
+        """The keys of the steps around the search that are switched on."""
+        names = "split_sentences", "protect", "fold_capitals", "glossary"
+        return [f"decode.{name}" for name in names if getattr(self, name)]
+
+    @property
     def candidates(self) -> int:
         """How many outputs a search has to find for each input."""
         return self.mbr or self.n_best
@@ -73,7 +89,23 @@ class DecodeConfig(Section):
                 f"decode.n_best={self.n_best} is more than the decode.mbr={self.mbr} candidates."
             )
 
+        if self.steps and not config.fields("evaluate").is_text_pair:
+            raise UserError(f"{self.steps[0]} needs a model that turns one text into another.")
+        for name, taught_by in (("protect", "copy"), ("glossary", "hints")):
+            if getattr(self, name) and not getattr(config.augment, taught_by):
+                raise UserError(
+                    f"decode.{name} needs a model that is trained with augment.{taught_by} above "
+                    f"0, as in +recipe=robust_translation."
+                )
+        for pattern in self.protect_patterns:
+            try:
+                regex.compile(pattern)
+            except regex.error as error:
+                raise UserError(f"decode.protect_patterns: in {pattern!r}, {error}.") from None
+
     def idle_keys(self, config: "Config") -> Iterator[Idle]:
+        if not self.protect:
+            yield ("decode.protect_patterns",), "without decode.protect=true"
         if self.sample:
             yield ("decode.beam_size",), "with decode.sample=true"
         else:
@@ -87,9 +119,11 @@ class DecodeConfig(Section):
 
 @dataclass
 class Decoding(DecodeConfig):
-    """The keys as a task gets them, with the most tokens that its model has positions for."""
+    """The keys as a task gets them, with the limits of its model and the glossary's terms."""
 
-    max_positions: int | None = None
+    max_positions: int | None = None  # of an output
+    max_source_length: int | None = None
+    terms: "Glossary | None" = None
 
     def cap(self, source_length: int) -> int:
         """The most tokens that an output may have."""

@@ -1,6 +1,7 @@
 """The task of writing a target text for a source text."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -29,6 +30,8 @@ from seqtrain.tasks.metrics import (
     perplexity,
     score,
 )
+from seqtrain.tasks.output import Output
+from seqtrain.tasks.segmented_search import SegmentedSearch
 from seqtrain.tasks.seq2seq_config import Seq2SeqConfig
 from seqtrain.tasks.task import Heatmap, Task
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -41,15 +44,6 @@ class Batch:
     source: Any  # as the model reads it
     target: Packed  # the decoder's inputs
     labels: Tensor  # [target tokens]
-
-
-@dataclass(frozen=True)
-class Output:
-    text: str
-    capped: bool = False
-
-    def __str__(self) -> str:
-        return self.text
 
 
 def split_texts(texts: Fields) -> tuple[dict[str, str], list[str]]:
@@ -172,15 +166,31 @@ class Seq2Seq(Task):
             columns=[source.decode([id]) or source.pieces[id] for id in read],
         )
 
-    def count_capped(self, answers: Sequence[Output]) -> int:
-        return sum(answer.capped for answer in answers)
+    def count_notable(self, answers: Sequence[Output]) -> Counter[str]:
+        counts = Counter(capped=sum(answer.capped for answer in answers))
+        for answer in answers:
+            counts.update(answer.counts)
+        return counts
 
     def candidates(self, examples: Sequence[Example]) -> list[list[Output]]:
-        """Return up to `n_best` outputs for each example. A blank source gives a blank output."""
-        filled = [not self._is_blank(example) for example in examples]
-        asked = [example for example, is_filled in zip(examples, filled, strict=True) if is_filled]
-        found = iter(map(self._select, asked, self._search(asked)) if asked else ())
-        return [next(found) if is_filled else [Output("")] for is_filled in filled]
+        """Return up to `n_best` outputs for each example."""
+        if self.decoding.steps and all(example.text is not None for example in examples):
+            return SegmentedSearch(self).candidates(examples)
+        return self.search(examples)
+
+    def search(
+        self, examples: Sequence[Example], faults: Sequence[Callable[[str], int]] = ()
+    ) -> list[list[Output]]:
+        """A blank source gives a blank output. Outputs with fewer of its `faults` come first."""
+        outputs = [[Output("")] for _ in examples]
+        asked = [place for place, example in enumerate(examples) if not self._is_blank(example)]
+        found = self._search([examples[place] for place in asked]) if asked else []
+        for place, hypotheses in zip(asked, found, strict=True):
+            if faults:
+                count, decode = faults[place], self.vocabulary["target"].decode
+                hypotheses.sort(key=lambda hypothesis: count(decode(hypothesis.ids)))
+            outputs[place] = self._select(examples[place], hypotheses)
+        return outputs
 
     def _is_blank(self, example: Example) -> bool:
         invisible = self.vocabulary["source"].invisible_ids
@@ -230,7 +240,8 @@ class Seq2Seq(Task):
         for number, hypothesis in enumerate(found):
             text = self._text(example, hypothesis.ids)
             # Two beams can spell one text in different pieces. Equal samples both count.
-            outputs.setdefault(number if decoding.sample else text, Output(text, hypothesis.capped))
+            output = Output(text, hypothesis.capped, hypothesis.score(decoding.length_penalty))
+            outputs.setdefault(number if decoding.sample else text, output)
             if len(outputs) == decoding.candidates:
                 break
         chosen = list(outputs.values())
@@ -278,11 +289,13 @@ class Seq2Seq(Task):
             scores[f"{name}_ppl"] = perplexity(sums[name], sums["tokens"])
         if not self.metric_names:
             return scores
-        return {
-            **scores,
-            **self.output_metrics(outputs, texts),
-            "capped": self.count_capped(outputs),
-        }
+        counts = self.count_notable(outputs)
+        scores |= {**self.output_metrics(outputs, texts), "capped": counts["capped"]}
+        if self.decoding.protect:
+            scores["forced"] = counts["forced"]
+        if self.decoding.glossary:
+            scores |= {"terms": counts["terms"], "terms_forced": counts["terms forced"]}
+        return scores
 
     def output_metrics(
         self, outputs: Sequence[Output], texts: Sequence[Fields], without: Container[str] = ()

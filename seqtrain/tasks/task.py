@@ -1,5 +1,6 @@
 """The interface between the engine and a job."""
 
+from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -203,6 +204,6 @@ class Task(nn.Module):
         """Return the answers as `Model.predict` does: by default, a list of their lines."""
         return [self.as_line(answer) for answer in answers]
 
-    def count_capped(self, answers: Sequence[Any]) -> int:
-        """Return how many of these answers have reached a length cap."""
-        return 0
+    def count_notable(self, answers: Sequence[Any]) -> Counter[str]:
+        """Count what the user is told of these answers, such as those that are `capped`."""
+        return Counter()

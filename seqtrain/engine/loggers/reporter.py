@@ -19,7 +19,7 @@ from seqtrain.tasks.task import Task
 
 _SAMPLES, _SAMPLE_CHARACTERS = 5, 500
 _NOT_PRINTED = ("examples", "target_tokens", "seconds", "bleu_signature", "bleu_lc_signature")
-_PRINTED_IF_ANY = ("skipped", "capped")
+_PRINTED_IF_ANY = ("skipped", "capped", "forced")
 
 
 class Reporter:

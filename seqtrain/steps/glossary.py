@@ -1,0 +1,89 @@
+"""Read a table of terms, and find them in a text."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import regex
+
+from seqtrain.data.files import Files, Format, Reading, Row, regular_file
+from seqtrain.data.reader import read_rows
+from seqtrain.data.scripts import UNSPACED
+from seqtrain.data.transforms.lexicon import WORD, Span
+from seqtrain.errors import UserError
+
+_LETTER = rf"[^\W{UNSPACED}]"  # of a script that spaces its words
+_INSIDE_A_WORD = regex.compile(rf"(?<={_LETTER}){_LETTER}")
+
+
+class Glossary:
+    """A term matches whole words in any case. The longest wins, and then one of the same case."""
+
+    def __init__(self, terms: Mapping[str, str]) -> None:
+        self._by_first_word: dict[str, list[tuple[str, str, int]]] = defaultdict(list)
+        for source in sorted(terms, key=len, reverse=True):
+            if first := WORD.search(source):
+                entry = source, terms[source], first.start()
+                self._by_first_word[first[0].lower()].append(entry)
+
+    def find(self, text: str) -> Iterator[tuple[Span, str]]:
+        """Yield where each term stands, and what it has to become."""
+        done = 0
+        for word in WORD.finditer(text):
+            fitting = []
+            for source, target, offset in self._by_first_word.get(word[0].lower(), ()):
+                start, end = word.start() - offset, word.start() - offset + len(source)
+                is_there = start >= done and text[start:end].lower() == source.lower()
+                if is_there and not _INSIDE_A_WORD.match(text, end):
+                    fitting.append(((len(source), text[start:end] == source), (start, end), target))
+            if fitting:
+                _, span, target = max(fitting)
+                done = span[1]
+                yield span, target
+
+
+def times_used(term: str, output: str) -> int:
+    """A term may take an ending, and a capital at the start of a sentence."""
+    found = regex.finditer(regex.escape(term), output, regex.IGNORECASE | regex.FULLCASE)
+    return sum(not _INSIDE_A_WORD.match(output, match.start()) for match in found)
+
+
+def read_glossary(path: str, format: Format) -> Glossary:
+    """`format` is how the run reads its tables. Named columns apply if the file has them."""
+    stat = regular_file(Path(path), "decode.glossary").stat()
+    named = tuple(item for item in format.columns.items() if not item[1].isdecimal())
+    return _read(Path(path), (stat.st_mtime_ns, stat.st_size), format.encoding, named)
+
+
+@functools.lru_cache(4)
+def _read(path: Path, stamp: object, encoding: str, named: tuple[tuple[str, str], ...]) -> Glossary:
+    files, errors = Files(("source", "target"), tables=(path,)), []
+    for columns in (*([dict(named)] if named else []), {}, {"source": "1", "target": "2"}):
+        try:
+            reading = Reading()
+            rows = list(read_rows(files, Format(columns, encoding), reading))
+        except UserError as error:
+            errors.append(error)
+        else:
+            reading.log_findings()
+            return Glossary(_terms(path, rows))
+    raise UserError(f"decode.glossary: {errors[-2]}")
+
+
+def _terms(path: Path, rows: Iterable[Row]) -> dict[str, str]:
+    first: dict[str, Row] = {}
+    for row in rows:
+        source, target = row.texts
+        if not (source or target):
+            continue
+        if not (WORD.search(source) and target):
+            raise UserError(f"{path}, line {row.line}: a term needs a word on both sides. Fix it.")
+        if (earlier := first.setdefault(source, row)).texts[1] != target:
+            raise UserError(
+                f"{path}, line {row.line}: {source!r} has another translation on line "
+                f"{earlier.line}. Keep one."
+            )
+    if not first:
+        raise UserError(f"decode.glossary: {path} holds no terms. Check the file.")
+    return {source: row.texts[1] for source, row in first.items()}
