@@ -4,8 +4,8 @@ punctuation: 0.04
 lower: 0.08
 title: 0.02
 upper: 0.005
-typos: 0.2
-copy: 0.1
+typos: 0.35
+copy: 0.15
 hints: 0.1
 
 # Its keys, as `make docs` writes them. Set them in a recipe or on the command line.
@@ -19,11 +19,13 @@ hints: 0.1
 #     The share of examples with the source in title case.
 # upper: 0.005
 #     The share of examples with both sides in capitals.
-# typos: 0.2
+# typos: 0.35
 #     The share of examples with typing mistakes in the source.
-# copy: 0.1
+# copy: 0.15
 #     The share of examples with placeholders to copy, for `decode.protect`.
 # hints: 0.1
 #     The share of examples with terms to use, for `decode.glossary`.
+# stems: 0.0
+#     The share of examples with a made-up start of the stem that both sides share.
 # transforms: {}
 #     Your own transforms by name, in order: each one's `_target_` and its arguments.

@@ -12,6 +12,7 @@ from seqtrain.data.transforms.noise import Draw, Pair
 # What becomes of a word. The placeholders stand for a value, an emoji, a link and a pair of tags.
 _AROUND_A_WORD = ("{0}", "{0}", "{0} {word}", "{word} {0}", "{0}{word}{1}")
 _AROUND_A_TEXT = ("{0} {word}", "{word} {0}", "{word} {0}", "{0}{word}{1}")
+_ANYWHERE = 0.3  # the share of examples with one placeholder that has no part in the sentence
 _AT_THE_ENDS = 0.2  # the share of examples with a placeholder before or after all else
 _ONE_MORE = 0.4  # the chance of each further placeholder or hint
 _MADE_UP_TERMS = 0.5
@@ -33,7 +34,10 @@ def _some(found: Sequence[Link], most: int, power: float, random: Generator) -> 
 
 def placeholders(lexicon: Lexicon, source: str, target: str, random: Generator, draw: Draw) -> Pair:
     free = [PLACEHOLDERS[number] for number in random.permutation(len(PLACEHOLDERS))]
-    chosen = _some(links(lexicon, source, target), len(free) // 2 - 1, 1, random)
+    found = links(lexicon, source, target)
+    if found and " " in source and random.random() < _ANYWHERE:
+        return _inserted(free[0], source, target, found, random)
+    chosen = _some(found, len(free) // 2 - 1, 1, random)
     if chosen and random.random() < _AT_THE_ENDS / 2:
         chosen = []
     patterns = [_AROUND_A_WORD[random.integers(len(_AROUND_A_WORD))] for _ in chosen]
@@ -51,6 +55,20 @@ def placeholders(lexicon: Lexicon, source: str, target: str, random: Generator, 
         changed(source, [link.source for link in chosen]),
         changed(target, [link.target for link in chosen]),
     )
+
+
+def _inserted(
+    placeholder: str, source: str, target: str, found: Sequence[Link], random: Generator
+) -> Pair:
+    """Between any two words of the source, and beside the nearest linked word in the target."""
+    place = int(random.choice([place for place, char in enumerate(source) if char == " "]))
+    nearest = min(found, key=lambda link: min(abs(edge - place) for edge in link.source))
+    start, end = nearest.target
+    if nearest.source[0] > place:
+        target = f"{target[:start]}{placeholder} {target[start:]}"
+    else:
+        target = f"{target[:end]} {placeholder}{target[end:]}"
+    return f"{source[:place]} {placeholder}{source[place:]}", target
 
 
 def hints(lexicon: Lexicon, source: str, target: str, random: Generator, draw: Draw) -> Pair:
