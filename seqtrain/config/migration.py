@@ -7,6 +7,7 @@ from seqtrain.search.config import EXTRA_LENGTH
 def migrate(tree: Tree) -> None:
     """Change the content of a config.yaml in place."""
     tree["decode"].setdefault("extra_length", EXTRA_LENGTH)
+    tree["decode"].setdefault("stopping", "exact")
     if "varies" not in tree:
         model, own_task = tree["model"], "_target_" in tree["task"]
         # Any dropout of 0, typed or not, switched off subword sampling and audio speeds.

@@ -7,7 +7,9 @@ from torch import Tensor, nn
 
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.nn.dropout import Dropout
-from seqtrain.nn.layers import CachedLayer, DecoderLayer, EncoderLayer, Memory, Stack
+from seqtrain.nn.kv_cache import KVCache
+from seqtrain.nn.layers import CachedLayer, DecoderLayer, EncoderLayer, Memory, Stack, Style
+from seqtrain.nn.loss import write_log_probs
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.positions import rotations, sinusoids
 from seqtrain.search.stepper import Stepper
@@ -39,14 +41,18 @@ class Transformer(EncoderDecoder):
         encoder_layers: int,
         decoder_layers: int,
         dropout: float,
+        activation: str = "relu",
+        norm: str = "layer",
     ) -> None:
         super().__init__()
         self.dim, self.heads = dim, heads
         self.target_embedding, self.source_embedding = embeddings(vocabulary, dim)
-        shape = dim, heads, ffn_dim, dropout
-        self.encoder = Stack([EncoderLayer(*shape) for _ in range(encoder_layers)], dim)
-        layers = [DecoderLayer(*shape, self.memories) for _ in range(decoder_layers)]
-        self.decoder = Stack(layers, dim)
+        shape, style = (dim, heads, ffn_dim, dropout), Style(activation, norm)
+        self.encoder = Stack(
+            [EncoderLayer(*shape, style) for _ in range(encoder_layers)], dim, style
+        )
+        layers = [DecoderLayer(*shape, self.memories, style=style) for _ in range(decoder_layers)]
+        self.decoder = Stack(layers, dim, style)
         self.dropout = Dropout(dropout)
 
     def place(self, vectors: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,22 +91,33 @@ class Transformer(EncoderDecoder):
 
 
 class CachedDecoder:
+    """What `step` returns holds only until the next step."""
+
     def __init__(self, model: Transformer, stack: Stack, *memories: Memory) -> None:
         self.model, self.norm = model, stack.norm
-        self.layers = [CachedLayer(layer, memories) for layer in stack.layers]
         self.masks = [layout.mask for _, layout in memories]
-        self.position = torch.zeros(1, dtype=torch.long, device=self.masks[0].device)
+        device = self.masks[0].device
+        self.past = KVCache(len(stack.layers), len(self.masks[0]), device)
+        self.layers = [CachedLayer(x, n, self.past, memories) for n, x in enumerate(stack.layers)]
+        self.position = torch.zeros(1, dtype=torch.long, device=device)
+        self.log_probs = torch.empty(0, device=device)
 
+    @torch.no_grad()
     def step(self, tokens: Tensor) -> Tensor:
-        model = self.model
+        model, weight = self.model, self.model.output_weight()
         x, rotation = model.place(model.target_embedding(tokens.flatten()), self.position)
+        self.past.advance()
         for layer in self.layers:
             x = layer.step(x, rotation, self.masks)
         self.position += 1
-        return model.next_log_probs(self.norm(x)).unflatten(0, tokens.shape)
+        if len(self.log_probs) < len(x):
+            self.log_probs = self.log_probs.new_empty(len(x), len(weight))
+        log_probs = write_log_probs(self.norm(x), weight, self.log_probs[: len(x)])
+        return log_probs.unflatten(0, tokens.shape)
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        for layer in self.layers:
-            layer.reorder(rows, sentences)
+        self.past.select(rows, sentences)
         if sentences is not None:
             self.masks = [mask[sentences] for mask in self.masks]
+            for layer in self.layers:
+                layer.keep(sentences)

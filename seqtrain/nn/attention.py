@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from seqtrain.nn.kv_cache import KVCache
 from seqtrain.nn.linear import Linear
 from seqtrain.nn.packed import Layout
 from seqtrain.nn.positions import rotate
@@ -56,28 +57,6 @@ def _attend_flash(
     return mixed
 
 
-class KVCache:
-    """The keys and values of a search so far. Reordering waits for `append`, to copy only once."""
-
-    def __init__(self) -> None:
-        self._pairs: Tensor | None = None  # [length, rows, 2, heads, head_dim]
-        self._rows: Tensor | None = None
-
-    def select(self, rows: Tensor) -> None:
-        self._rows = rows if self._rows is None else self._rows[rows]
-
-    def append(self, keys: Tensor, values: Tensor) -> Tensor:
-        """Take `[rows, heads, head_dim]`. Return `[2, rows, heads, length, head_dim]`."""
-        before, newest = self._pairs, torch.stack([keys, values], 1)
-        self._pairs = newest.new_empty(1 if before is None else len(before) + 1, *newest.shape)
-        if before is not None and self._rows is not None:
-            torch.index_select(before, 1, self._rows, out=self._pairs[:-1])
-        elif before is not None:
-            self._pairs[:-1] = before
-        self._pairs[-1], self._rows = newest, None
-        return self._pairs.permute(2, 1, 3, 0, 4)
-
-
 class SelfAttention(nn.Module):
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
@@ -93,11 +72,9 @@ class SelfAttention(nn.Module):
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor, causal: bool) -> Tensor:
         return self.out(attend(*self._project(x, rotation), layout, layout, causal))
 
-    def step(self, x: Tensor, rotation: Tensor, past: KVCache) -> Tensor:
+    def step(self, x: Tensor, rotation: Tensor, past: KVCache, layer: int) -> Tensor:
         """`x` is `[rows, dim]`: the newest token of each hypothesis."""
-        q, k, v = self._project(x, rotation)
-        keys, values = past.append(k, v)
-        return self.out(F.scaled_dot_product_attention(q[:, :, None], keys, values).flatten(1))
+        return self.out(past.attend(layer, *self._project(x, rotation)))
 
 
 class CrossAttention(nn.Module):

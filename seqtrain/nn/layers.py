@@ -1,24 +1,38 @@
 """Pre-norm Transformer layers."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqtrain.nn.attention import CrossAttention, KVCache, SelfAttention
+from seqtrain.nn.attention import CrossAttention, SelfAttention
 from seqtrain.nn.dropout import Dropout
+from seqtrain.nn.kv_cache import KVCache
 from seqtrain.nn.linear import Linear
 from seqtrain.nn.packed import Layout
 
 Memory = tuple[Tensor, Layout]
 
 
+class Style(NamedTuple):
+    """The values of `model.activation` and `model.norm`."""
+
+    activation: str = "relu"
+    norm_kind: str = "layer"
+
+    def norm(self, dim: int) -> nn.LayerNorm | nn.RMSNorm:
+        return nn.RMSNorm(dim, eps=1e-5) if self.norm_kind == "rms" else nn.LayerNorm(dim)
+
+
+_USUAL = Style()
+
+
 class Stack(nn.Module):
-    def __init__(self, layers: Sequence[nn.Module], dim: int) -> None:
+    def __init__(self, layers: Sequence[nn.Module], dim: int, style: Style = _USUAL) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
-        self.norm = nn.LayerNorm(dim)
+        self.norm = style.norm(dim)
 
     def forward(self, x: Tensor, *context: object) -> Tensor:
         for layer in self.layers:
@@ -27,20 +41,28 @@ class Stack(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, dim: int, ffn_dim: int) -> None:
+    def __init__(self, dim: int, ffn_dim: int, activation: str = "relu") -> None:
         super().__init__()
-        self.up = Linear(dim, ffn_dim, bias=False)
+        self.activation = {"relu": F.relu_, "gelu": F.gelu, "swiglu": _swiglu}[activation]
+        self.up = Linear(dim, ffn_dim * (2 if activation == "swiglu" else 1), bias=False)
         self.down = Linear(ffn_dim, dim, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down(self.up(x).relu_())
+        return self.down(self.activation(self.up(x)))
+
+
+def _swiglu(x: Tensor) -> Tensor:
+    gate, value = x.chunk(2, -1)
+    return F.silu(gate) * value
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, dim: int, heads: int, ffn_dim: int, dropout: float) -> None:
+    def __init__(
+        self, dim: int, heads: int, ffn_dim: int, dropout: float, style: Style = _USUAL
+    ) -> None:
         super().__init__()
-        self.attention_norm, self.attention = nn.LayerNorm(dim), SelfAttention(dim, heads)
-        self.ffn_norm, self.ffn = nn.LayerNorm(dim), FeedForward(dim, ffn_dim)
+        self.attention_norm, self.attention = style.norm(dim), SelfAttention(dim, heads)
+        self.ffn_norm, self.ffn = style.norm(dim), FeedForward(dim, ffn_dim, style.activation)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor) -> Tensor:
@@ -84,13 +106,14 @@ class DecoderLayer(nn.Module):
         dropout: float,
         memories: int = 1,
         causal: bool = True,
+        style: Style = _USUAL,
     ) -> None:
         super().__init__()
         self.causal = causal
-        self.attention_norm, self.attention = nn.LayerNorm(dim), SelfAttention(dim, heads)
-        self.cross_norm = nn.ModuleList(nn.LayerNorm(dim) for _ in range(memories))
+        self.attention_norm, self.attention = style.norm(dim), SelfAttention(dim, heads)
+        self.cross_norm = nn.ModuleList(style.norm(dim) for _ in range(memories))
         self.cross = nn.ModuleList(CrossAttention(dim, heads) for _ in range(memories))
-        self.ffn_norm, self.ffn = nn.LayerNorm(dim), FeedForward(dim, ffn_dim)
+        self.ffn_norm, self.ffn = style.norm(dim), FeedForward(dim, ffn_dim, style.activation)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor, *memories: Memory) -> Tensor:
@@ -104,20 +127,18 @@ class DecoderLayer(nn.Module):
 class CachedLayer:
     """A decoder layer in a search, with the keys and values that it has seen."""
 
-    def __init__(self, layer: Any, memories: Sequence[Memory]) -> None:
-        self.layer, self.past = layer, KVCache()
+    def __init__(self, layer: Any, number: int, past: KVCache, memories: Sequence[Memory]) -> None:
+        self.layer, self.number, self.past = layer, number, past
         self.memories = [cross.start(*m) for cross, m in zip(layer.cross, memories, strict=True)]
 
     def step(self, x: Tensor, rotation: Tensor, masks: Sequence[Tensor]) -> Tensor:
         layer = self.layer
-        x = x + layer.attention.step(layer.attention_norm(x), rotation, self.past)
+        x = x + layer.attention.step(layer.attention_norm(x), rotation, self.past, self.number)
         for norm, cross, *memory in zip(
             layer.cross_norm, layer.cross, self.memories, masks, strict=True
         ):
             x = x + cross.step(norm(x), *memory)
         return x + layer.ffn(layer.ffn_norm(x))
 
-    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        self.past.select(rows)
-        if sentences is not None:
-            self.memories = [memory.index_select(0, sentences) for memory in self.memories]
+    def keep(self, sentences: Tensor) -> None:
+        self.memories = [memory.index_select(0, sentences) for memory in self.memories]

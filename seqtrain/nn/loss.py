@@ -18,7 +18,7 @@ from seqtrain.nn.linear import linear, outer_sum
 _CHUNK_ELEMENTS = {"cpu": 1 << 21, "cuda": 1 << 27}
 
 
-def _chunks(states: Tensor, weight: Tensor) -> Iterator[slice]:
+def chunks(states: Tensor, weight: Tensor) -> Iterator[slice]:
     rows = max(64, _CHUNK_ELEMENTS[states.device.type] // len(weight))
     return (slice(start, start + rows) for start in range(0, len(states), rows))
 
@@ -31,7 +31,7 @@ def _in_full_precision(
     # Smoothing is linear in the logits, so the labels' side needs no logits at all.
     wanted = torch.lerp(weight[labels], weight.mean(0), smoothing)  # [tokens, dim]
     loss = -(states * wanted).sum()
-    for rows in _chunks(states, weight):
+    for rows in chunks(states, weight):
         logits = linear(states[rows], weight)
         top = logits.amax(1, keepdim=True)
         odds = logits.sub_(top).exp_()  # probabilities, but for a factor a row
@@ -56,7 +56,7 @@ def _in_half_precision(
     """
     states_grad, weight_grad = torch.empty_like(states), torch.zeros_like(weight)
     loss, half_states, half_weight = weight.new_zeros(()), states.to(dtype), weight.to(dtype)
-    for rows in _chunks(states, weight):
+    for rows in chunks(states, weight):
         log_probs = (half_states[rows] @ half_weight.T).log_softmax(1, dtype=torch.float32)
         gold = log_probs.gather(1, labels[rows, None])
         loss -= (1 - smoothing) * gold.sum()
@@ -99,19 +99,19 @@ def linear_cross_entropy(
     return _CrossEntropy.apply(states, weight, labels, smoothing)
 
 
-def label_scores(chunks: Iterable[Tensor], labels: Tensor) -> tuple[Tensor, Tensor]:
+def label_scores(parts: Iterable[Tensor], labels: Tensor) -> tuple[Tensor, Tensor]:
     """Return each label's log-probability, and whether it is the likeliest token."""
     gold, best = [], []
-    for log_probs in chunks:
+    for log_probs in parts:
         gold.append(log_probs.gather(1, labels[: len(log_probs), None])[:, 0])
         best.append(log_probs.amax(1))
         labels = labels[len(log_probs) :]
     return torch.cat(gold), torch.cat(gold) == torch.cat(best)
 
 
-def scored_sums(chunks: Iterable[Tensor], labels: Tensor) -> dict[str, Tensor]:
+def scored_sums(parts: Iterable[Tensor], labels: Tensor) -> dict[str, Tensor]:
     """What validation adds up, from the log-probabilities of some tokens at a time."""
-    gold, correct = label_scores(chunks, labels)
+    gold, correct = label_scores(parts, labels)
     return {
         "cross_entropy": -gold.double().sum(),
         "log_prob": gold.double().sum(),  # for the perplexity, however the loss is weighted
@@ -126,5 +126,12 @@ def log_probs_of(states: Tensor, weight: Tensor) -> Tensor:
     return torch.log_softmax(logits, -1, out=None if logits.requires_grad else logits)
 
 
+def write_log_probs(states: Tensor, weight: Tensor, out: Tensor) -> Tensor:
+    """Fill `out` some rows at a time. A search reuses it, which spares fresh pages at each step."""
+    for rows in chunks(states, weight):
+        torch.log_softmax(linear(states[rows], weight).float(), -1, out=out[rows])
+    return out
+
+
 def log_prob_chunks(states: Tensor, weight: Tensor) -> Iterator[Tensor]:
-    return (log_probs_of(states[rows], weight) for rows in _chunks(states, weight))
+    return (log_probs_of(states[rows], weight) for rows in chunks(states, weight))

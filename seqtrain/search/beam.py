@@ -1,9 +1,12 @@
-"""Batched beam search that stops for a sentence only when no live hypothesis can win.
+"""Batched beam search. Exact stopping waits until no live hypothesis can win.
 
 Under a length penalty, a hypothesis that is behind now can still win by growing longer, so stopping
 when the best one ends is not exact. But log-probabilities only fall. The most that a live
 hypothesis can reach is therefore its present total, divided as if it had the greatest length that
 is allowed. A sentence is done once that is no better than the hypotheses that have ended.
+
+That bound loosens as the length cap grows. Early stopping does not look at the cap: a sentence is
+done once no live hypothesis would win by ending at the next step.
 """
 
 import numpy as np
@@ -48,6 +51,8 @@ def beam_search(
     beam_size: int,
     length_penalty: float,
     n_best: int = 1,
+    *,
+    stops_early: bool = False,
 ) -> list[list[BeamHypothesis]]:
     """Search for the best outputs of a batch of sentences.
 
@@ -57,6 +62,7 @@ def beam_search(
         beam_size: How many live hypotheses a sentence keeps.
         length_penalty: A score is the log-probability over the length to this power.
         n_best: How many of a sentence's hypotheses have to be final before it stops.
+        stops_early: Whether to give up on hypotheses that could only win by growing longer.
 
     Returns:
         Each sentence's finished hypotheses, best first.
@@ -90,7 +96,8 @@ def beam_search(
         totals[ends] = NEVER
         places = np.argsort(-totals, axis=1, kind="stable")[:, :beam_size]
         scores = np.take_along_axis(totals, places, 1)
-        kept = np.flatnonzero(scores[:, 0] / greatest_divisors[sentences] > to_beat[sentences])
+        divisors = (length + 2.0) ** length_penalty if stops_early else greatest_divisors[sentences]
+        kept = np.flatnonzero(scores[:, 0] / divisors > to_beat[sentences])
         if len(kept) == 0:
             return finished
         chosen = kept[:, None], places[kept]

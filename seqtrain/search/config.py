@@ -23,6 +23,9 @@ class DecodeConfig(Section):
     length_penalty: float = key(
         1.0, "A score is the log-probability over length**this.", least=0, most=50
     )
+    stopping: Literal["early", "exact"] = key(
+        "early", "`exact` goes on until no hypothesis of the beam can win at any length."
+    )
     max_length: int | None = key(None, "Most output tokens, in place of the ratio.", least=1)
     max_length_ratio: float | Auto = key(
         "auto", "Outputs end at this times the source's length, plus `extra_length`.", above=0
@@ -49,6 +52,9 @@ class DecodeConfig(Section):
     glossary: str | None = key(None, "A table of terms and what they have to become.", path=True)
     no_repeat_ngram: int | None = key(None, "Never write the same N tokens twice.", least=1)
     replace_unk: bool = key(False, "For an LSTM: write the most-attended source token for UNK.")
+    copy_unknown: bool = key(
+        False, "Write the source's unknown characters for UNK, in their order."
+    )
     ctc_weight: float = key(0.5, "For speech: CTC's share of the score.", least=0, below=1)
     n_best: int = key(1, "Outputs for each input.", least=1, most=1000)
     mbr: int | None = key(None, "Choose among N candidates by their mean chrF.", least=2, most=1000)
@@ -66,6 +72,11 @@ class DecodeConfig(Section):
     def is_from_first_release(self) -> bool:
         """Such a run has not recorded its control characters."""
         return self.control_characters == "auto"
+
+    @property
+    def needs_spelling(self) -> bool:
+        """Whether examples have to keep their source's symbols as they were written."""
+        return self.replace_unk or self.copy_unknown
 
     @property
     def steps(self) -> list[str]:
@@ -89,6 +100,8 @@ class DecodeConfig(Section):
                 f"decode.n_best={self.n_best} is more than the decode.mbr={self.mbr} candidates."
             )
 
+        if self.copy_unknown and not all(map(config.vocab.has_whole_symbols, ("source", "target"))):
+            raise UserError("decode.copy_unknown needs vocab=char or vocab=word.")
         if self.steps and not config.fields("evaluate").is_text_pair:
             raise UserError(f"{self.steps[0]} needs a model that turns one text into another.")
         for name, taught_by in (("protect", "copy"), ("glossary", "hints")):
@@ -107,7 +120,7 @@ class DecodeConfig(Section):
         if not self.protect:
             yield ("decode.protect_patterns",), "without decode.protect=true"
         if self.sample:
-            yield ("decode.beam_size",), "with decode.sample=true"
+            yield ("decode.beam_size", "decode.stopping"), "with decode.sample=true"
         else:
             sampling_keys = "decode.temperature", "decode.top_k", "decode.top_p", "decode.seed"
             yield sampling_keys, "without decode.sample=true"

@@ -56,6 +56,22 @@ def test_a_wide_beam_agrees_with_exhaustive_search(penalty):
         assert [h.score(penalty) for h in hypotheses[:3]] == pytest.approx(scores, abs=1e-5)
 
 
+def test_early_stopping_does_not_depend_on_the_cap():
+    def steps(cap, stops_early):
+        seen = []
+
+        def table(sentence, past):  # after two tokens, an ending or a long and likely detour
+            seen.append(len(past))
+            return [0.6, 0.4, 0, 0] if len(past) == 2 else [1e-9, 0.5, 0.5, 0]
+
+        (found,) = beam_search(Toy(table), constraints([cap]), 3, 1.0, stops_early=stops_early)
+        assert len(found[0].ids) == 2
+        return max(seen)
+
+    assert steps(30, True) == steps(300, True) < 10
+    assert steps(300, False) > 5 * steps(30, False)
+
+
 @pytest.mark.parametrize("vocabulary", [3, 128, 300, 5000])
 @pytest.mark.parametrize("width", [1, 5])
 def test_searching_by_blocks_finds_what_topk_does(vocabulary, width):
