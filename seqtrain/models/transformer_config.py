@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from seqtrain.errors import UserError
 from seqtrain.keys import Auto, key
@@ -52,6 +52,15 @@ class AttentionConfig(SizedConfig):
 
 @dataclass
 class TransformerConfig(AttentionConfig):
+    activation: Literal["relu", "gelu", "swiglu"] = key("relu", "Of the feed-forward layers.")
+    norm: Literal["layer", "rms"] = key("layer", "LayerNorm or RMSNorm.")
+
+    def automatic(self, config: "Config", scale: Scale) -> dict[str, Any]:
+        values = super().automatic(config, scale)
+        if self.activation == "swiglu":  # it has three matrices where the others have two
+            values["model.ffn_dim"] = math.ceil(values["model.ffn_dim"] / 24) * 16
+        return values
+
     def build(self, config: "Config", vocabulary: Vocabulary, stored: Path | None) -> "nn.Module":
         from seqtrain.models.transformer import Transformer
 

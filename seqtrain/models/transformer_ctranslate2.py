@@ -11,7 +11,7 @@ from torch import nn
 from seqtrain.errors import UserError, import_extra
 from seqtrain.models.config import Exported
 from seqtrain.models.transformer import Transformer
-from seqtrain.nn.layers import FeedForward
+from seqtrain.nn.layers import FeedForward, Style
 from seqtrain.nn.positions import sinusoids
 from seqtrain.progress import log
 from seqtrain.vocab.subwords import Subwords
@@ -57,7 +57,11 @@ def export_ctranslate2(exported: Exported, folder: Path) -> str:
     decode = config.decode
     longest = int(decode.max_input_length)
     cap = decode.max_length or math.ceil(float(decode.max_length_ratio) * (longest + 1))
-    spec = _spec(specs, model, positions=max(2048, 2 * longest, cap + 2 * int(decode.extra_length)))
+    keys = config.model.arguments()
+    style = Style(keys["activation"], keys["norm"])
+    spec = _spec(
+        specs, model, style, positions=max(2048, 2 * longest, cap + 2 * int(decode.extra_length))
+    )
     source, target = vocabulary["source"], vocabulary["target"]
     spec.register_source_vocabulary(source.pieces)
     spec.register_target_vocabulary(target.pieces)
@@ -78,7 +82,7 @@ def export_ctranslate2(exported: Exported, folder: Path) -> str:
 def _program(exported: Exported) -> str:
     """A program that decodes as `predict` does. What it cannot carry gets a warning."""
     config, decode, target = exported.config, exported.config.decode, exported.vocabulary["target"]
-    tags = [corpus.tag for corpus in config.data.corpora.values() or [config.data.train]]
+    tags = config.data.training_tags
     tag = decode.tag or (None if None in tags else tags[0])
     if tag and not decode.tag and len(set(tags)) > 1:
         log.warning("the run has no decode.tag, so the program uses %s. Edit it for another.", tag)
@@ -121,12 +125,16 @@ def _program(exported: Exported) -> str:
     )
 
 
-def _spec(specs: Any, model: Transformer, positions: int) -> Any:
-    rotary = {"pre_norm": True, "rotary_dim": 0, "rotary_interleave": True}
+def _spec(specs: Any, model: Transformer, style: Style, positions: int) -> Any:
+    kinds = specs.Activation
+    activation = {"relu": kinds.RELU, "gelu": kinds.GELU, "swiglu": kinds.SWISH}[style.activation]
+    plain = {"pre_norm": True, "activation": activation, "rms_norm": style.norm_kind == "rms"}
+    plain["ffn_glu"] = style.activation == "swiglu"
+    rotary = {**plain, "rotary_dim": 0, "rotary_interleave": True}
     # The runtime adds sinusoids only if the first layer is not rotary, so a plain one that
     # changes nothing goes in front.
-    encoder = specs.TransformerEncoderSpec(1, model.heads, pre_norm=True)
-    decoder = specs.TransformerDecoderSpec(1, model.heads, pre_norm=True)
+    encoder = specs.TransformerEncoderSpec(1, model.heads, **plain)
+    decoder = specs.TransformerDecoderSpec(1, model.heads, **plain)
     encoder.layer += specs.TransformerEncoderSpec(
         len(model.encoder.layers), model.heads, **rotary
     ).layer
@@ -140,15 +148,15 @@ def _spec(specs: Any, model: Transformer, positions: int) -> Any:
         spec.position_encodings.encodings = _array(sinusoids(torch.arange(positions), model.dim))
         _norm(spec.layer_norm, stack.norm)
         for layer_spec, layer in zip(
-            spec.layer, [_idle(stack.layers[0]), *stack.layers], strict=True
+            spec.layer, [_idle(stack.layers[0], style), *stack.layers], strict=True
         ):
             _layer(layer_spec, layer)
     return specs.TransformerSpec(encoder, decoder)
 
 
-def _idle(layer: nn.Module) -> nn.Module:
+def _idle(layer: nn.Module, style: Style) -> nn.Module:
     idle = copy.deepcopy(layer)
-    idle.ffn = FeedForward(len(idle.get_parameter("ffn_norm.weight")), 16)
+    idle.ffn = FeedForward(len(idle.get_parameter("ffn_norm.weight")), 16, style.activation)
     for parameter in idle.parameters():
         nn.init.zeros_(parameter)
     return idle
@@ -163,10 +171,15 @@ def _layer(spec: Any, layer: Any) -> None:
         _linears(spec.attention.linear, cross.q, cross.kv, cross.out)
     _norm(spec.ffn.layer_norm, layer.ffn_norm)
     _linears([spec.ffn.linear_0, spec.ffn.linear_1], layer.ffn.up, layer.ffn.down)
+    if hasattr(spec.ffn, "linear_0_noact"):
+        halves = layer.ffn.up.weight.chunk(2)
+        spec.ffn.linear_0.weight, spec.ffn.linear_0_noact.weight = map(_array, halves)
 
 
-def _norm(spec: Any, norm: nn.LayerNorm) -> None:
-    spec.gamma, spec.beta = _array(norm.weight), _array(norm.bias)
+def _norm(spec: Any, norm: Any) -> None:
+    spec.gamma = _array(norm.weight)
+    if hasattr(norm, "bias"):
+        spec.beta = _array(norm.bias)
 
 
 def _linears(specs: list[Any], *linears: nn.Linear) -> None:

@@ -154,3 +154,16 @@ def test_intervals_and_the_page_of_errors(trained, tagged, cli):
     assert "<script" not in page
     assert '<td dir="auto">&lt;script&gt;alert(1)&lt;/script&gt; שלום</td>' in page
     assert "<del> NOW</del>" in page
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("activation", "norm"), [("gelu", "layer"), ("swiglu", "rms")])
+def test_every_activation_and_norm_scores_the_same_in_ctranslate2(job, cli, activation, norm):
+    keys = [f"model.activation={activation}", f"model.norm={norm}", "vocab=sentencepiece"]
+    cli(*job, *keys, "train.max_updates=20", "run.dir=run")
+    program = {}
+    exec(cli("export", "run", "--format=ctranslate2", "--output=ct2").out, program)
+    pair = ([program["source"].encode(text, out_type=str)] for text in ("red fox", "RED FOX"))
+    (theirs,) = program["translator"].score_batch(*pair)
+    ours = seqtrain.load("run").score("red fox", "RED FOX")
+    assert ours == [pytest.approx(sum(theirs.log_probs), abs=1e-4)]
