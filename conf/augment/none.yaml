@@ -18,5 +18,7 @@
 #     The share of examples with placeholders to copy, for `decode.protect`.
 # hints: 0.0
 #     The share of examples with terms to use, for `decode.glossary`.
+# stems: 0.0
+#     The share of examples with a made-up start of the stem that both sides share.
 # transforms: {}
 #     Your own transforms by name, in order: each one's `_target_` and its arguments.

@@ -23,6 +23,8 @@ language: en-de
 #     The source fields, in order. One that is called `audio` holds paths.
 # lists: []
 #     The source fields that hold a list of texts, as JSON.
+# features: []
+#     Those that hold features such as `V;PST;3`, each one token.
 # block_size: null
 #     Train a language model on plain text, in blocks of N tokens.
 # speeds: [0.9, 1.1]

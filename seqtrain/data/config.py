@@ -51,6 +51,7 @@ class DataConfig(Section):
         lambda: ["source"], "The source fields, in order. One that is called `audio` holds paths."
     )
     lists: list[str] = key(list, "The source fields that hold a list of texts, as JSON.")
+    features: list[str] = key(list, "Those that hold features such as `V;PST;3`, each one token.")
     block_size: int | None = key(
         None, "Train a language model on plain text, in blocks of N tokens.", least=2
     )
@@ -83,6 +84,10 @@ class DataConfig(Section):
             **{f"data.valid_sets.{name}": split for name, split in self.valid_sets.items()},
             "data.test": self.test,
         }
+
+    @property
+    def training_tags(self) -> list[str | None]:
+        return [corpus.tag for corpus in self.corpora.values() or [self.train]]
 
     @property
     def has_own_training_files(self) -> bool:
@@ -179,6 +184,10 @@ class DataConfig(Section):
                 )
         if set(self.lists) - set(sources):
             raise UserError("data.lists may name only text fields of data.sources.")
+        if set(self.features) - (set(sources[1:]) - set(self.lists)):
+            raise UserError(
+                "data.features may name only text fields of data.sources but the first."
+            )
         for name, field in known.items():
             field.check(name, config)
 

@@ -1,6 +1,7 @@
 """Tokenizers with one id for each character or each word."""
 
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -10,6 +11,13 @@ from seqtrain.errors import UserError
 from seqtrain.vocab.tokenizer import Tokenizer, tag_piece
 
 _SPECIAL_TOKENS = ["<unk>", "<s>", "</s>"]
+_OPEN, _CLOSE = "\ufdd3", "\ufdd4"  # Unicode sets these aside for a program's own use
+_SYMBOL = re.compile(f"{_OPEN}[^{_OPEN}{_CLOSE}]*{_CLOSE}|.", re.S)
+
+
+def as_one_symbol(text: str) -> str:
+    """Return a text that a tokenizer of characters takes as a single token."""
+    return _OPEN + text + _CLOSE
 
 
 class Symbols(Tokenizer):
@@ -54,7 +62,8 @@ class Symbols(Tokenizer):
     def spell(self, text: str) -> list[str]:
         if self.kind == "word":
             return text.split()
-        return list(unicodedata.normalize("NFD", text) if self.decompose else text)
+        text = unicodedata.normalize("NFD", text) if self.decompose else text
+        return _SYMBOL.findall(text) if _OPEN in text else list(text)
 
     def encode(self, text: str) -> list[int]:
         return [self._ids.get(symbol, self.unk_id) for symbol in self.spell(text)]
@@ -65,7 +74,9 @@ class Symbols(Tokenizer):
     def join(self, symbols: Sequence[str]) -> str:
         if self.kind == "word":
             return " ".join(symbols)
-        text = "".join(symbols)
+        text = "".join(
+            symbol[1:-1] if symbol[1:] and symbol[0] == _OPEN else symbol for symbol in symbols
+        )
         return unicodedata.normalize("NFC", text) if self.decompose else text
 
     def token_bytes(self) -> list[bytes] | None:

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqtrain.data.cache import cached
-from seqtrain.data.datasets import an4, cmu_dog, multi30k, pronunciations, sorbian, stsb
+from seqtrain.data.datasets import (
+    an4,
+    cmu_dog,
+    inflections,
+    multi30k,
+    pronunciations,
+    sorbian,
+    stsb,
+)
 from seqtrain.data.datasets.rows import write_rows
 from seqtrain.errors import UserError, suggestion
 from seqtrain.progress import Progress
@@ -37,6 +45,7 @@ DATASETS = {
         pronunciations.SIGMORPHON_TERMS,
         pronunciations.LANGUAGES,
     ),
+    "sigmorphon2022": Dataset(inflections.convert, inflections.TERMS, inflections.LANGUAGES),
     "stsb": Dataset(stsb.convert, stsb.TERMS),
     "an4": Dataset(an4.convert, an4.TERMS),
     "cmu_dog": Dataset(cmu_dog.convert, cmu_dog.TERMS),

@@ -18,6 +18,8 @@ ORIGINS = {
     "cmudict-0.7b": f"{_RAW}/bkumardevan07/Transformer-Grapheme-to-Phoneme-Conversion"
     "/b0087c17d9161e2b666adf4e945c966c4390b325/CMU_DATA",
     "sigmorphon2020": f"{_RAW}/sigmorphon/2020/3d9bb3658b6a964ccd127e2a6781665262516bf6",
+    "sigmorphon2022": f"{_RAW}/sigmorphon/2022InflectionST"
+    "/e96ceb622317930741913ecf3c31604a00aa44a6",
     "sorbian": f"{_RAW}/mariondimarco/WMT22_UnsupVeryLowResMT_Data"
     "/3c71b5147b52adb9c2c8ab752babe53fa6690d5b",
     "stsb": f"{_RAW}/PhilipMay/stsb-multi-mt/30de0dec4ee199b7f42351d3f1a0b19592955385",

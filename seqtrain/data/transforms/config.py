@@ -1,12 +1,12 @@
 """The `augment.*` keys."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from seqtrain.data.selection import Selection
-from seqtrain.data.transforms import copying, noise
+from seqtrain.data.transforms import copying, noise, stems
 from seqtrain.data.transforms.lexicon import lexicon_of
 from seqtrain.data.transforms.markers import HINT_MARKERS, PLACEHOLDERS
 from seqtrain.data.transforms.transform import AtRate, Transform
@@ -32,6 +32,7 @@ class AugmentConfig(Section):
     typos: float = _rate("with typing mistakes in the source")
     copy: float = _rate("with placeholders to copy, for `decode.protect`")
     hints: float = _rate("with terms to use, for `decode.glossary`")
+    stems: float = _rate("with a made-up start of the stem that both sides share")
     transforms: dict[str, dict[str, Any]] = key(
         dict, "Your own transforms by name, in order: each one's `_target_` and its arguments."
     )
@@ -47,7 +48,12 @@ class AugmentConfig(Section):
         return (PLACEHOLDERS if self.copy else "") + (HINT_MARKERS if self.hints else "")
 
     def check(self, config: "Config") -> None:
-        if self.rates and not config.fields("train").is_text_pair:
+        fields = config.fields("train")
+        plain = {
+            name: kind for name, kind in fields.inputs.items() if name not in config.data.features
+        }
+        beside_features = replace(fields, inputs=plain) if list(self.rates) == ["stems"] else fields
+        if self.rates and not beside_features.is_text_pair:
             raise UserError(
                 f"augment.{next(iter(self.rates))} needs examples of one source text and one "
                 "target text. Choose augment=none."
@@ -73,6 +79,7 @@ class AugmentConfig(Section):
             "typos": noise.typos,
             "copy": partial(copying.placeholders, lexicon),
             "hints": partial(copying.hints, lexicon),
+            "stems": stems.new_stem,
         }
         return [*self._own(), *(AtRate(rate, changes[k]) for k, rate in self.rates.items())]
 

@@ -33,7 +33,7 @@ class Transform(Protocol):
 
 @dataclass(frozen=True)
 class AtRate:
-    """A transform that changes this share of the examples, which are a source and a target."""
+    """A transform that changes the first source and the target of this share of the examples."""
 
     rate: float
     change: Callable[[str, str, np.random.Generator, Draw], Pair]
@@ -47,9 +47,8 @@ class AtRate:
         if random.random() >= self.rate:
             return texts
         changed = self.change(*_pair(texts), random, lambda: _pair(draw()))
-        return dict(zip(texts, changed, strict=True))
+        return texts | dict(zip((next(iter(texts)), "target"), changed, strict=True))
 
 
 def _pair(texts: dict[str, str]) -> Pair:
-    source, target = texts.values()
-    return source, target
+    return next(iter(texts.values())), texts["target"]

@@ -1,0 +1,52 @@
+"""A field of features such as `V;PST;3;SG`, of which each is one token in a `vocab=char`."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from seqtrain.data.fields.field_type import Column, Origin, Variation
+from seqtrain.data.fields.text import Text, Tokens
+from seqtrain.data.ragged import Array
+from seqtrain.data.texts import Texts
+from seqtrain.errors import UserError
+from seqtrain.vocab.symbols import as_one_symbol
+from seqtrain.vocab.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from seqtrain.config.schema import Config
+
+_FEATURE = re.compile(r"[^;,()\s]+\(?|[()]")  # brackets group features, as in `NOM(3,SG)`
+
+
+def _as_symbols(text: str) -> str:
+    return "".join(map(as_one_symbol, _FEATURE.findall(text)))
+
+
+@dataclass(frozen=True)
+class Features(Text):
+    is_plain_text: ClassVar[bool] = False
+
+    def check(self, name: str, config: "Config") -> None:
+        if config.vocab.kind != "char":
+            raise UserError(f"data.features=[{name}] needs vocab=char.")
+
+    def column(self, texts: Texts, name: str, tokenizer: Tokenizer, variation: Variation) -> Column:
+        return _FeatureTokens(texts, name, tokenizer)
+
+    def encode(
+        self, text: str, tokenizer: Tokenizer, limit: int, origin: Origin
+    ) -> tuple[Array, bool]:
+        return super().encode(_as_symbols(text), tokenizer, limit, origin)
+
+    def vocabulary_texts(self, texts: Iterable[str]) -> Iterable[str]:
+        return map(_as_symbols, texts)
+
+
+class _FeatureTokens(Tokens):
+    @staticmethod
+    def _encode(lines: list[str], tokenizer: Tokenizer) -> list[list[int]]:
+        return [tokenizer.encode(_as_symbols(line)) for line in lines]
+
+    def _items(self, texts: Iterable[str]) -> Iterable[str]:
+        return map(_as_symbols, texts)
