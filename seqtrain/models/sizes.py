@@ -35,28 +35,47 @@ SIZES = (
 )
 
 
+_WIDEST_STUDENT = 256
+_FEW_EPOCHS, _LIGHT_DROPOUT = 5, 0.1
+_WANTED_UPDATES = 3000
+
+
 @dataclass(frozen=True)
 class Scale:
     """What automatic values go by."""
 
     tokens: int  # in the training corpus
     flops: float | None = None  # what a budget in minutes buys
+    epochs: float | None = None  # what a typed number of epochs or updates allows
+    is_student: bool = False
 
     @property
     def size(self) -> Size:
         size = next(size for size in SIZES if self.tokens <= size.tokens)
+        if self.is_student and size.dim > _WIDEST_STUDENT:
+            size = next(size for size in SIZES if size.dim == _WIDEST_STUDENT)
         if self.flops is None:
             return size
         # The largest model that still sees ten tokens for each weight.
         affordable = [s for s in SIZES if self.flops / s.flops_per_token > 10 * s.weights]
         return min(size, affordable[-1] if affordable else SIZES[0], key=lambda s: s.dim)
 
-    def dropout(self, shape: Size) -> float:
-        """Less of it, if the budget buys a model of this shape only a few epochs."""
-        size = self.size
-        if self.flops is None:
-            return size.dropout
-        epochs = self.flops / shape.flops_per_token / self.tokens
+    def budget_in_epochs(self, shape: Size) -> float:
+        """How often a model of this shape will see the corpus, under the nearest limit."""
+        by_time = self.flops and self.flops / shape.flops_per_token / self.tokens
+        return min(filter(None, (self.epochs, by_time)), default=self.size.epochs)
+
+    def dropout(self, shape: Size, is_needed: bool) -> float:
+        """Dropout only slows a model down that has no time to overfit."""
+        size, epochs = self.size, self.budget_in_epochs(shape)
         if epochs >= size.epochs / 2:
             return size.dropout
-        return min(size.dropout, 0.1) if epochs > 5 else 0.0
+        return min(size.dropout, _LIGHT_DROPOUT) if epochs > _FEW_EPOCHS or is_needed else 0.0
+
+    def batch_tokens(self) -> int:
+        """A short run gains more from many updates than from large ones."""
+        size = self.size
+        is_short = self.budget_in_epochs(size) * self.tokens < _WANTED_UPDATES * size.batch_tokens
+        has_budget = self.epochs or self.flops
+        tokens = size.batch_tokens // 2 if is_short and has_budget else size.batch_tokens
+        return min(tokens, max(256, self.tokens // 8))

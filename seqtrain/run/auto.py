@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,15 @@ from seqtrain.config.tree import flatten, put, to_config, to_tree
 from seqtrain.data.alignment import lopsided
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.plan import Plan
+from seqtrain.errors import UserError
+from seqtrain.folders.kinds import find_model
 from seqtrain.models.sizes import Scale
 from seqtrain.search.config import EXTRA_LENGTH
+from seqtrain.vocab.vocabulary import Vocabulary
 
 # On 300 pairs, the rate and the epochs of a new model took a trained one from 40.2 to 12.6 BLEU.
 _FINE_TUNING_SLOWDOWN, _FINE_TUNING_EPOCHS = 20, 3
+_TEACHER_WEIGHT = 0.5
 
 
 def resolve_auto(stored: Stored, values: dict[str, Any]) -> Stored:
@@ -32,10 +37,10 @@ def resolve_auto(stored: Stored, values: dict[str, Any]) -> Stored:
 
 def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str, Any]:
     """The model and its training. `flops` is what a time budget buys, if there is one."""
-    scale = Scale(int(corpus.sizes.sum()), flops)
-    batch_tokens = min(scale.size.batch_tokens, max(256, scale.tokens // 8))
+    scale = Scale(int(corpus.sizes.sum()), flops, is_student=bool(config.task.teachers))
+    scale = replace(scale, epochs=_typed_epochs(config, corpus, scale))
     values: dict[str, Any] = {"train.max_epochs": scale.size.epochs}
-    values["batch.tokens"] = max(batch_tokens, int(16 * np.median(corpus.sizes)))
+    values["batch.tokens"] = max(scale.batch_tokens(), int(16 * np.median(corpus.sizes)))
     values["decode.max_input_length"] = input_length(config)
     if config.decode.max_length_ratio == "auto":
         values["decode.max_length_ratio"] = _length_ratio(corpus)
@@ -49,6 +54,33 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> dict[str,
     if config.train.max_updates or config.train.max_minutes:
         values["train.max_epochs"] = None
     return values
+
+
+def _typed_epochs(config: Config, corpus: Corpus, scale: Scale) -> float | None:
+    """The passes over the corpus that `train.max_epochs` and `train.max_updates` allow."""
+    train, batch, limits = config.train, config.batch, []
+    if isinstance(train.max_epochs, int):
+        limits.append(float(train.max_epochs))
+    if train.max_updates and batch.sentences:
+        limits.append(train.max_updates * batch.sentences / len(corpus.sizes))
+    elif train.max_updates:
+        tokens = scale.batch_tokens() if batch.tokens == "auto" else batch.tokens
+        limits.append(train.max_updates * tokens / scale.tokens)
+    return min(limits, default=None)
+
+
+def for_teacher(config: Config, vocabulary: Vocabulary) -> dict[str, Any]:
+    """A teacher's distribution can be used only where the ids mean the same."""
+    if not config.task.teachers:
+        return {}
+    theirs = Vocabulary.load(find_model(Path(config.task.teachers[0]), "task.teacher"))
+    can_compare = theirs.digests == vocabulary.digests and config.model.has_plain_loss
+    if not can_compare and config.task.arguments()["teacher_weight"] not in ("auto", 0):
+        raise UserError(
+            "task.teacher_weight needs the teacher's vocabulary, and model=transformer or "
+            "model=lstm. Remove the vocab keys, or set task.teacher_weight=0."
+        )
+    return {"task.teacher_weight": _TEACHER_WEIGHT if can_compare else 0.0}
 
 
 def input_length(config: Config) -> int:

@@ -34,6 +34,22 @@ def test_dropout_goes_when_the_budget_buys_few_epochs_of_the_given_model():
     assert chosen(500_000, "model.dim=512", flops=2e13)["model.dropout"] == 0
 
 
+@pytest.mark.parametrize(
+    "budget",
+    [
+        ["train.max_epochs=2"],
+        ["train.max_updates=1000"],
+        ["train.max_updates=500", "batch.sentences=40"],
+    ],
+)
+def test_a_typed_number_of_epochs_or_updates_is_a_budget_too(budget):
+    values = chosen(1_000_000, *budget)
+    assert (values["model.dropout"], values["batch.tokens"], values["model.dim"]) == (0, 1024, 128)
+    assert chosen(1_000_000, *budget, "task.consistency=1")["model.dropout"] == 0.1
+    long = chosen(1_000_000, "train.max_epochs=20")
+    assert (long["model.dropout"], long["batch.tokens"]) == (0.15, 2048)
+
+
 @pytest.mark.parametrize("odd", [(".", "FOX " * 74), ("red fox owl bee red fox", "FOX " * 200)])
 def test_a_few_lopsided_pairs_are_reported_and_leave_the_length_cap_alone(tmp_path, job, odd):
     ready = prepared([*job, *write_split(tmp_path, "train", toy_pairs(594) + [odd] * 6)])
