@@ -7,6 +7,8 @@ sample: false
 #     1 is greedy search.
 # length_penalty: 1.0
 #     A score is the log-probability over length**this.
+# stopping: early
+#     `exact` goes on until no hypothesis of the beam can win at any length.
 # max_length: null
 #     Most output tokens, in place of the ratio.
 # max_length_ratio: auto
@@ -39,6 +41,8 @@ sample: false
 #     Never write the same N tokens twice.
 # replace_unk: false
 #     For an LSTM: write the most-attended source token for UNK.
+# copy_unknown: false
+#     Write the source's unknown characters for UNK, in their order.
 # ctc_weight: 0.5
 #     For speech: CTC's share of the score.
 # n_best: 1

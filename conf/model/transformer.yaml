@@ -14,3 +14,7 @@ kind: transformer
 #     Attention heads.
 # ffn_dim: auto
 #     The width of the feed-forward layers.
+# activation: relu
+#     Of the feed-forward layers.
+# norm: layer
+#     LayerNorm or RMSNorm.

@@ -19,3 +19,7 @@ decoder_layers: 6
 #     Attention heads.
 # ffn_dim: 2048
 #     The width of the feed-forward layers.
+# activation: relu
+#     Of the feed-forward layers.
+# norm: layer
+#     LayerNorm or RMSNorm.

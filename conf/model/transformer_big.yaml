@@ -17,3 +17,7 @@ ffn_dim: 4096
 #     Attention heads.
 # ffn_dim: 4096
 #     The width of the feed-forward layers.
+# activation: relu
+#     Of the feed-forward layers.
+# norm: layer
+#     LayerNorm or RMSNorm.

@@ -12,24 +12,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from seqtrain.config.checks import check_config, check_typed
+from seqtrain.config.inheritance import inherit_from_start, inherit_from_teacher
 from seqtrain.config.layers import lay_over
 from seqtrain.config.loader import PRIMARY, Loader, hydra_in_use
 from seqtrain.config.overrides import in_grammar, parse, split_override, unescaped
 from seqtrain.config.recipes import GROUPS
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import read_config
 from seqtrain.config.tree import Tree, flatten, put, to_config, to_tree
 from seqtrain.errors import UserError
-from seqtrain.folders.kinds import Kind, find_model, kind_of
-
-# What a fine-tuning run decides for itself. The rest of these sections comes with the model.
-_OWN_KEYS = (
-    "model.dropout",
-    "vocab.path",
-    "vocab.extend",
-    "vocab.max_unknown_rate",
-    "vocab.sampling",
-)
 
 
 @dataclass(frozen=True)
@@ -100,7 +90,10 @@ def request_of(job: DictConfig, hydra: Any) -> Request:
     with chdir(hydra.runtime.cwd):  # where relative paths start, whatever hydra.job.chdir says
         config = to_config(tree)
         if config.train.init_from:
-            _inherit(tree, _origin(config), typed, set(config.imports()))
+            inherit_from_start(tree, config, typed)
+        if config.task.teachers:
+            groups = [option.partition("=")[0] for option in options]
+            inherit_from_teacher(tree, config, [*account.given, *typed, *groups])
         config = _checked(tree, typed)
     warnings = (*account.warnings, *_idle_options(config, options, typed))
     return Request(config, frozenset([*account.given, *typed]), warnings)
@@ -145,13 +138,6 @@ def _idle_options(config: Config, options: dict[str, Tree], typed: Tree) -> Iter
             yield f"{option} has no effect beside your own training files."
 
 
-def _origin(config: Config) -> Path:
-    """Where the model's shape comes from. A run that has begun no longer needs its parent."""
-    if config.run.dir and kind_of(Path(config.run.dir)) in (Kind.UNDER_WAY, Kind.FINISHED):
-        return Path(config.run.dir)
-    return find_model(Path(str(config.train.init_from)), "train.init_from")
-
-
 def with_values(config: Config, values: dict[str, Any]) -> Config:
     tree = to_tree(config)
     lay_over(tree, values)
@@ -163,23 +149,3 @@ def _checked(tree: Tree, typed: Tree) -> Config:
     check_config(config)
     check_typed(config, typed)
     return config
-
-
-def _inherit(tree: Tree, origin: Path, typed: Tree, trusted: set[str]) -> None:
-    """Take the shape of the model and the kind of its vocabulary from `train.init_from`."""
-    parent = to_tree(read_config(origin, trust=trusted).config)
-    mine = flatten(tree)
-    for section in ("model", "vocab"):
-        inherited = {k: v for k, v in parent[section].items() if f"{section}.{k}" not in _OWN_KEYS}
-        for name, value in inherited.items():
-            if typed.get(key := f"{section}.{name}", value) != value:
-                raise UserError(
-                    f"{key}={typed[key]} differs from the {value} of train.init_from, whose "
-                    f"{section} is used as it is. Remove {key}."
-                )
-        own = {k: mine.get(f"{section}.{k}") for k in parent[section] if k not in inherited}
-        if own.get("dropout", 0) in (None, "auto"):
-            own["dropout"] = parent[section]["dropout"]
-        tree[section] = inherited | {
-            name: value for name, value in own.items() if value is not None
-        }

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from seqtrain.folders.kinds import require_empty
-from seqtrain.inference.loading import Loaded
 from seqtrain.models.config import Exported
 from seqtrain.progress import log
 from seqtrain.run.limits import input_limits
+from seqtrain.run.loading import Loaded
 from seqtrain.storage import staged
 
 

@@ -85,7 +85,7 @@ class Inputs:
         if tag:
             ids[first] = np.append(tag, ids[first])
         spelling = []
-        if decode.replace_unk:
+        if decode.needs_spelling:
             spelling = [""] * len(tag) + self.vocabulary["source"].spell(
                 self._clean(first, row[first])
             )

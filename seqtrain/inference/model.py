@@ -10,8 +10,8 @@ from seqtrain.data.example import Example
 from seqtrain.data.fields.text import Text
 from seqtrain.data.ragged import Array
 from seqtrain.errors import UserError
-from seqtrain.inference.loading import Loaded
 from seqtrain.inference.runner import Hypothesis, Runner
+from seqtrain.run.loading import Loaded
 
 # A text, the path of an audio file, or several fields by name.
 Source = str | os.PathLike[str] | Mapping[str, str | Sequence[str]]

@@ -6,15 +6,15 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from seqtrain.config.compose import compose
-from seqtrain.config.schema import Config
 from seqtrain.config.stored import Stored
 from seqtrain.errors import UserError
 from seqtrain.folders.run import CONFIG
 from seqtrain.models.sizes import Scale
 from seqtrain.resources import RECIPES
 from seqtrain.run.auto import input_length, resolve_auto
+from seqtrain.run.build import build_model
+from seqtrain.run.loading import Loaded
 from seqtrain.vocab import hub
-from seqtrain.vocab.vocabulary import Vocabulary
 
 MODEL_KEYS = ("model.prompt", "model.separator", "model.source_language", "model.target_language")
 # Without a corpus to measure, the cap only has to stop an output that never ends.
@@ -46,7 +46,7 @@ def _recipe_for(name: str) -> str:
     return "finetune_chat" if tokenizer.chat_template else "finetune_lm"
 
 
-def published_config(name: str, model_keys: Sequence[str]) -> tuple[Config, Vocabulary]:
+def load_published(name: str, model_keys: Sequence[str]) -> Loaded:
     recipe = RECIPES / f"{_recipe_for(name)}.yaml"  # whatever the user's own recipes are called
     keys = [f"+recipe={recipe}", f"model.name={name}", "parallel.devices=1", *model_keys]
     config = compose(keys).config
@@ -60,4 +60,5 @@ def published_config(name: str, model_keys: Sequence[str]) -> tuple[Config, Voca
         **config.model.automatic(config, Scale(0)),
         **config.model.automatic_for_vocabulary(config, vocabulary),
     }
-    return resolve_auto(Stored(config), values).config, vocabulary
+    config = resolve_auto(Stored(config), values).config
+    return Loaded(config, vocabulary, build_model(config, vocabulary).eval(), {})

@@ -23,11 +23,11 @@ from seqtrain.engine.precision import autocast, choose_precision, kernel_setting
 from seqtrain.engine.state import TokenLimits
 from seqtrain.errors import UserError
 from seqtrain.inference.inputs import Inputs
-from seqtrain.inference.loading import Loaded
 from seqtrain.nn.transfer import to_device
 from seqtrain.nn.weights import task_weights
 from seqtrain.progress import count
 from seqtrain.run import build
+from seqtrain.run.loading import Loaded
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.tasks.task import Task
 

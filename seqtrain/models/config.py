@@ -49,6 +49,7 @@ class ModelConfig(Section):
     brings_vocabulary: ClassVar[bool] = False
     can_replace_unk: ClassVar[bool] = False
     can_read_blocks: ClassVar[bool] = False
+    has_plain_loss: ClassVar[bool] = True  # one cross-entropy, of `forward` and `output_weight`
     control_characters: ClassVar[str] = ""  # that it may write although no training target has them
 
     @property
@@ -133,7 +134,7 @@ class SizedConfig(ModelConfig):
             "model.dim": shape.dim,
             "model.encoder_layers": shape.encoder_layers,
             "model.decoder_layers": shape.decoder_layers,
-            "model.dropout": scale.dropout(shape),
+            "model.dropout": scale.dropout(shape, config.task.needs_dropout),
             "optim.lr": config.optim.learning_rate(shape.dim),
         }
 

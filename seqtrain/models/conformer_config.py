@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from seqtrain.data.fields.audio import AUDIO
 from seqtrain.errors import UserError
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 class ConformerConfig(AttentionConfig):
     kernel: int = key(15, "The odd width of the convolutions, in steps of 40 ms.", least=1)
     ctc_weight: float = key(0.3, "CTC's share of the loss.", least=0, below=1)
+
+    has_plain_loss: ClassVar[bool] = False
 
     def check(self, config: "Config") -> None:
         self._check_heads()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from seqtrain.errors import UserError
 from seqtrain.keys import key
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 @dataclass
 class DeliberationConfig(AttentionConfig):
     draft_length: int = key(32, "The most tokens of a first-pass draft.", least=1)
+
+    has_plain_loss: ClassVar[bool] = False
 
     def check(self, config: "Config") -> None:
         super().check(config)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seqtrain.data.example import Example
+from seqtrain.data.example import Example, thread_safe
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.nn.packed import Packed
 from seqtrain.search.stepper import Stepper
@@ -23,6 +23,7 @@ class Ensemble(EncoderDecoder):
         super().__init__()
         self.members, self._registered = members, nn.ModuleList(members)
 
+    @thread_safe
     def read(self, examples: Sequence[Example], end_id: int) -> Any:
         return [member.read(examples, end_id) for member in self.members]
 

@@ -42,6 +42,7 @@ from seqtrain.run.corpora import Data
 from seqtrain.run.ending import identify_test_data
 from seqtrain.run.prepare import Prepared, reopen
 from seqtrain.run.summary import describe_plan, describe_transforms
+from seqtrain.run.teacher import load_teacher
 from seqtrain.storage import DamagedError, read_json, write_json
 from seqtrain.tasks.task import Task
 
@@ -143,6 +144,8 @@ def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) 
         task, frozen = _task_with_frozen_weights(config, data, folder, digest)
     else:
         task, frozen = _task(config, data, checkpoint)
+    if config.task.teachers and (weight := config.task.arguments()["teacher_weight"]):
+        task.learn_from(load_teacher(config).model.to(parallel.device), weight)
     replica = _replica(config, task, parallel)
     optimizer = config.optim.build(replica.task, parallel)
     keep = config.train.keep_checkpoints

@@ -62,7 +62,7 @@ def evaluation_corpus(
         return Corpus([Blocks(selection, vocabulary, policy) for selection in selections])
     decode = config.decode
     policy = Policy(
-        input_limits(config, vocabulary), spell=decode.replace_unk, keep_text=bool(decode.steps)
+        input_limits(config, vocabulary), spell=decode.needs_spelling, keep_text=bool(decode.steps)
     )
     parts = [Part(selection, vocabulary, policy) for selection in selections]
     for part in parts:

@@ -23,6 +23,7 @@ from seqtrain.progress import Progress, log, printable
 from seqtrain.run import auto
 from seqtrain.run.corpora import Data, open_data, training_corpus
 from seqtrain.run.sources import Sources, read_sources
+from seqtrain.run.teacher import with_teacher
 from seqtrain.run.vocabularies import (
     build_vocabulary,
     check_markers,
@@ -55,7 +56,7 @@ def check_unchanged(stored: Stored, sources: Sources, folder: RunFolder) -> None
 
 def reopen(stored: Stored, folder: RunFolder) -> Prepared:
     """Open the data of a run that has begun. Its vocabulary and all its choices stay."""
-    sources = read_sources(stored.config)
+    sources = with_teacher(stored.config, read_sources(stored.config))
     check_unchanged(stored, sources, folder)
     stored = replace(stored, fingerprints=sources.fingerprints)
     vocabulary = Vocabulary.load(folder / ("vocab" if (folder / "vocab").exists() else "model"))
@@ -80,13 +81,15 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
         log.warning("model.dropout=0 switches off data.speeds too")
     stored = Stored(
         config,
-        fingerprints=sources.fingerprints,
         varies=not typed_zero,
         has_baseline=bool(config.train.init_from or config.model.is_trained),
     )
     stored = auto.resolve_auto(stored, config.vocab.automatic(text_bytes(sources.train)))
     vocabulary = build_vocabulary(stored, sources.train, sources.tags)
     check_markers(config, vocabulary)
+    stored = auto.resolve_auto(stored, auto.for_teacher(config, vocabulary))
+    sources = with_teacher(config, sources)
+    stored = replace(stored, fingerprints=sources.fingerprints)
     stored = auto.resolve_auto(stored, config.model.automatic_for_vocabulary(config, vocabulary))
 
     with Progress("planning"):

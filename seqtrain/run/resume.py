@@ -22,12 +22,13 @@ _CHOSEN_AGAIN = ("run.dir", "parallel.*", "batch.micro_tokens", "batch.valid_tok
 _SPLITS = ("data.train", "data.valid", "data.test", "data.corpora.*", "data.valid_sets.*")
 _FILES = ("source", "target", "path", "files.*")
 _FILE_KEYS = tuple(f"{split}.{name}" for split in _SPLITS for name in _FILES)
+_TEACHER_KEYS = ("task.teacher", "task.source_only")
 _ORIGINS = ("vocab.path", "train.init_from")
 _AUDIO_DIR = "data.audio_dir"
 _MAY_CHANGE = (
     *LIMITS, "train.patience", "train.log_every", "train.valid_every", "train.save_every*",
     "train.keep_checkpoints", "run.*", "data.test.*",
-    *_FILE_KEYS, _AUDIO_DIR,  # files may move, because they are compared by content
+    *_FILE_KEYS, *_TEACHER_KEYS, _AUDIO_DIR,  # files may move: they are compared by content
 )  # fmt: skip
 
 
@@ -113,7 +114,7 @@ def relocated(stored: Stored, folder: RunFolder) -> Stored:
 
     tree = to_tree(stored.config)
     for key, value in flatten(tree).items():
-        if value and _matches(key, (*_FILE_KEYS, *_ORIGINS, _AUDIO_DIR)):
+        if value and _matches(key, (*_FILE_KEYS, *_TEACHER_KEYS, *_ORIGINS, _AUDIO_DIR)):
             put(tree, key, found(value) if isinstance(value, str) else list(map(found, value)))
     return replace(stored, config=to_config(tree))
 

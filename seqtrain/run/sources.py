@@ -80,8 +80,7 @@ def read_texts(files: Files, fields: FieldSet, data: DataConfig) -> Texts:
 
 def source_tag(config: Config, given: str | None, key: str) -> str | None:
     """The tag for sources outside training. Where training always had one, so must they."""
-    corpora = config.data.corpora.values() or [config.data.train]
-    tags = {corpus.tag for corpus in corpora}
+    tags = set(config.data.training_tags)
     tag = given or config.decode.tag
     if tag or None in tags:
         return tag

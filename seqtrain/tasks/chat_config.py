@@ -41,6 +41,7 @@ class ChatConfig(Seq2SeqConfig):
             )
 
     def idle_keys(self, config: "Config") -> Iterator[Idle]:
+        yield from super().idle_keys(config)
         yield ("model.prompt", "model.separator"), "beside a chat template, unlike a system message"
 
     def build(self, model: "nn.Module", vocabulary: Vocabulary, decoding: Decoding) -> "Task":
@@ -48,4 +49,4 @@ class ChatConfig(Seq2SeqConfig):
         from seqtrain.tasks.chat import Chat
 
         assert isinstance(model, EncoderDecoder)
-        return Chat(model, vocabulary, decoding, **self.arguments())
+        return Chat(model, vocabulary, decoding, **self.task_arguments())

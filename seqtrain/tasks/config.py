@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from seqtrain.data.fields.audio import AUDIO
+from seqtrain.data.fields.features import Features
 from seqtrain.data.fields.field_type import FieldType
 from seqtrain.data.fields.text import Text, TextList
 from seqtrain.errors import UserError
@@ -41,6 +42,16 @@ class TaskConfig(Section):
     can_hold_out: ClassVar[bool] = True
     uses_chat_template: ClassVar[bool] = False
 
+    @property
+    def teachers(self) -> list[str]:
+        """The runs that it distils."""
+        return []
+
+    @property
+    def needs_dropout(self) -> bool:
+        """Whether its loss compares two passes over one example."""
+        return False
+
     def inputs(self, config: "Config", stage: Stage) -> dict[str, FieldType]:
         """Return the fields that the model is given, by name. By default, `data.sources`.
 
@@ -52,6 +63,8 @@ class TaskConfig(Section):
         for name in config.data.sources:
             if name == AUDIO:
                 types[name] = config.model.audio_field()
+            elif name in config.data.features:
+                types[name] = Features()
             else:
                 types[name] = TextList() if name in config.data.lists else Text()
         return types

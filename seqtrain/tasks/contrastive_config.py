@@ -28,6 +28,10 @@ class ContrastiveConfig(TaskConfig):
     writes_text: ClassVar[bool] = False
     can_hold_out: ClassVar[bool] = False
 
+    @property
+    def needs_dropout(self) -> bool:
+        return True
+
     def inputs(self, config: "Config", stage: Stage) -> dict[str, FieldType]:
         names = {
             "train": config.data.sources,  # an anchor, and maybe a positive and a negative

@@ -53,7 +53,7 @@ class SegmentedSearch:
             ids["prefix"] = np.zeros(0, np.int64)
         elif "prefix" in whole.ids:
             ids["prefix"] = whole.ids["prefix"]
-        spelling = self._source.spell(segment.source) if self._decoding.replace_unk else []
+        spelling = self._source.spell(segment.source) if self._decoding.needs_spelling else []
         return Example(whole.index, ids, [""] * len(tag) + spelling)
 
     def _search(self, asked: Sequence[tuple[Segment, Example]], tokens: int) -> list[list[Output]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from seqtrain.data.corpus import TAG
 from seqtrain.data.example import Example, holds_tokens, is_thread_safe, thread_safe
@@ -16,6 +16,7 @@ from seqtrain.errors import UserError
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.nn.loss import label_scores
 from seqtrain.nn.packed import Packed
+from seqtrain.nn.soft_targets import SoftTargets, soft_loss
 from seqtrain.search.beam import beam_search
 from seqtrain.search.config import Decoding
 from seqtrain.search.consensus import by_consensus
@@ -44,6 +45,15 @@ class Batch:
     source: Any  # as the model reads it
     target: Packed  # the decoder's inputs
     labels: Tensor  # [target tokens]
+    teachers_source: Any = None
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """It is no submodule of the task, so it is neither trained nor stored."""
+
+    model: EncoderDecoder
+    weight: float
 
 
 def split_texts(texts: Fields) -> tuple[dict[str, str], list[str]]:
@@ -71,6 +81,7 @@ class Seq2Seq(Task):
         metrics: Names of built-in metrics, and import paths of `Metric` objects.
         bleu_tokenizer: sacreBLEU's tokenizer, or `auto`.
         merge_references: Whether examples with one source are alternative references.
+        consistency: The weight of R-Drop's term.
     """
 
     Config: ClassVar[Any] = Seq2SeqConfig
@@ -86,21 +97,29 @@ class Seq2Seq(Task):
         metrics: Sequence[str] = ("bleu", "chrf"),
         bleu_tokenizer: str = "auto",
         merge_references: bool = False,
+        consistency: float = 0.0,
     ) -> None:
         super().__init__(model)
         self.vocabulary, self.decoding = vocabulary, decoding
         self.label_smoothing, self.metric_names = label_smoothing, metrics
         self.bleu_tokenizer, self.merge_references = bleu_tokenizer, merge_references
+        self.consistency = consistency
+        self._teacher: Teacher | None = None
         self.hypotheses = decoding.width
         self.padding, self.cpu_tokens = model.padding, model.cpu_tokens
         self.least_size = model.least_size
+
+    def learn_from(self, teacher: nn.Module, weight: float) -> None:
+        assert isinstance(teacher, EncoderDecoder)
+        self._teacher = Teacher(teacher.eval().requires_grad_(False), weight)
 
     def _sources(self, examples: Sequence[Example]) -> Any:
         return self.model.read(examples, self.vocabulary["source"].eos_id)
 
     @property
     def collates_ahead(self) -> bool:
-        return super().collates_ahead and is_thread_safe(self.model.read)
+        models = [self.model, *([self._teacher.model] if self._teacher else [])]
+        return super().collates_ahead and all(is_thread_safe(model.read) for model in models)
 
     def _labels(self, example: Example) -> Array:
         ids = example.ids["target"]
@@ -114,13 +133,29 @@ class Seq2Seq(Task):
         tokenizer, seeds = self.vocabulary["target"], [example.seed for example in examples]
         labels = Packed.of([self._labels(example) for example in examples], seeds)
         inputs = labels.ids.roll(1).masked_fill_(labels.layout.positions == 0, tokenizer.bos_id)
-        return Batch(self._sources(examples), Packed(inputs, labels.layout), labels.ids)
+        batch = Batch(self._sources(examples), Packed(inputs, labels.layout), labels.ids)
+        if not self._teacher:
+            return batch
+        read = self._teacher.model.read(examples, self.vocabulary["source"].eos_id)
+        return replace(batch, teachers_source=read)
 
     def counts(self, examples: Sequence[Example]) -> dict[str, float]:
-        return dict.fromkeys(self.model.loss_names, self.target_tokens(examples))
+        soft = {"consistency": self.consistency, "teacher": self._teacher}
+        names = [*self.model.loss_names, *(name for name in soft if soft[name])]
+        return dict.fromkeys(names, self.target_tokens(examples))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        return self.model.loss_terms(batch.source, batch.target, batch.labels, self.label_smoothing)
+        model, teacher, smoothing = self.model, self._teacher, self.label_smoothing
+        if not (self.consistency or teacher):
+            return model.loss_terms(batch.source, batch.target, batch.labels, smoothing)
+        passes = [model(batch.source, batch.target) for _ in range(2 if self.consistency else 1)]
+        targets = SoftTargets(
+            labels=batch.labels, smoothing=smoothing, consistency=self.consistency
+        )
+        if teacher:
+            log_probs = teacher.model.log_probs(batch.teachers_source, batch.target)
+            targets = replace(targets, teacher=log_probs, teacher_weight=teacher.weight)
+        return soft_loss(passes, model.output_weight(), targets)
 
     def calibrate(self, examples: Iterable[Example]) -> None:
         self.model.measure_inputs(examples)
@@ -231,7 +266,12 @@ class Seq2Seq(Task):
         if decoding.width == 1:
             return choose_tokens(stepper, constraints, likeliest)
         return beam_search(
-            stepper, constraints, decoding.width, decoding.length_penalty, decoding.candidates
+            stepper,
+            constraints,
+            decoding.width,
+            decoding.length_penalty,
+            decoding.candidates,
+            stops_early=decoding.stopping == "early",
         )
 
     def _select(self, example: Example, found: list[BeamHypothesis]) -> list[Output]:
@@ -251,6 +291,14 @@ class Seq2Seq(Task):
 
     def _text(self, example: Example, ids: list[int]) -> str:
         tokenizer = self.vocabulary["target"]
+        if self.decoding.copy_unknown and tokenizer.unk_id in ids:
+            unk_id = self.vocabulary["source"].unk_id
+            read = zip(example.spelling, example.sources[0].tolist(), strict=False)
+            unknown = (symbol for symbol, id in read if id == unk_id)
+            symbols = (
+                next(unknown, "") if i == tokenizer.unk_id else tokenizer.pieces[i] for i in ids
+            )
+            return tokenizer.join(list(filter(None, symbols)))
         if not (self.decoding.replace_unk and tokenizer.unk_id in ids):
             return tokenizer.decode(ids)
         pair = replace(example, ids={**example.ids, "target": np.array(ids)})

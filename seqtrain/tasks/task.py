@@ -125,6 +125,10 @@ class Task(nn.Module):
         """Return the scores that are a function of sums over the examples."""
         return {}
 
+    def learn_from(self, teacher: nn.Module, weight: float) -> None:
+        """Give this share of the loss to the distribution of a model with the same vocabulary."""
+        raise UserError(f"{type(self).__name__} cannot use a teacher. Set task.teacher_weight=0.")
+
     def calibrate(self, examples: Iterable[Example]) -> None:
         """Measure what a new model has to know of a spread of the training examples."""
 

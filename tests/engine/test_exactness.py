@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from seqtrain.cli.main import main
 from tests.programs.measure import assert_same, measure, measure_on_ranks
 from tests.support import TINY, hungry, toy_job, toy_pairs, trainer_for, write_split
 
@@ -28,7 +29,21 @@ def make_jobs(folder):
         *write_split(folder, "corpora.a", toy_pairs(16)), "data.corpora.a.tag=a",
         *write_split(folder, "corpora.b", lopsided),
     ]  # fmt: skip
-    return {"transformer": plain, "frozen": [*plain, "train.freeze=[encoder]"], "mixture": mixed}
+    teacher = folder / "teacher"
+    assert main([*plain, "train.max_updates=2", f"run.dir={teacher}"]) == 0
+    student = [
+        *plain,
+        f"task.teacher={teacher}",
+        "task.teacher_outputs=false",
+        "task.consistency=2",
+    ]
+    student += ["model.activation=swiglu", "model.norm=rms"]
+    return {
+        "student": student,
+        "transformer": plain,
+        "frozen": [*plain, "train.freeze=[encoder]"],
+        "mixture": mixed,
+    }
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,11 @@ from torch.testing import assert_close
 
 from seqtrain.engine import muon
 from seqtrain.nn import linear, loss
-from seqtrain.nn.attention import KVCache, _attend_flash, attend
+from seqtrain.nn.attention import _attend_flash, attend
+from seqtrain.nn.kv_cache import KVCache
 from seqtrain.nn.packed import Layout, Packed
 from seqtrain.nn.positions import angles, rotate, rotations
+from seqtrain.nn.soft_targets import SoftTargets, soft_loss
 from seqtrain.nn.transfer import to_device
 
 SETUPS = [
@@ -73,15 +75,66 @@ def test_log_probabilities_in_place(device, dtype, tolerance):
     assert_close(fast, F.log_softmax(states @ weight.T, 1), atol=10 * tolerance, rtol=0)
 
 
-def test_the_past_of_a_search_is_that_of_selecting_and_joining():
-    past, plain = KVCache(), torch.empty(2, 3, 2, 0, 4)
-    for selections in ([], [[2, 0, 0, 1]], [], [[3, 1, 0], [2, 2]]):
-        for rows in selections:
-            past.select(torch.tensor(rows))
-            plain = plain[:, rows]
-        newest = torch.randn(2, plain.shape[1], 2, 4)
-        plain = torch.cat([plain, newest[:, :, :, None]], 3)
-        assert torch.equal(past.append(*newest), plain)
+@pytest.mark.parametrize("width", [1, 5, 20])
+def test_the_past_of_a_search_is_that_of_selecting_and_joining(width):
+    """For long enough that slots are dropped, and with sentences that end on the way."""
+    generator, sentences, now = torch.Generator().manual_seed(0), 4, 1
+    past, plain = KVCache(2, sentences, torch.device("cpu")), torch.empty(2, 2, sentences, 2, 0, 4)
+    for step in range(90):
+        queries, *newest = torch.randn(3, 2, sentences * now, 2, 4, generator=generator)
+        plain = torch.cat([plain, torch.stack(newest, 1)[..., None, :]], 4)
+        past.advance()
+        for layer in range(2):
+            found = past.attend(layer, queries[layer], newest[0][layer], newest[1][layer])
+            expected = F.scaled_dot_product_attention(queries[layer][:, :, None], *plain[layer])
+            assert_close(found, expected.flatten(1))
+        kept = torch.arange(1, sentences) if step in (0, 40) else torch.arange(sentences)
+        rows = (
+            kept[:, None] * now + torch.randint(now, (len(kept), width), generator=generator)
+        ).flatten()
+        past.select(rows, kept if len(kept) < sentences else None)
+        plain, sentences, now = plain[:, :, rows], len(kept), width
+    assert width != 5 or past._mask.shape[2] < 250  # of 450 slots
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize(("consistency", "taught"), [(1.5, 0), (0, 0.3), (2, 1)])
+def test_soft_targets_equal_plain_pytorch(monkeypatch, consistency, taught, late):
+    monkeypatch.setitem(loss._CHUNK_ELEMENTS, "cpu", 1)
+    torch.manual_seed(0)
+    weight, labels = torch.randn(50, 16, requires_grad=True), torch.randint(50, (150,))
+    passes = [
+        torch.randn(150, 16) * 0.3 + late * weight[labels].detach()
+        for _ in range(1 + bool(consistency))
+    ]
+    passes = [states.requires_grad_() for states in passes]
+    teacher = torch.randn(150, 50).log_softmax(1)
+    targets = SoftTargets(
+        labels=labels,
+        smoothing=0.1,
+        consistency=consistency,
+        teacher=teacher.split(41),
+        teacher_weight=taught,
+    )
+    found = soft_loss(passes, weight, targets)
+
+    def divergence(first, second):
+        return F.kl_div(second, first, log_target=True, reduction="sum")
+
+    own = [(states @ weight.T).log_softmax(1) for states in passes]
+    labelled = sum(F.cross_entropy(p, labels, label_smoothing=0.1, reduction="sum") for p in own)
+    expected = {
+        "cross_entropy": (1 - taught) * labelled / len(own),
+        "consistency": consistency
+        / 2
+        * (divergence(own[0], own[-1]) + divergence(own[-1], own[0])),
+        "teacher": taught * sum(divergence(teacher, p) for p in own) / len(own),
+    }
+    assert_close(found, expected, rtol=1e-4, atol=1e-3)
+    ours, plain = (
+        torch.autograd.grad(sum(t.values()), [weight, *passes]) for t in (found, expected)
+    )
+    assert_close(ours, plain, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("causal", [False, True])

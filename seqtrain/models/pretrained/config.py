@@ -43,6 +43,7 @@ class HubConfig(ModelConfig):
     lora_modules: list[str] = key(list, "The layers that get them; by default all linear ones.")
 
     brings_vocabulary: ClassVar[bool] = True
+    has_plain_loss: ClassVar[bool] = False
     control_characters: ClassVar[str] = "\t\n\r"
 
     @property

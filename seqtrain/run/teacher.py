@@ -1,0 +1,155 @@
+"""Distillation: replace the training targets by a teacher's outputs, and load it for its scores."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from seqtrain.config.schema import Config
+from seqtrain.config.stored import parse_config
+from seqtrain.data.cache import cached, digest, fingerprint
+from seqtrain.data.corpus import Corpus
+from seqtrain.data.fields.field_type import FieldSet
+from seqtrain.data.files import Files, Format, expand
+from seqtrain.data.ragged import Array
+from seqtrain.data.selection import Selection
+from seqtrain.data.texts import Texts
+from seqtrain.distributed.devices import local_hardware, pass_tokens
+from seqtrain.engine.evaluation import in_batches
+from seqtrain.engine.generators import preserved_generators
+from seqtrain.engine.state import TokenLimits
+from seqtrain.engine.train_step import too_large
+from seqtrain.errors import UserError
+from seqtrain.folders.kinds import find_model
+from seqtrain.folders.run import WEIGHTS
+from seqtrain.progress import Progress, log
+from seqtrain.run import build
+from seqtrain.run.corpora import evaluation_corpus
+from seqtrain.run.loading import Loaded, ensemble_of, load_folder
+from seqtrain.run.sources import Sources, read_texts
+from seqtrain.storage import as_json, write_text
+from seqtrain.tasks.task import Task
+
+_CHUNK = 2000  # examples in one entry of the cache, which is all that an interruption loses
+
+
+def _folders(config: Config) -> list[Path]:
+    return [find_model(Path(path), "task.teacher") for path in config.task.teachers]
+
+
+def load_teacher(config: Config) -> Loaded:
+    """Its own code is trusted only where the student's config names the same."""
+    folders = _folders(config)
+    loaded = ensemble_of(
+        [load_folder(folder, set(config.imports())) for folder in folders], folders
+    )
+    ours, theirs = (list(c.fields("train").types.items()) for c in (config, loaded.config))
+    if not loaded.config.task.writes_text or [f for _, f in ours] != [f for _, f in theirs]:
+        raise UserError(
+            f"task.teacher: {folders[0]} reads and writes other fields than this run, which has "
+            f"{', '.join(name for name, _ in ours)}. Set data.sources as it has them."
+        )
+    return loaded
+
+
+def with_teacher(config: Config, sources: Sources) -> Sources:
+    """The teacher counts as data: a run cannot go on with another."""
+    if not config.task.teachers:
+        return sources
+    folders = _folders(config)
+    decoding = asdict(parse_config(folders[0]).config.decode)
+    identity = digest([decoding, *(fingerprint(folder / WEIGHTS) for folder in folders)])
+    keys = config.task.arguments()
+    fingerprints = {**sources.fingerprints, "task.teacher": identity}
+    if not keys["teacher_outputs"]:
+        return replace(sources, fingerprints=fingerprints)
+
+    corpora = [[selection] for selection in sources.train]
+    if keys["source_only"]:
+        first = sources.train[0]
+        inputs = FieldSet(first.fields.inputs, {})
+        files = Files(inputs.names, aligned=(expand(keys["source_only"], "task.source_only"),))
+        texts = read_texts(files, inputs, config.data)
+        fingerprints["task.source_only"] = texts.fingerprint
+        corpora[0].append(Selection.whole(first.name, texts, inputs, first.tag))
+    writer = _Writer(config, identity)
+    train = [writer.rewritten(selections) for selections in corpora]
+    log.info("the training targets are the outputs of task.teacher")
+    return replace(sources, train=train, fingerprints=fingerprints)
+
+
+class _Writer:
+    """The teacher is loaded only once an output is missing from the cache."""
+
+    def __init__(self, config: Config, identity: str) -> None:
+        self._config, self._identity = config, identity
+
+    @functools.cached_property
+    def _teacher(self) -> tuple[Loaded, Task]:
+        device = torch.device(local_hardware(replace(self._config.parallel, devices=1)).device_type)
+        with preserved_generators(device):
+            loaded = load_teacher(self._config)
+            # The corpus is in sentences already, and the student learns to read it as it is.
+            plain = replace(
+                loaded.config.decode, n_best=1, split_sentences=False, too_long="truncate"
+            )
+            loaded = replace(loaded, config=replace(loaded.config, decode=plain))
+            task = build.build_task(loaded.config, loaded.model, loaded.vocabulary)
+        return loaded, task.to(device).eval()
+
+    def rewritten(self, selections: Sequence[Selection]) -> Selection:
+        """Return one selection, with the teacher's output as the target of each source."""
+        tables, first = [], selections[0]
+        for selection in selections:
+            inputs = replace(selection, fields=FieldSet(selection.fields.inputs, {}))
+            rows = np.flatnonzero(selection.chosen)
+            with Progress("the teacher is writing", len(rows), "lines") as progress:
+                for start in range(0, len(rows), _CHUNK):
+                    chunk = rows[start : start + _CHUNK]
+                    key = [
+                        self._identity,
+                        selection.texts.folder.name,
+                        selection.tag,
+                        chunk.tolist(),
+                    ]
+                    folder = cached("teacher", key, functools.partial(self._write, inputs, chunk))
+                    tables.append(folder / "outputs.jsonl")
+                    progress.advance(len(chunk))
+        data = self._config.data
+        format = Format(normalize=data.normalize, lists=tuple(data.lists))
+        texts = Texts(Files(first.fields.names, tables=tuple(tables)), format)
+        return Selection.whole(first.name, texts, first.fields, first.tag)
+
+    def _write(self, inputs: Selection, rows: Array, folder: Path) -> None:
+        loaded, task = self._teacher
+        chosen = np.zeros_like(inputs.chosen)
+        chosen[rows] = True
+        tag = inputs.tag if inputs.tag in loaded.vocabulary["source"].tags else None
+        renamed = replace(inputs, chosen=chosen, tag=tag)
+        corpus = evaluation_corpus(loaded.config, [renamed], loaded.vocabulary)
+        outputs, names = _outputs(task, corpus), inputs.fields.names
+        texts = zip(
+            *(inputs.texts.read(name, rows.tolist()) for name in names), outputs, strict=True
+        )
+        lines = (as_json(dict(zip((*names, "target"), row, strict=True))) + "\n" for row in texts)
+        write_text(folder / "outputs.jsonl", "".join(lines))
+
+
+@torch.no_grad()
+def _outputs(task: Task, corpus: Corpus) -> list[str]:
+    examples = corpus.examples(np.argsort(-corpus.sizes, kind="stable"))
+    limit = pass_tokens("auto", task.device, 2 * task.cpu_tokens)
+    outputs = [""] * len(examples)
+    for batch, answers in in_batches(
+        task.answers,
+        examples,
+        lambda example: task.cost(example) * task.hypotheses,
+        TokenLimits(limit, limit),
+        lambda example: too_large(corpus, example, "the teacher's decode.beam_size"),
+    ):
+        for example, answer in zip(batch, answers, strict=True):
+            outputs[example.index] = task.as_line(answer)
+    return outputs
