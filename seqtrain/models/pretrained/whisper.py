@@ -54,7 +54,8 @@ class Whisper(PretrainedSeq2Seq):
     @thread_safe
     def read(self, examples: Sequence[Example], end_id: int) -> Features:
         clips = [example.sources[0].ravel() for example in examples]
-        values = self.extractor(clips, sampling_rate=16_000, return_tensors="pt").input_features
+        with torch.autocast("cpu", enabled=False):  # the extractor multiplies with torch
+            values = self.extractor(clips, sampling_rate=16_000, return_tensors="pt").input_features
         return Features(values, np.array([example.seed for example in examples], np.uint64))
 
     def encoder_inputs(self, source: Features) -> tuple[dict[str, Tensor], Array | None]:
