@@ -76,6 +76,27 @@ def test_the_page_on_using_a_model(run_commands, cli):
     exec(blocks("using.md", "python")[0], {})
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("page", ["translating.md", "fine-tuning.md", "distilling.md"])
+def test_the_guides(run_commands, tmp_path, cli, page):
+    cli(
+        "+recipe=translation",
+        "data.train.path=pairs.tsv",
+        *TINY,
+        "train.max_updates=2",
+        "run.dir=runs/en-de",
+    )
+    write_lines(tmp_path / "terms.tsv", ["fox\tOWL"])
+    (tmp_path / "recipes").mkdir()
+    for name in ("robust_translation", "distill"):
+        (tmp_path / f"recipes/{name}.yaml").write_text(
+            f"defaults: [{name}]\ntrain: {{max_updates: 2}}\nmodel: {{dim: 16, encoder_layers: 1}}"
+            "\nvocab: {max_unknown_rate: 1.0}"  # this teacher writes any bytes
+        )
+    outputs = run_commands(page)
+    assert len(outputs) > 1 and len(list(tmp_path.glob("runs/*/model/model.safetensors"))) > 1
+
+
 def test_the_page_on_sweeps(run_commands, tmp_path):
     (tmp_path / "recipes").mkdir()
     (tmp_path / "recipes/mine.yaml").write_text(

@@ -137,7 +137,8 @@ class Segmenter:
 
         starts = sentence_starts(text) if self.split_sentences else ()
         cuts = [0, *(start for start in starts if not is_inside_a_span(start)), len(text)]
-        segments, done = [], 0
+        segments: list[Segment] = []
+        done = 0
         for start, end in pairwise(cuts):
             sentence = text[start:end].strip()
             start = text.index(sentence, start)

@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 from seqtrain.config.compose import compose
-from seqtrain.data.fields.audio import Recordings
+from seqtrain.data.fields.audio import Audio, Recordings
 from seqtrain.data.fields.log_mel import BadAudio, log_mel, read_audio
 from seqtrain.errors import UserError
 from seqtrain.run.sources import read_given_sources
@@ -33,7 +33,9 @@ def assert_halves(path, *keys):
     texts = texts_of(path, *keys)
     assert list(texts.read("target", [0, 1])) == ["up", "go"]
     for row, half in enumerate(HALVES):
-        np.testing.assert_array_equal(Recordings(texts, "audio").values(row), log_mel(half, RATE))
+        np.testing.assert_array_equal(
+            Recordings(Audio(), texts, "audio").values(row), log_mel(half, RATE)
+        )
 
 
 def test_segments_as_nemo_speechbrain_and_kaldi_give_them():
@@ -63,7 +65,7 @@ def test_a_bad_segment_is_refused_by_line(times, message):
     write("long.wav")
     write_lines(Path("t.tsv"), ["audio\ttarget\toffset\tduration", f"long.wav\tup\t{times}"])
     with pytest.raises(UserError, match=f"line 2: .*{message}"):
-        Recordings(texts_of("t.tsv"), "audio")
+        Recordings(Audio(), texts_of("t.tsv"), "audio")
 
 
 def test_segments_in_unknown_columns_get_a_warning():
