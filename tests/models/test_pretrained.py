@@ -105,7 +105,7 @@ def test_an_adapter_on_its_base_equals_the_merged_model(tmp_path, cli, name):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["bart", "chat"])
+@pytest.mark.parametrize("name", ["bart", "t5", "chat"])
 def test_ctranslate2_writes_what_predict_does(tmp_path, cli, capfd, name):
     cli(*job_of(name, tmp_path, train=100), *TRAIN, "train.max_updates=100", "decode.beam_size=1")
     program = cli("export", "run", "--format=ctranslate2", "--output=out").out
@@ -115,7 +115,9 @@ def test_ctranslate2_writes_what_predict_does(tmp_path, cli, capfd, name):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", LANGUAGES)
-def test_language_codes_are_required_checked_trained_on_and_exported(tmp_path, cli, refused, kind):
+def test_language_codes_are_required_checked_trained_on_and_exported(
+    tmp_path, cli, refused, capfd, kind
+):
     job = job_of("bart", tmp_path, train=100)
     job[:3] = "+recipe=finetune_seq2seq", f"model.name={tiny_model(tmp_path, kind)}"
     source, target = LANGUAGES[kind]
@@ -137,6 +139,9 @@ def test_language_codes_are_required_checked_trained_on_and_exported(tmp_path, c
     assert written[1] == pair["labels"][0, 0]
     output = model.predict("red fox", beam_size=1, allow_blank=True)
     assert exported.decode(written[2:], skip_special_tokens=True) == output
+    program = cli("export", "run", "--format=ctranslate2", "--output=converted").out
+    exec(program.replace("Your text.", "red fox"), {})
+    assert capfd.readouterr().out == output + "\n"
 
 
 def test_an_export_keeps_the_generation_settings(tmp_path, cli):

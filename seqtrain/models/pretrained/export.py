@@ -5,9 +5,8 @@ import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from seqtrain.errors import UserError, import_extra
+from seqtrain.errors import UserError
 from seqtrain.models.config import Exported
 from seqtrain.models.pretrained.config import HubConfig, tokenizers
 from seqtrain.models.pretrained.wrappers import merged
@@ -99,7 +98,8 @@ _PEFT_TASKS = {"AutoModelForCausalLM": "CAUSAL_LM", "AutoModelForSeq2SeqLM": "SE
 
 def _converted(keys: HubConfig, exported: Exported, folder: Path, usage: Usage) -> str:
     """CTranslate2 has its own config.json, so the tokenizer gets a folder of its own."""
-    converters: Any = import_extra("ctranslate2.converters", "exporting to CTranslate2", "export")
+    from seqtrain.models.pretrained.converter import Converter
+
     family = tokenizers(exported.vocabulary)[0].config.model_type
     instead = "Use --format huggingface."
     if not usage.with_ctranslate2:
@@ -108,7 +108,7 @@ def _converted(keys: HubConfig, exported: Exported, folder: Path, usage: Usage) 
         whole, converted = Path(name, "whole"), Path(name, "converted")
         _whole(keys, exported, whole, usage)
         try:
-            converters.TransformersConverter(str(whole)).convert(
+            Converter(str(whole)).convert(
                 str(converted), quantization="int8" if exported.int8 else None
             )
         except (ValueError, NotImplementedError) as error:

@@ -3,13 +3,14 @@
 from seqtrain.models.config import Exported
 from seqtrain.models.pretrained.config import PretrainedConfig, tokenizers
 from seqtrain.models.pretrained.export import Usage
+from seqtrain.vocab.pretrained import Pretrained
 
 _GENERATE = """\
 source = transformers.AutoTokenizer.from_pretrained(folder)
 target = transformers.AutoTokenizer.from_pretrained({target_folder})
 inputs = {inputs}
 output = model.generate(**inputs, num_beams={beams}, do_sample=False, max_new_tokens={cap})[0]
-print(target.decode(output{new_part}, skip_special_tokens=True))"""
+print(target.decode(output[{skipped}:], skip_special_tokens=True))"""
 _CONVERTED = """\
 source = transformers.AutoTokenizer.from_pretrained(folder + "/tokenizer")
 inputs = {inputs}
@@ -20,7 +21,7 @@ _TRANSLATE = """\
 result = ctranslate2.Translator(folder).translate_batch(
     [tokens], target_prefix=[{prefix!r}], beam_size={beams}, max_decoding_length={cap}
 )
-ids = source.convert_tokens_to_ids(result[0].hypotheses[0])"""
+ids = source.convert_tokens_to_ids(result[0].hypotheses[0][{skipped}:])"""
 _CONTINUE = """\
 result = ctranslate2.Generator(folder).generate_batch(
     [tokens], beam_size={beams}, max_length={cap}, end_token=[{end}], include_prompt_in_result=False
@@ -39,7 +40,7 @@ _SHORT_OUTPUT = 20  # tokens, which fit the positions of any model
 
 def usage_of(keys: PretrainedConfig, exported: Exported) -> Usage:
     config, (source, target) = exported.config, tokenizers(exported.vocabulary)
-    text = " ".join(filter(None, [keys.full_prompt(source), "Your text."]))
+    text = _prompted(keys.full_prompt(source), "Your text.", source)
     if not config.task.writes_text:
         return Usage("AutoModel", _EMBED.format(text=text))
     causal = keys.is_causal(config, exported.vocabulary)
@@ -54,7 +55,7 @@ def usage_of(keys: PretrainedConfig, exported: Exported) -> Usage:
     generate = _GENERATE.format(
         target_folder='folder + "/decoder_tokenizer"' if keys.decoder else "folder",
         inputs=inputs,
-        new_part='[inputs["input_ids"].shape[1] :]' if causal else "",
+        skipped='inputs["input_ids"].shape[1]' if causal else len(target.decoder_prefix_ids),
         **search,
     )
     if causal:
@@ -62,6 +63,14 @@ def usage_of(keys: PretrainedConfig, exported: Exported) -> Usage:
         return Usage(
             "AutoModelForCausalLM", generate, _CONVERTED.format(inputs=inputs, search=lines)
         )
-    lines = _TRANSLATE.format(prefix=[target.pieces[id] for id in target.prefix_ids], **search)
+    prefix = [target.pieces[id] for id in target.prefix_ids]
+    lines = _TRANSLATE.format(prefix=prefix, skipped=len(prefix), **search)
     converted = None if keys.decoder else _CONVERTED.format(inputs=inputs, search=lines)
     return Usage("AutoModelForSeq2SeqLM", generate, converted)
+
+
+def _prompted(prompt: str, text: str, tokenizer: Pretrained) -> str:
+    """Training encodes the two apart, and only some tokenizers then put a space between them."""
+    apart = tokenizer.encode(prompt) + tokenizer.encode(text)
+    has_space = prompt and tokenizer.encode(f"{prompt} {text}") == apart
+    return f"{prompt} {text}" if has_space else prompt + text
