@@ -13,8 +13,9 @@ def recipe(folder, name, text):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.glob("*.yaml")))
-def test_no_recipe_is_timed(name):
-    assert compose([f"+recipe={name}"]).config.train.max_minutes is None
+def test_no_recipe_is_timed(name, trained):
+    required = [f"task.teacher={trained}"] if name == "distill" else []
+    assert compose([f"+recipe={name}", *required]).config.train.max_minutes is None
 
 
 def test_another_option_discards_only_the_keys_that_it_lacks(tmp_path):
