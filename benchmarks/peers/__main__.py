@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.peers import quality, throughput
+from benchmarks.peers import decoding, quality, throughput
 
 PARTS = ["throughput", "quality", "decoding"]
 
@@ -17,6 +17,6 @@ if "throughput" in options.only:
     names = ["seqtrain", "eole", "transformers", *["marian"] * options.marian]
     throughput.compare(names, options.rounds)
 if "quality" in options.only:
-    quality.compare_training(options.minutes)
+    quality.compare(options.minutes)
 if "decoding" in options.only:
-    quality.compare_decoding(options.rounds)
+    decoding.compare(options.rounds)

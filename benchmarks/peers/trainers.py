@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks.peers.environments import python_of
-from benchmarks.peers.workload import Workload
+from benchmarks.peers.workload import Workload, lines_of
 from benchmarks.watch import SEQTRAIN
 
 # Eole also drops out inside its feed-forward layers, which nobody else here does and no key stops.
@@ -41,6 +41,7 @@ def seqtrain(work: Workload, run: Path, *keys: str) -> list[object]:
 
 def eole(work: Workload, run: Path, positions: str, **training: object) -> list[object]:
     corpus = {"path_src": "train.source", "path_tgt": "train.target"}
+    pairs = len(lines_of(work.folder / "train.source"))
     config = {
         "data": {"corpus_1": {key: str(work.folder / name) for key, name in corpus.items()}},
         "src_vocab": str(work.folder / "counts"), "share_vocab": True, "seed": 1,
@@ -56,7 +57,7 @@ def eole(work: Workload, run: Path, positions: str, **training: object) -> list[
         },
         "training": {
             "model_path": str(run), "world_size": 1, "gpu_ranks": [], "num_workers": 0,
-            "self_attn_backend": "pytorch", "compute_dtype": "fp32", "bucket_size": 29_000,
+            "self_attn_backend": "pytorch", "compute_dtype": "fp32", "bucket_size": pairs,
             "log_attention_entropy": False, "batch_type": "tokens", "normalization": "tokens",
             "batch_size": 2480, "optim": "adamw", "adam_beta2": 0.98, "learning_rate": 1e-3,
             "max_grad_norm": 1, "param_init_method": "xavier_uniform", "label_smoothing": 0.1,

@@ -1,4 +1,4 @@
-"""The same model shape and the same pieces of Multi30k for every trainer."""
+"""The same model shape and the same pieces of a corpus for every trainer."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -25,9 +25,11 @@ class Workload:
     decoder_layers: int
     heads: int = 4
     dropout: float = 0.1
+    language: str = "en-de"
+    bleu_tokenizer: str = "13a"
 
     def text(self, name: str) -> Path:
-        return prepare_dataset(self.dataset, "en-de") / name
+        return prepare_dataset(self.dataset, self.language) / name
 
     @cached_property
     def folder(self) -> Path:
@@ -59,4 +61,7 @@ class Workload:
 
 
 THROUGHPUT = Workload("multi30k", 8000, 256, 1024, 3, 3)
-QUALITY = Workload("multi30k_tokenized", 5000, 128, 384, 4, 2)
+QUALITY = {
+    "Multi30k": Workload("multi30k_tokenized", 5000, 128, 384, 4, 2, bleu_tokenizer="none"),
+    "Sorbian": Workload("sorbian", 7800, 128, 384, 4, 2, language="hsb-de"),
+}
