@@ -72,12 +72,20 @@ def test_the_data_page(run_commands, tmp_path):
 def test_the_page_on_using_a_model(run_commands, cli):
     keys = ["train.max_updates=2", "train.save_every=1", "run.dir=runs/en-de"]
     cli("+recipe=translation", "data.train.path=pairs.tsv", *TINY, *keys)
-    assert "translate_batch" in run_commands("using.md")[-1]
+    assert '"p_value"' in run_commands("using.md")[-1]
     exec(blocks("using.md", "python")[0], {})
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("page", ["translating.md", "fine-tuning.md", "distilling.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "translating.md",
+        "fine-tuning.md",
+        "deploying.md",
+        pytest.param("gpus.md", marks=pytest.mark.slow),
+    ],
+)
 def test_the_guides(run_commands, tmp_path, cli, page):
     cli(
         "+recipe=translation",
@@ -88,7 +96,7 @@ def test_the_guides(run_commands, tmp_path, cli, page):
     )
     write_lines(tmp_path / "terms.tsv", ["fox\tOWL"])
     (tmp_path / "recipes").mkdir()
-    for name in ("robust_translation", "distill"):
+    for name in ("translation", "robust_translation", "distill"):
         (tmp_path / f"recipes/{name}.yaml").write_text(
             f"defaults: [{name}]\ntrain: {{max_updates: 2}}\nmodel: {{dim: 16, encoder_layers: 1}}"
             "\nvocab: {max_unknown_rate: 1.0}"  # this teacher writes any bytes
