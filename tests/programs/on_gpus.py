@@ -27,7 +27,8 @@ def on_gpus(name, job, folder):
         run = train(job, folder / name, "parallel.device=cuda", f"train.max_updates={updates}")
     if os.environ.get("RANK", "0") != "0":
         return
-    assert [row["update"] for row in rows(run, "valid")] == [2, 3]
+    baseline = [0] if name != "joined" and any("model.name=" in key for key in job) else []
+    assert [row["update"] for row in rows(run, "valid")] == [*baseline, 2, 3]
     assert "on cuda" in (run.dir / "train.log").read_text()
     if name != "blocks":  # a language model of plain text has no inputs
         table = Path(next(key for key in job if key.startswith("data.valid.path=")).split("=")[1])
