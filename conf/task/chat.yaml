@@ -11,13 +11,3 @@ kind: chat
 #     sacreBLEU's tokenizer; `auto` is 13a except for scripts without spaces.
 # merge_references: false
 #     Examples with one source are alternative references.
-# consistency: 0.0
-#     R-Drop: the weight of the KL between two dropout passes.
-# teacher: null
-#     A run to distil, or a list of them as an ensemble.
-# teacher_outputs: true
-#     Train on the teacher's outputs in place of the targets.
-# teacher_weight: auto
-#     Its distribution's share of the loss; `auto`: 0.5 if the vocabulary is shared.
-# source_only: null
-#     Further source text for the teacher to write for.

@@ -10,7 +10,7 @@ from seqtrain.errors import UserError
 from seqtrain.keys import Idle
 from seqtrain.search.config import Decoding
 from seqtrain.tasks.config import Stage
-from seqtrain.tasks.seq2seq_config import Seq2SeqConfig
+from seqtrain.tasks.generation_config import GenerationConfig
 from seqtrain.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class ChatConfig(Seq2SeqConfig):
+class ChatConfig(GenerationConfig):
     uses_chat_template: ClassVar[bool] = True
 
     def inputs(self, config: "Config", stage: Stage) -> dict[str, FieldType]:

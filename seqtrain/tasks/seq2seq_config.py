@@ -1,16 +1,16 @@
 """The keys of `task=seq2seq`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from seqtrain.data.config import Paths
 from seqtrain.data.fields.field_type import FieldType
-from seqtrain.errors import UserError, suggestion
+from seqtrain.errors import UserError
 from seqtrain.keys import Auto, Idle, key
 from seqtrain.search.config import Decoding
-from seqtrain.tasks.config import Stage, TaskConfig
-from seqtrain.tasks.metrics import METRIC_NAMES, find_metrics
+from seqtrain.tasks.config import Stage
+from seqtrain.tasks.generation_config import GenerationConfig
 from seqtrain.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -24,17 +24,7 @@ _OF_TEACHER = ("teacher", "teacher_outputs", "teacher_weight", "source_only")  #
 
 
 @dataclass
-class Seq2SeqConfig(TaskConfig):
-    label_smoothing: float = key(0.1, "Applies to the training loss only.", least=0, below=1)
-    metrics: list[str] = key(
-        lambda: ["bleu", "chrf"],
-        f"Any of {', '.join(METRIC_NAMES)}, or the import path of a `Metric`. With none, "
-        "validation does not decode.",
-    )
-    bleu_tokenizer: Literal["auto", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none"] = (
-        key("auto", "sacreBLEU's tokenizer; `auto` is 13a except for scripts without spaces.")
-    )
-    merge_references: bool = key(False, "Examples with one source are alternative references.")
+class Seq2SeqConfig(GenerationConfig):
     consistency: float = key(
         0.0, "R-Drop: the weight of the KL between two dropout passes.", least=0
     )
@@ -61,12 +51,7 @@ class Seq2SeqConfig(TaskConfig):
         return super().inputs(config, stage)
 
     def check(self, config: "Config") -> None:
-        for name in self.metrics:
-            if name not in METRIC_NAMES and "." not in name:
-                raise UserError(
-                    f"task.metrics: there is no metric {name}. {suggestion(name, METRIC_NAMES)} "
-                    "Name one of your own by its import path."
-                )
+        super().check(config)
         if config.data.block_size and self.metrics:
             raise UserError(
                 "data.block_size leaves no outputs to score. Set task.metrics=[], and go by ppl."
@@ -83,9 +68,7 @@ class Seq2SeqConfig(TaskConfig):
 
     def _check_teacher(self, config: "Config") -> None:
         inputs = config.fields("train").inputs.values()
-        if self.teacher and not (
-            inputs and all(f.is_text and not f.holds_messages for f in inputs)
-        ):
+        if self.teacher and not (inputs and all(field.is_text for field in inputs)):
             raise UserError("task.teacher needs a job that turns text into text. Remove it.")
         if self.source_only and len(inputs) > 1:
             raise UserError("task.source_only gives one source, and this job reads several.")
@@ -106,12 +89,8 @@ class Seq2SeqConfig(TaskConfig):
     def task_arguments(self) -> dict[str, Any]:
         return {name: value for name, value in self.arguments().items() if name not in _OF_TEACHER}
 
-    def direction_of(self, metric: str) -> bool:
-        declared = {m.name: m.higher_is_better for m in find_metrics(self.metrics, "auto")}
-        return declared.get(metric, super().direction_of(metric))
-
-    def imports(self) -> Iterator[str]:
-        return (name for name in self.metrics if name not in METRIC_NAMES)
+    def _built_in_keys(self) -> Collection[str]:
+        return Seq2SeqConfig().arguments()
 
     def build(self, model: "nn.Module", vocabulary: Vocabulary, decoding: Decoding) -> "Task":
         from seqtrain.models.encoder_decoder import EncoderDecoder
@@ -122,9 +101,3 @@ class Seq2SeqConfig(TaskConfig):
                 "model._target_ has to be a seqtrain.EncoderDecoder, or bring its own task."
             )
         return Seq2Seq(model, vocabulary, decoding, **self.task_arguments())
-
-    def configure(self, task: Any, keys: Mapping[str, Any]) -> None:
-        own = Seq2SeqConfig().arguments()
-        for name in keys.keys() & self.task_arguments().keys():
-            setattr(task, "metric_names" if name == "metrics" else name, keys[name])
-        super().configure(task, {name: value for name, value in keys.items() if name not in own})
