@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import parse_config
 from seqtrain.data.cache import cached, digest, fingerprint
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.fields.field_type import FieldSet
@@ -24,7 +23,7 @@ from seqtrain.engine.state import TokenLimits
 from seqtrain.engine.train_step import too_large
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import find_model
-from seqtrain.folders.run import WEIGHTS
+from seqtrain.folders.run import CONFIG, WEIGHTS
 from seqtrain.progress import Progress, log
 from seqtrain.run import build
 from seqtrain.run.corpora import evaluation_corpus
@@ -59,9 +58,8 @@ def with_teacher(config: Config, sources: Sources) -> Sources:
     """The teacher counts as data: a run cannot go on with another."""
     if not config.task.teachers:
         return sources
-    folders = _folders(config)
-    decoding = asdict(parse_config(folders[0]).config.decode)
-    identity = digest([decoding, *(fingerprint(folder / WEIGHTS) for folder in folders)])
+    files = [folder / name for folder in _folders(config) for name in (CONFIG, WEIGHTS)]
+    identity = digest(list(map(fingerprint, files)))
     keys = config.task.arguments()
     fingerprints = {**sources.fingerprints, "task.teacher": identity}
     if not keys["teacher_outputs"]:
@@ -71,8 +69,8 @@ def with_teacher(config: Config, sources: Sources) -> Sources:
     if keys["source_only"]:
         first = sources.train[0]
         inputs = FieldSet(first.fields.inputs, {})
-        files = Files(inputs.names, aligned=(expand(keys["source_only"], "task.source_only"),))
-        texts = read_texts(files, inputs, config.data)
+        further = Files(inputs.names, aligned=(expand(keys["source_only"], "task.source_only"),))
+        texts = read_texts(further, inputs, config.data)
         fingerprints["task.source_only"] = texts.fingerprint
         corpora[0].append(Selection.whole(first.name, texts, inputs, first.tag))
     writer = _Writer(config, identity)
