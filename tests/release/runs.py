@@ -1,4 +1,4 @@
-"""Write a tiny run of each kind of model in the current format, with its outputs."""
+"""Write a tiny run, with its outputs, for each kind of model that the current format lacks."""
 
 import json
 import os
@@ -12,7 +12,10 @@ from tests.jobs import job_of
 from tests.support import rows
 from tests.tiny_models import tiny_model
 
-KINDS = ["transformer", "lstm", "speech", "dialogue", "t5", "joined", "lora", "supervised"]
+KINDS = [
+    "transformer", "lstm", "speech", "dialogue", "t5", "joined", "lora", "supervised",
+    "chat", "whisper", "robust", "distilled",
+]  # fmt: skip
 
 
 def inputs(name):
@@ -24,10 +27,23 @@ def outputs(run, name):
     return found if isinstance(found, list) else found.tolist()
 
 
+def student_job():
+    """Its teacher stays beside it, and is sure enough to write the same on any machine."""
+    _, *keys = job_of("transformer", Path(), train=4, valid=2)
+    for table in list(Path().glob("transformer.*")):
+        table.rename(table.name.replace("transformer", "distilled"))
+    keys = [key.replace("transformer.", "distilled.") for key in keys]
+    small = ["model.dim=16", "model.ffn_dim=16", "optim.lr=0.02", "train.valid_every=null"]
+    seqtrain.train("translation", [*keys, *small, "train.max_updates=100", "run.dir=tiny-teacher"])
+    shutil.copytree("tiny-teacher/model", "teacher")
+    return ["+recipe=distill", "task.teacher=teacher", *(k for k in keys if k != "vocab=word")]
+
+
 def write(name, destination):
-    for kind in ("t5", "bert", "gpt2", "llama"):
+    for kind in ("t5", "bert", "gpt2", "llama", "chat", "whisper"):
         tiny_model(Path(), kind, dim=8)
-    recipe, *keys = job_of(name, Path(), train=4, valid=2)
+    recipe, *keys = student_job() if name == "distilled" else job_of(name, Path(), train=4, valid=2)
+    keys += ["model.lora_rank=2"] * (name == "chat")
     if "model.dim=32" in keys:
         keys += ["model.dim=8", *["model.heads=2", "model.ffn_dim=8"] * (name != "lstm")]
     keys += ["vocab=sentencepiece", "vocab.size=300"] * (name == "transformer")
@@ -51,7 +67,10 @@ def write(name, destination):
 
 
 if __name__ == "__main__":
+    stored = Path(__file__).parent / f"format-{FORMAT}"
     for name in KINDS:
-        with tempfile.TemporaryDirectory(prefix="seqtrain-") as folder:
-            os.chdir(folder)
-            write(name, Path(__file__).parent / f"format-{FORMAT}" / name)
+        if not (stored / name).exists():
+            with tempfile.TemporaryDirectory(prefix="seqtrain-") as folder:
+                os.chdir(folder)
+                os.environ["SEQTRAIN_CACHE"] = f"{folder}/tiny-cache"
+                write(name, stored / name)
