@@ -88,7 +88,7 @@ def test_it_learns_its_toy_problem(tmp_path, cli, name):
     keys += ["optim.lr=1e-2", "train.log_every=20", "train.valid_every=null"]
     job = job_of(name, tmp_path, train=800, valid=100)
     cli(*job, *keys, *["model.dropout=0.1"] * (name == "unsupervised"), "run.dir=run")
-    losses, (valid,) = [row["loss"] for row in rows("run", "train")], rows("run", "valid")
+    losses, valid = [row["loss"] for row in rows("run", "train")], rows("run", "valid")[-1]
     if name == "lora":  # its frozen, random output layer lets the loss fall only to 0.92
         assert losses[-1] < 0.95 * losses[0]
     elif name == "unsupervised":  # it has no labels to score
