@@ -15,6 +15,7 @@ from seqtrain.errors import UserError
 
 _LETTER = rf"[^\W{UNSPACED}]"  # of a script that spaces its words
 _INSIDE_A_WORD = regex.compile(rf"(?<={_LETTER}){_LETTER}")
+_SPACE = regex.compile(r"\s")  # such as a no-break space
 
 
 class Glossary:
@@ -24,12 +25,12 @@ class Glossary:
         self._by_first_word: dict[str, list[tuple[str, str, int]]] = defaultdict(list)
         for source in sorted(terms, key=len, reverse=True):
             if first := WORD.search(source):
-                entry = source, terms[source], first.start()
+                entry = _SPACE.sub(" ", source), terms[source], first.start()
                 self._by_first_word[first[0].lower()].append(entry)
 
     def find(self, text: str) -> Iterator[tuple[Span, str]]:
         """Yield where each term stands, and what it has to become."""
-        done = 0
+        text, done = _SPACE.sub(" ", text), 0
         for word in WORD.finditer(text):
             fitting = []
             for source, target, offset in self._by_first_word.get(word[0].lower(), ()):
@@ -45,6 +46,7 @@ class Glossary:
 
 def times_used(term: str, output: str) -> int:
     """A term may take an ending, and a capital at the start of a sentence."""
+    term, output = _SPACE.sub(" ", term), _SPACE.sub(" ", output)
     found = regex.finditer(regex.escape(term), output, regex.IGNORECASE | regex.FULLCASE)
     return sum(not _INSIDE_A_WORD.match(output, match.start()) for match in found)
 
@@ -78,7 +80,10 @@ def _terms(path: Path, rows: Iterable[Row]) -> dict[str, str]:
         if not (source or target):
             continue
         if not (WORD.search(source) and target):
-            raise UserError(f"{path}, line {row.line}: a term needs a word on both sides. Fix it.")
+            raise UserError(
+                f"{path}, line {row.line}: a term needs a word on both sides. Fix the line, or "
+                "remove it if it is a title."
+            )
         if (earlier := first.setdefault(source, row)).texts[1] != target:
             raise UserError(
                 f"{path}, line {row.line}: {source!r} has another translation on line "

@@ -134,3 +134,10 @@ def test_a_term_with_two_translations_is_refused(tmp_path):
     (tmp_path / "terms").write_text("fox\tFuchs\nowl\tEule\nfox\tFähe\n")
     with pytest.raises(UserError, match=r"line 3: 'fox' has another translation on line 1"):
         read_glossary(str(tmp_path / "terms"), Format())
+
+
+def test_any_kind_of_space_in_a_term_matches_any_other():
+    glossary = Glossary({"big\xa0house": "Villa", "red fox": "Rotfuchs"})
+    found = list(glossary.find("a big house, a red\u202ffox"))
+    assert found == [((2, 11), "Villa"), ((15, 22), "Rotfuchs")]
+    assert times_used("großes\xa0Haus", "ein großes Haus") == 1
