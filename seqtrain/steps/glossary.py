@@ -8,10 +8,12 @@ from pathlib import Path
 import regex
 
 from seqtrain.data.files import Files, Format, Reading, Row, regular_file
+from seqtrain.data.formats.grid import UnnamedHeader
 from seqtrain.data.reader import read_rows
 from seqtrain.data.scripts import UNSPACED
 from seqtrain.data.transforms.lexicon import WORD, Span
 from seqtrain.errors import UserError
+from seqtrain.progress import log
 
 _LETTER = rf"[^\W{UNSPACED}]"  # of a script that spaces its words
 _INSIDE_A_WORD = regex.compile(rf"(?<={_LETTER}){_LETTER}")
@@ -60,17 +62,25 @@ def read_glossary(path: str, format: Format) -> Glossary:
 
 @functools.lru_cache(4)
 def _read(path: Path, stamp: object, encoding: str, named: tuple[tuple[str, str], ...]) -> Glossary:
-    files, errors = Files(("source", "target"), tables=(path,)), []
+    errors = []
     for columns in (*([dict(named)] if named else []), {}, {"source": "1", "target": "2"}):
         try:
-            reading = Reading()
-            rows = list(read_rows(files, Format(columns, encoding), reading))
+            rows = _rows(path, Format(columns, encoding))
         except UserError as error:
             errors.append(error)
         else:
-            reading.log_findings()
             return Glossary(_terms(path, rows))
+    if isinstance(errors[-1], UnnamedHeader):  # such as the names of the two languages
+        log.info("decode.glossary: the first row of %s is taken for a header", path.name)
+        return Glossary(_terms(path, _rows(path, Format(columns, encoding, header=True))))
     raise UserError(f"decode.glossary: {errors[-2]}")
+
+
+def _rows(path: Path, format: Format) -> list[Row]:
+    reading = Reading()
+    rows = list(read_rows(Files(("source", "target"), tables=(path,)), format, reading))
+    reading.log_findings()
+    return rows
 
 
 def _terms(path: Path, rows: Iterable[Row]) -> dict[str, str]:

@@ -119,6 +119,8 @@ def test_the_longest_term_matches_whole_words_in_any_case():
     "content",
     [
         "fox\tFuchs\nred owl\tEule, rot\n",
+        "English\tGerman\nfox\tFuchs\nred owl\tEule, rot\n",
+        "en\tde\tRemark\nfox\tFuchs\t\nred owl\tEule, rot\trare\n",
         '\ufeffSource;Target\r\n\r\nfox;Fuchs\r\nred owl;"Eule, rot"\r\n',
         '{"en": "fox", "de": "Fuchs"}\n{"en": "red owl", "de": "Eule, rot"}\n',
         'msgid "fox"\nmsgstr "Fuchs"\n\nmsgid "red owl"\nmsgstr "Eule, rot"\n',

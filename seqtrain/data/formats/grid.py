@@ -14,6 +14,11 @@ from seqtrain.progress import count
 
 Record = tuple[int, list[str]]  # the line that it starts on, and its cells
 
+
+class UnnamedHeader(UserError):
+    """The first row looks like a header, but not with the names that were asked for."""
+
+
 TITLE_ROWS = 20
 # A first row made of these words alone is more likely a header than an example.
 HEADER_WORD = re.compile(
@@ -135,10 +140,9 @@ def _by_number(source: Source, top: list[Record]) -> _Layout:
     used = range(len(cells)) if source.unused else columns
     labels = [column_name(cell) for n, cell in enumerate(cells) if n in used]
     if format.header is None and len(set(labels)) > 1 and all(map(HEADER_WORD.fullmatch, labels)):
-        raise source.error(
-            line,
-            f"{shown} looks like a header. If it is, name the columns with {keys}; if it is an "
-            "example, set data.header=false.",
+        raise UnnamedHeader(
+            f"{source.path}, line {line}: {shown} looks like a header. If it is, name the columns "
+            f"with {keys}; if it is an example, set data.header=false."
         )
     return _Layout(columns)
 
