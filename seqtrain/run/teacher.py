@@ -33,6 +33,7 @@ from seqtrain.storage import as_json, write_text
 from seqtrain.tasks.task import Task
 
 _CHUNK = 2000  # examples in one entry of the cache, which is all that an interruption loses
+_OUTPUTS = "teacher-outputs.jsonl"
 
 
 def _folders(config: Config) -> list[Path]:
@@ -114,11 +115,12 @@ class _Writer:
                         chunk.tolist(),
                     ]
                     folder = cached("teacher", key, functools.partial(self._write, inputs, chunk))
-                    tables.append(folder / "outputs.jsonl")
+                    tables.append(folder / _OUTPUTS)
                     progress.advance(len(chunk))
+        whole = cached("teacher", [t.parent.name for t in tables], functools.partial(_join, tables))
         data = self._config.data
         format = Format(normalize=data.normalize, lists=tuple(data.lists))
-        texts = Texts(Files(first.fields.names, tables=tuple(tables)), format)
+        texts = Texts(Files(first.fields.names, tables=(whole / _OUTPUTS,)), format)
         return Selection.whole(first.name, texts, first.fields, first.tag)
 
     def _write(self, inputs: Selection, rows: Array, folder: Path) -> None:
@@ -133,7 +135,14 @@ class _Writer:
             *(inputs.texts.read(name, rows.tolist()) for name in names), outputs, strict=True
         )
         lines = (as_json(dict(zip((*names, "target"), row, strict=True))) + "\n" for row in texts)
-        write_text(folder / "outputs.jsonl", "".join(lines))
+        write_text(folder / _OUTPUTS, "".join(lines))
+
+
+def _join(tables: Sequence[Path], folder: Path) -> None:
+    """The data report then names one file, whose lines count the corpus's examples."""
+    with (folder / _OUTPUTS).open("wb") as joined:
+        for table in tables:
+            joined.write(table.read_bytes())
 
 
 @torch.no_grad()
