@@ -115,7 +115,7 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
             )
     if sources.held_out:
         held = len(data.valid[None])
-        log.info("no validation data is given, so %d training examples are held out", held)
+        log.info("no validation data is given; training examples held out for it: %d", held)
     stored.config.task.check_updates(stored.config, int(np.diff(data.plan.epoch(1).bounds).max()))
     sentences = len(train) / len(data.plan.epoch(1))
     if sentences < 3 < len(train) and not config.batch.sentences:
