@@ -55,8 +55,8 @@ def corpus_of(runner: Runner, selections: Sequence[Selection]) -> Corpus:
         for why, rows in part.truncated.items():
             if len(rows):
                 log.warning(
-                    "%d examples are cut to decode.max_input_length: %s (first: %s)",
-                    len(rows), why, part.texts.origin(rows[0]),
+                    "%s cut to decode.max_input_length: %s (first: %s)",
+                    count(len(rows), "example"), why, part.texts.origin(rows[0]),
                 )  # fmt: skip
     return corpus
 

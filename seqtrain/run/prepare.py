@@ -19,7 +19,7 @@ from seqtrain.engine.schedule import fitting_warmup
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import find_model
 from seqtrain.folders.run import RunFolder
-from seqtrain.progress import Progress, log, printable
+from seqtrain.progress import Progress, count, log, printable
 from seqtrain.run import auto
 from seqtrain.run.corpora import Data, open_data, training_corpus
 from seqtrain.run.sources import Sources, read_sources
@@ -114,8 +114,8 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
                 "vocab.extend has added nothing, because the model's vocabulary covers this text."
             )
     if sources.held_out:
-        held = len(data.valid[None])
-        log.info("no validation data is given; training examples held out for it: %d", held)
+        held = count(len(data.valid[None]), "training example")
+        log.info("no validation data is given, so the run holds out %s", held)
     stored.config.task.check_updates(stored.config, int(np.diff(data.plan.epoch(1).bounds).max()))
     sentences = len(train) / len(data.plan.epoch(1))
     if sentences < 3 < len(train) and not config.batch.sentences:
