@@ -63,8 +63,11 @@ class TransformerConfig(AttentionConfig):
 
     def build(self, config: "Config", vocabulary: Vocabulary, stored: Path | None) -> "nn.Module":
         from seqtrain.models.transformer import Transformer
+        from seqtrain.models.transformer_init import mimetic_init
 
-        return Transformer(vocabulary, **self.arguments())
+        model = Transformer(vocabulary, **self.arguments())
+        mimetic_init(model)
+        return model
 
     def export(self, format: str, exported: Exported, folder: Path) -> str:
         from seqtrain.models.transformer_ctranslate2 import export_ctranslate2
