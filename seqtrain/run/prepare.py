@@ -115,7 +115,7 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
             )
     if sources.held_out:
         held = count(len(data.valid[None]), "training example")
-        log.info("no validation data is given, so the run holds out %s", held)
+        log.info("no validation data is given: %s held out", held)
     stored.config.task.check_updates(stored.config, int(np.diff(data.plan.epoch(1).bounds).max()))
     sentences = len(train) / len(data.plan.epoch(1))
     if sentences < 3 < len(train) and not config.batch.sentences:
