@@ -28,9 +28,10 @@ def test_a_score_at_its_floor_and_capped_outputs_are_named(job, cli):
 
 
 def test_validation_that_gets_worse_from_the_start_is_named(tmp_path, job, cli):
-    write_split(tmp_path, "valid", [(s, s) for s, _ in toy_pairs(7)])
+    sources, targets = zip(*toy_pairs(20), strict=True)
+    write_split(tmp_path, "valid", list(zip(sources[1:], targets, strict=False)))  # misaligned
     keys = ["task.metrics=[]", "train.best_by=loss", "train.max_updates=60", "train.valid_every=20"]
-    assert "got worse from the start" in cli(*job, *keys).err
+    assert "got worse from the start" in cli(*job, *keys, "optim.lr=0.03").err
 
 
 def test_a_run_that_has_learnt_gets_no_such_warning(trained):
