@@ -1,10 +1,9 @@
 """Starting weights with which a Transformer learns sooner where to look in its source.
 
 With random weights, hundreds of updates pass before cross-attention lines a target up with its
-source. Here it starts out doing so, as in the mimetic initialisation of Trockman and Kolter
-(2023): queries and keys share one projection, so a position attends to positions near it, and
-the values pass through unchanged. Embeddings and the other branches start small, which keeps
-them from drowning the positions.
+source. Here it starts out mimicking a trained model: queries and keys share one projection, so
+a position attends to positions near it, and the values pass through unchanged. Embeddings and
+the other branches start small, which keeps them from drowning the positions.
 """
 
 import torch
