@@ -67,7 +67,7 @@ def evaluate(runner: Runner, corpus: Corpus) -> Evaluation:
     if None not in evaluation.outputs[:1] and runner.tasks[0].has_search:
         runner.counts.update(runner.tasks[0].count_notable(evaluation.outputs))
         for example in corpus.spread(len(corpus)):
-            runner.inputs.note_length(example.index, len(example.sources[0]))
+            runner.inputs.note_length(example.index, len(example.sources[0]), example.text)
     return evaluation
 
 

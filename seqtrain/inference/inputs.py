@@ -15,6 +15,7 @@ from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
 from seqtrain.run.limits import input_limits, too_long
 from seqtrain.run.sources import source_tag
+from seqtrain.steps.segments import is_in_capitals
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _FAR_LONGER = 1.5
@@ -81,7 +82,7 @@ class Inputs:
             self.counts.setdefault("first limit", limit)
         ids = {field: tokens for field, (tokens, _) in encoded.items()}
         if "target" not in row:
-            self.note_length(index, len(ids[first]))
+            self.note_length(index, len(ids[first]), row[first])
         if tag:
             ids[first] = np.append(tag, ids[first])
         spelling = []
@@ -100,8 +101,12 @@ class Inputs:
         before, after = text[: -len(text.lstrip())], text[len(text.rstrip()) :]
         return before * ("\n" in before) + self._clean(name, text) + after * ("\n" in after)
 
-    def note_length(self, index: int, tokens: int) -> None:
-        usual = None if self.config.decode.split_sentences else self.usual_length
-        if usual and tokens > max(_FAR_LONGER * usual, usual + 10):
+    def note_length(self, index: int, tokens: int, text: str | None) -> None:
+        decode, usual = self.config.decode, self.usual_length
+        if not usual or decode.split_sentences:
+            return
+        if decode.fold_capitals and text and is_in_capitals(text):  # capitals take many more tokens
+            tokens = len(self.encode(self.fields[0], text.lower())[0])
+        if tokens > max(_FAR_LONGER * usual, usual + 10):
             self.counts["far longer"] += 1
             self.counts.setdefault("first far longer", index)

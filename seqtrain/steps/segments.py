@@ -149,7 +149,7 @@ class Segmenter:
         return [*segments, Segment("", text[done:])] if text[done:] else segments
 
     def _of_sentence(self, text: str, space: str, found: list[Span]) -> Iterator[Segment]:
-        in_capitals = self.fold_capitals and _is_in_capitals(_masked(text, found, " " * len(found)))
+        in_capitals = self.fold_capitals and is_in_capitals(_masked(text, found, " " * len(found)))
         if self.protect:
             lacking = set(self.unknown(text.lower() if in_capitals else text))
             lacking = {c for c in text if (c.lower() if in_capitals else c) in lacking}
@@ -183,6 +183,6 @@ def _masked(text: str, found: Sequence[Span], placeholders: str) -> str:
     return "".join([*parts, text[done:]])
 
 
-def _is_in_capitals(text: str) -> bool:
+def is_in_capitals(text: str) -> bool:
     """German keeps its ß even in capitals."""
     return text.replace("ß", "").isupper() and sum(map(str.isupper, text)) >= _FEWEST_CAPITALS

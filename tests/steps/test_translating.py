@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import warnings
 
 import polib
 import pytest
@@ -45,6 +46,17 @@ def runs(tmp_path_factory, environment):
     for name, updates in {"learnt": 400, "random": 1}.items():
         assert main([*job, f"train.max_updates={updates}", f"run.dir={folder / name}"]) == 0
     return folder
+
+
+@pytest.mark.filterwarnings("ignore:.*length cap")
+def test_folded_capitals_are_as_long_as_their_lower_case(runs):
+    model = seqtrain.load(runs / "learnt")
+    line = "SLEEPS SINGS SLEEPS SINGS SLEEPS."
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*far longer")
+        model.predict([line], split_sentences=False)
+    with pytest.warns(UserWarning, match="far longer"):
+        model.predict([line], split_sentences=False, fold_capitals=False)
 
 
 def test_it_puts_items_in_their_places_and_keeps_capitals_and_paragraphs(runs):
