@@ -78,7 +78,10 @@ def _incomparable(results: list[Result]) -> Iterator[str]:
         return len({repr(value(result)) for result in results if value(result) is not None}) > 1
 
     if differ(_validation_data):
-        yield "the runs have different validation data, so those scores are not comparable."
+        message = "the runs have different validation data, so those scores are not comparable."
+        if any(_data(result, "data.valid*") is None for result in results):
+            message += " Without data.valid, each seed holds out other examples: give such files."
+        yield message
     if differ(lambda result: _data(result, "data.test")):
         yield "the runs have different test data, so those scores are not comparable."
     if differ(lambda result: result.vocabulary):

@@ -47,6 +47,14 @@ def test_it_says_when_scores_are_not_comparable(tmp_path, job, cli):
     vocabularies, data = (cli("compare", "words", run).err for run in ("characters", "other"))
     assert "different vocabularies" in vocabularies and "data" not in vocabularies
     assert "different validation data" in data and "vocabularies" not in data
+    assert "holds out" not in data
+
+
+def test_it_says_that_seeds_hold_out_other_examples(job, cli):
+    held_out = [key for key in job if not key.startswith("data.valid")]
+    for seed in (1, 2):
+        cli(*held_out, f"seed={seed}", f"run.dir=runs/{seed}")
+    assert "Without data.valid, each seed holds out other examples" in cli("compare", "runs").err
 
 
 def test_unfinished_and_missing_runs(job, cli, crash, refused):
