@@ -98,6 +98,7 @@ def test_encoding_on_all_cores_gives_the_same_ids(job, monkeypatch):
     assert [e.ids["source"].tolist() for e in data.train.examples(range(60))] == expected
 
 
+@pytest.mark.slow
 def test_eight_processes_build_one_mapped_copy(tmp_path, job, monkeypatch):
     monkeypatch.setenv("SEQTRAIN_CACHE", str(tmp_path / "cache"))
     for process in [start("tool", "encode_corpus", *job) for _ in range(8)]:

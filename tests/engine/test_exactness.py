@@ -64,6 +64,7 @@ def measured(tmp_path_factory):
     return expected, measure_on_ranks(folder, cases, (1, 2, 3))
 
 
+@pytest.mark.slow
 def test_every_rank_of_any_number_gets_one_processs_gradients_and_metrics(measured, subtests):
     expected, by_rank = measured
     assert list(by_rank) == ["1-0", "2-0", "2-1", "3-0", "3-1", "3-2"]
@@ -79,6 +80,7 @@ def test_every_rank_of_any_number_gets_one_processs_gradients_and_metrics(measur
         assert by_rank["2-1"][f"hungry/{where}"]["budgets"][budget] < 60
 
 
+@pytest.mark.slow
 def test_ranks_that_share_muons_work_take_one_processs_step(measured):
     expected, by_rank = measured
     step = expected["transformer"]["step"]
