@@ -25,7 +25,7 @@ _SHARES_OF_EOLES_TIME = (0.06, 0.13, 0.22)
 
 def fresh(name: str) -> Path:
     shutil.rmtree(RUNS / name, ignore_errors=True)
-    RUNS.mkdir(exist_ok=True)
+    RUNS.mkdir(parents=True, exist_ok=True)
     return RUNS / name
 
 
