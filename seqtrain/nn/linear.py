@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_LEAST_WORK = 1 << 22  # multiplications; below this, choosing a kernel costs more than it gains
+# Multiplications. oneDNN builds a kernel for each new shape, which less work does not repay.
+_LEAST_WORK = 1 << 25
 
 
 def prefers_onednn() -> bool:
