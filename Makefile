@@ -23,7 +23,7 @@ test: .venv/dev
 	$(BIN)/lint-imports
 	$(PYTEST) -m "not slow"
 
-# What `make test` leaves out: the tests that start many processes.
+# What `make test` leaves out: the tests that train for longer or start many processes.
 test-all: .venv/dev
 	$(PYTEST) -m slow
 

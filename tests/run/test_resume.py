@@ -37,6 +37,7 @@ def job(job):
         ["optim=sgd", "vocab=sentencepiece", "vocab.algorithm=unigram", "vocab.sampling=0.1"],
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_stops_after_every_update_is_bit_identical(job, cli, crash, keys):
     job = [*job, *keys, "batch.sentences=20"]  # so that some stops fall between epochs
     cli(*job, "run.dir=unbroken")

@@ -133,6 +133,7 @@ def test_a_phase_without_a_terminal_reports_even_while_it_is_blocked(monkeypatch
     assert re.search(r"encoding: 50%, 5 lines, \S+ so far, \S+ left", shown)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_the_time_left(job):
     reader, writer = pty.openpty()
     process = start(

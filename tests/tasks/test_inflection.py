@@ -1,5 +1,7 @@
 import random
 
+import pytest
+
 import seqtrain
 from tests.jobs import write_table
 from tests.support import prepared
@@ -14,6 +16,7 @@ def inflections(number, seed):
     return [{"source": lemma, "features": f, "target": lemma + ENDINGS[f]} for lemma, f in rows]
 
 
+@pytest.mark.slow
 def test_features_are_whole_tokens_and_new_characters_are_copied(tmp_path, cli):
     job = [
         "+recipe=inflection",
