@@ -1,6 +1,7 @@
 """A user's plug-in is as good as a built-in."""
 
 import ast
+import ctypes
 import logging
 import os
 import random
@@ -203,7 +204,12 @@ def test_training_from_python_leaves_the_process_as_it_was(tmp_path, caplog, mon
         logs = logger.level, logger.propagate, list(logger.handlers)
         return dict(os.environ), generators, logs, hf.get_verbosity(), hf.is_progress_bar_enabled()
 
-    monkeypatch.setattr("ctypes.CDLL", pytest.fail)  # which is how the allocator is tuned
+    def load_library(name, *args, load=ctypes.CDLL, **options):
+        if name is None:  # a CUDA build of torch loads libraries of its own
+            pytest.fail("the C library is loaded only to tune its allocator")
+        return load(name, *args, **options)
+
+    monkeypatch.setattr("ctypes.CDLL", load_library)
     _, *job = job_of("t5", tmp_path)
     before = settings()
     run = seqtrain.train("finetune_t5", [*job, "train.max_updates=1"])
