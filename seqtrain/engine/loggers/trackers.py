@@ -88,7 +88,7 @@ class WandB(Logger):
             resume="allow",
             project=os.environ.get("WANDB_PROJECT") or run.project,
             name=run.folder.name,
-            dir=run.folder,
+            dir=str(run.folder),
             settings=wandb.Settings(console="off", silent=True),
         )
         self._run.config.update(dict(run.settings), allow_val_change=True)
