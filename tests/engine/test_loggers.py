@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -15,13 +16,21 @@ def job(job):
     return [*job, "train.max_updates=4", "train.valid_every=2", "run.dir=run"]
 
 
+@pytest.fixture
+def closed_port():
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
 @pytest.fixture(autouse=True)
-def local_trackers(tmp_path, monkeypatch):
+def local_trackers(tmp_path, monkeypatch, closed_port):
     settings = {
         "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db",
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "DO_NOT_TRACK": "true",
         "WANDB_MODE": "offline",
+        "WANDB_BASE_URL": f"http://127.0.0.1:{closed_port}",  # some versions call it even offline
         "WANDB_ERROR_REPORTING": "false",
         **{f"WANDB_{name}_DIR": str(tmp_path / "wandb") for name in ("CONFIG", "CACHE", "DATA")},
     }
