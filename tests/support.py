@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import resource
 import socket
 import subprocess
 import sys
@@ -146,6 +147,17 @@ def start(*arguments, module="seqtrain", env=None, **options):
         text=True,
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
     )
+
+
+def limited(kind, limit):
+    return lambda: resource.setrlimit(kind, (limit, limit))
+
+
+def memory_beside_torch(mib):
+    """A limit above what importing torch takes, which is 500 MiB more in a CUDA build."""
+    probe = "import psutil, torch; print(psutil.Process().memory_info().data)"
+    imported = int(subprocess.check_output([sys.executable, "-c", probe]))
+    return limited(resource.RLIMIT_DATA, imported + (mib << 20))
 
 
 def finish(process, status=0, timeout=240):

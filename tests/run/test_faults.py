@@ -22,7 +22,9 @@ from tests.support import (
     finish,
     free_port,
     hungry,
+    limited,
     logged_updates,
+    memory_beside_torch,
     rows,
     start,
     toy_pairs,
@@ -42,10 +44,6 @@ def ranks_of(process):
 def assert_gone(processes):
     _, alive = psutil.wait_procs(processes, timeout=20)
     assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
-
-
-def limited(kind, limit):
-    return lambda: resource.setrlimit(kind, (limit, limit))
 
 
 @pytest.mark.parametrize("devices", [1, 2])
@@ -225,9 +223,7 @@ def test_auto_finds_sizes_that_fit_under_a_real_memory_limit(tmp_path, job):
         "train.best_by=loss",
         "decode.beam_size=1",
     ]
-    process = start(
-        *job, *data, *keys, "run.dir=run", preexec_fn=limited(resource.RLIMIT_DATA, 800 << 20)
-    )
+    process = start(*job, *data, *keys, "run.dir=run", preexec_fn=memory_beside_torch(624))
     trials, _, training = finish(process).partition("hardware:")
     assert "again with batch.micro_tokens" in trials
     assert "going on with batch.valid_tokens" in trials

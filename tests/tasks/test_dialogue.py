@@ -1,5 +1,4 @@
 import json
-import resource
 
 import pytest
 import torch
@@ -11,7 +10,16 @@ from seqtrain.data.datasets import cmu_dog
 from seqtrain.data.example import Example
 from seqtrain.data.strings import join_items, split_items
 from tests.jobs import conversations, job_of, write_table
-from tests.support import WORDS, finish, prepared, rows, start, trainer_for, write_lines
+from tests.support import (
+    WORDS,
+    finish,
+    memory_beside_torch,
+    prepared,
+    rows,
+    start,
+    trainer_for,
+    write_lines,
+)
 
 
 def test_a_later_reference_token_cannot_change_an_earlier_ones_probability(tmp_path):
@@ -144,10 +152,7 @@ def test_long_validation_passages_finish_under_a_memory_limit(tmp_path):
         talk["passages"] = [f"{'red ' * number}{n * 'owl '}{'fox ' * 300}" for n in range(4)]
     write_table(tmp_path / "dialogue.valid.jsonl", talks)
     keys = ["model.ffn_dim=2048", "decode.max_input_length=500", "batch.valid_tokens=1000000"]
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-
+    limit = memory_beside_torch(848)
     log = finish(start(*job, *keys, "train.max_updates=2", "run.dir=run", preexec_fn=limit))
     assert "out of memory: going on with batch.valid_tokens" in log
     assert rows("run", "valid")[0]["examples"] == 120
