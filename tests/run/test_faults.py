@@ -81,7 +81,9 @@ def test_signals_save_and_the_run_moves_from_2_ranks_to_3_sharded_to_1(tmp_path,
         (signal.SIGHUP, ["resume", "run"]),
     ]
     for number, arguments in legs:
-        target, process = logged_updates("run") + 6, start(*arguments)
+        target = logged_updates("run") + 6
+        # The suite itself may be running under nohup.
+        process = start(*arguments, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
         wait_until(lambda at=target: logged_updates("run") >= at, process)
         process.send_signal(number)
         assert f"seqtrain resume {tmp_path / 'run'}" in finish(process, 128 + number)
