@@ -63,7 +63,7 @@ class DataParallel:
     def tune(self) -> None:
         """Order the buckets as rank 0's gradients have arrived. Those that never do go last."""
         if self._parallel.world_size > 1:
-            arrivals = self._parallel.gather(self._arrivals)[0]
+            arrivals = self._parallel.of_main(self._arrivals)
             self._make_buckets(list(dict.fromkeys([*arrivals, *range(len(self._parameters))])))
 
     def _arrived(self, number: int, _: Tensor) -> None:

@@ -113,6 +113,10 @@ class Parallel:
             heartbeat()
         return values
 
+    def of_main(self, value: T) -> T:
+        """Return rank 0's value, on every rank."""
+        return self.gather(value)[0]
+
     def gather_rows(self, rows: Tensor, lengths: Sequence[int] = ()) -> tuple[Tensor, int]:
         """Join tensors of different lengths. Also return where this rank's rows begin.
 

@@ -139,7 +139,7 @@ class Checkpoints:
         """Whether a checkpoint is on the disk. Users delete them even during a run."""
         names = (*self._files, STATE)
         there = all((self.folder.checkpoint(update) / name).is_file() for name in names)
-        return self.parallel.gather(there)[0]
+        return self.parallel.of_main(there)
 
     def amend(self, state: State, token_limits: TokenLimits) -> None:
         """Record in this update's checkpoint what has been decided since it was saved."""
@@ -153,7 +153,7 @@ class Checkpoints:
         """What `model/` holds, after any files that have gone from it are written again."""
         with writing(self.folder, self.parallel):
             found = self._best.restore() if self.parallel.is_main else None
-        return self.parallel.gather(found)[0]
+        return self.parallel.of_main(found)
 
     def publish(self, update: int, score: float | None) -> None:
         """Make the weights of a checkpoint those of `model/`."""

@@ -111,7 +111,8 @@ class Evaluator:
             metrics = {"loss": loss, "examples": len(indices), **task.metrics(sums, ordered, texts)}
             if len(corpus.parts) > 1:
                 metrics |= _by_part(task, corpus.part_names(indices), ordered, texts)
-        return Evaluation(metrics, ordered, texts)
+        # A metric of the user's may read a clock or draw a number, and it decides when a run ends.
+        return Evaluation(parallel.of_main(metrics), ordered, texts)
 
     def _score(
         self, task: Task, corpus: Corpus, examples: list[Example], progress: Progress

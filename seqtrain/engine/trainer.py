@@ -128,7 +128,7 @@ class Trainer:
             self._skip()
         if settings.scales_loss and _every(_LOSS_SCALE_PERIOD, state.update + 1):
             state.loss_scale *= 2
-        self._count(work, outcome, time.monotonic() - started)
+        self._count(work, outcome, self.parallel.of_main(time.monotonic() - started))
         return outcome, lr
 
     def _compute(self, spec: UpdateSpec, upcoming: UpdateSpec | None) -> StepResult:

@@ -138,7 +138,7 @@ def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) 
     precision = choose_precision(config.parallel.precision, parallel)
     with parallel.sync_errors():
         newest = folder.newest_checkpoint() if parallel.is_main else None
-    checkpoint, record = parallel.gather(newest)[0] or (None, {})
+    checkpoint, record = parallel.of_main(newest) or (None, {})
 
     if digest := record.get(FROZEN):
         task, frozen = _task_with_frozen_weights(config, data, folder, digest)
@@ -247,9 +247,7 @@ def _budgets(
         pass_tokens(batch.valid_tokens, parallel.device, cpu_tokens),
         hardware,
     )
-    return parallel.gather(
-        min(fitting or [fresh], key=lambda token_limits: token_limits.micro_tokens)
-    )[0]
+    return parallel.of_main(min(fitting or [fresh], key=lambda limits: limits.micro_tokens))
 
 
 def _settings(stored: Stored, scales_loss: bool) -> Settings:

@@ -109,7 +109,7 @@ def _start_under_torchrun(request: Request, hardware: Hardware) -> RunFolder:
                 job = hashlib.sha256(repr(config).encode(errors="replace")).hexdigest()
                 folder = RunFolder(Path(parallel.remember(job, str(folder.path))))
                 prepared = stack.enter_context(_opened(request, folder, hardware))
-        folder, has_work = parallel.gather((folder, prepared is not None))[0]
+        folder, has_work = parallel.of_main((folder, prepared is not None))
         if has_work:
             train(folder, parallel, prepared)
     return folder

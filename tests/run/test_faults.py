@@ -190,6 +190,11 @@ def test_all_ranks_stop_early_together_while_rank_0_is_slow(job):
     assert logged_updates("run") == 3
 
 
+def test_a_run_that_the_clock_ends_is_saved_on_two_ranks(job):
+    keys = ["train.max_minutes=0.1", "train.save_every=5", "parallel.devices=2"]
+    assert "done. The best model" in finish(start(*job, *keys, "run.dir=run"))
+
+
 def test_sharded_ranks_restart_smaller_when_one_runs_out_of_memory(job, cli):
     job = hungry(job, "train.max_updates=6", "optim=sgd")
     cli(*job, "run.dir=unbroken")
