@@ -42,7 +42,7 @@ def count_step(trainer) -> tuple[float, float]:
     """What a whole search costs, over its steps."""
     task, steps = trainer.replica.task.eval(), []
     task.model.decoder.norm.register_forward_hook(lambda *_: steps.append(None))
-    with torch.no_grad(), autocast(task.device, trainer.step.precision):
+    with torch.no_grad(), autocast(task.device, trainer.step.precision.dtype):
         totals = counted(lambda: task.predict(trainer.step.corpus.examples(range(8))))
     return totals[0] / len(steps), totals[1] / len(steps)
 

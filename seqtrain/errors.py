@@ -3,9 +3,19 @@
 import difflib
 import importlib
 import os
+import re
 import signal
 from collections.abc import Iterable
 from types import ModuleType
+
+# Only torch's CUDA allocator has an error type. The libraries below it give a RuntimeError.
+# oneDNN says "primitive descriptor" when it lacks a kernel, which is no matter of memory.
+ONEDNN_BUILD_FAILED = re.compile("could not create a primitive(?! descriptor)")
+_ALLOCATION_FAILED = re.compile(
+    "DefaultCPUAllocator|std::bad_alloc|CUDA (driver )?(error: )?out of memory"
+    r"|CU(BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|Cannot allocate memory"
+    f"|{ONEDNN_BUILD_FAILED.pattern}|could not execute a primitive"
+)
 
 
 class UserError(Exception):
@@ -25,6 +35,12 @@ class Interrupted(KeyboardInterrupt):
 
     def __str__(self) -> str:
         return f"stopped by {signal.Signals(self.number).name}"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's
+        return True
+    return isinstance(error, RuntimeError) and bool(_ALLOCATION_FAILED.search(str(error)))
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

@@ -84,11 +84,30 @@ def console(shown: bool = True) -> Iterator[None]:
         yield
 
 
-def warn_once(message: str) -> None:
-    """For what would otherwise be said at every update or validation of a command."""
-    if message not in _warned:
-        _warned.add(message)
+def warn_once(message: str, topic: str | None = None) -> None:
+    """For what would otherwise be said at every update or validation of a command.
+
+    Of the messages with one `topic`, only the first is given.
+    """
+    if (topic or message) not in _warned:
+        _warned.add(topic or message)
         log.warning("%s", message)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """For work that will be done again, and gives its warnings then."""
+
+    def is_no_warning(record: logging.LogRecord) -> bool:
+        return record.levelno != logging.WARNING
+
+    warned = set(_warned)
+    log.addFilter(is_no_warning)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_no_warning)
+        _warned.intersection_update(warned)
 
 
 def has_console() -> bool:

@@ -1,4 +1,5 @@
 import os
+import socket
 from dataclasses import dataclass
 
 import pytest
@@ -39,6 +40,28 @@ def own_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def job(tmp_path):
     return toy_job(tmp_path)
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+@pytest.fixture
+def local_trackers(tmp_path, monkeypatch, closed_port):
+    settings = {
+        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "DO_NOT_TRACK": "true",
+        "WANDB_MODE": "offline",
+        "WANDB_BASE_URL": f"http://127.0.0.1:{closed_port}",  # some versions call it even offline
+        "WANDB_ERROR_REPORTING": "false",
+        **{f"WANDB_{name}_DIR": str(tmp_path / "wandb") for name in ("CONFIG", "CACHE", "DATA")},
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
 
 
 @dataclass

@@ -157,6 +157,10 @@ def tiny_model(parent, kind, dim=32):
             "[CLS] $A [SEP]", pad_token="[PAD]", cls_token="[CLS]", sep_token="[SEP]"
         )
         network, keys = hf.BertModel, stacked
+    elif kind in ("mamba", "rwkv"):
+        tokenizer = _tokenizer("$A", **marks)
+        network = hf.MambaForCausalLM if kind == "mamba" else hf.RwkvForCausalLM
+        keys = {"hidden_size": dim, "num_hidden_layers": 2, **ids}
     elif kind == "llama":
         tokenizer = _tokenizer("<s> $A", **marks, bos_token="<s>")
         network, keys = hf.LlamaForCausalLM, {**stacked, **ids, "bos_token_id": 2}

@@ -7,7 +7,7 @@ kind: fsdp
 # device: auto
 #     `auto`: CUDA if there is a GPU.
 # precision: auto
-#     `auto`: float32 on a CPU; on a GPU bfloat16, or else scaled float16.
+#     `auto`: float32 on a CPU; on a GPU bfloat16, or else float16 if the model allows.
 # activation_checkpointing: false
 #     Recompute each layer to save memory.
 # compile: false

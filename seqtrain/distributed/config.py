@@ -17,7 +17,8 @@ class ParallelConfig(Section):
     devices: int | Auto = key("auto", "Processes to start; `auto`: every GPU, or one CPU.", least=1)
     device: Literal["auto", "cpu", "cuda"] = key("auto", "`auto`: CUDA if there is a GPU.")
     precision: Literal["auto", "float32", "bfloat16", "float16"] = key(
-        "auto", "`auto`: float32 on a CPU; on a GPU bfloat16, or else scaled float16."
+        "auto",
+        "`auto`: float32 on a CPU; on a GPU bfloat16, or else float16 if the model allows.",
     )
     activation_checkpointing: bool = key(False, "Recompute each layer to save memory.")
     compile: bool = key(False, "Run the layers through `torch.compile`.")

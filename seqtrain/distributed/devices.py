@@ -25,6 +25,11 @@ class Hardware:
     gpus: tuple[str, ...] = ()  # if the run may use only these
 
     @property
+    def needs_launcher(self) -> bool:
+        """Whether the ranks are processes of their own."""
+        return self.ranks > 1 or bool(self.gpus)
+
+    @property
     def flops(self) -> float:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         return self.ranks * _GPU_FLOPS if self.device_type == "cuda" else cores * _CORE_FLOPS

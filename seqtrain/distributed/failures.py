@@ -1,25 +1,33 @@
-"""Tell running out of memory, and losing another rank, from all other errors."""
+"""The errors that ranks have to handle together, and those that a restart may cure."""
 
+import errno
 import re
 
-import torch
 import torch.distributed as dist
 
-# Only torch's CUDA allocator has an error type. The libraries below it give a RuntimeError.
-# oneDNN says "primitive descriptor" when it lacks a kernel, which is no matter of memory.
-ONEDNN_BUILD_FAILED = re.compile("could not create a primitive(?! descriptor)")
-_ALLOCATION_FAILED = re.compile(
-    "DefaultCPUAllocator|std::bad_alloc|CUDA (driver )?(error: )?out of memory"
-    r"|CU(BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED"
-    f"|{ONEDNN_BUILD_FAILED.pattern}|could not execute a primitive"
-)
+from seqtrain.errors import UserError, is_out_of_memory
+
 _CONNECTION_LOST = re.compile(
     "timed out|timeout|connection (was likely )?(closed|reset)|broken pipe|socket closed", re.I
 )
+_DEVICE_FAULT = re.compile("(CUDA|HIP|NCCL|cuDNN) error(?!: device-side assert)")
+_STORAGE_FAULTS = (errno.EIO, errno.ESTALE, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN)
 
 
 class OutOfMemory(MemoryError):
     """Some rank has run out of memory."""
+
+
+class DoesNotFit(UserError):
+    """Memory has run out, and smaller batches cannot help."""
+
+
+class ExampleDoesNotFit(DoesNotFit):
+    """The activations of one training example are too large."""
+
+
+class WeightsDoNotFit(DoesNotFit):
+    """The weights are too large even without gradients and optimizer state."""
 
 
 class RestartSmaller(Exception):
@@ -30,14 +38,21 @@ class RestartSmaller(Exception):
         self.micro_tokens = micro_tokens
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return True
-    return isinstance(error, RuntimeError) and bool(_ALLOCATION_FAILED.search(str(error)))
-
-
 def lost_contact(error: BaseException) -> bool:
     """Whether an error says no more than that another rank has died or stalled."""
     from_gloo = isinstance(error, RuntimeError) and "gloo/transport" in str(error)
     from_collective = from_gloo or isinstance(error, dist.DistError)
     return from_collective and bool(_CONNECTION_LOST.search(str(error)))
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether an error comes from a device, a disk or the network.
+
+    A run is deterministic, so a restart would only lead to any other error again.
+    """
+    if isinstance(error, ConnectionError | TimeoutError | dist.DistError):
+        return True
+    if isinstance(error, OSError):
+        return error.errno in _STORAGE_FAULTS
+    from_device = isinstance(error, RuntimeError) and _DEVICE_FAULT.search(str(error))
+    return bool(from_device) or is_out_of_memory(error)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from seqtrain.distributed.failures import OutOfMemory, WeightsDoNotFit
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import trainable
 from seqtrain.distributed.shards import local, whole
@@ -62,9 +63,17 @@ class FullySharded:
 
     @contextmanager
     def unsharded(self) -> Iterator[Task]:
+        try:
+            with self._parallel.sync_errors():
+                self._twin.to(self._parallel.device)
+        except OutOfMemory:
+            raise WeightsDoNotFit(
+                "validation under parallel=fsdp needs a whole copy of the weights on each device, "
+                "and that does not fit in memory."
+            ) from None
         weights = named_weights(self.task)
         with torch.no_grad():
-            for name, tensor in named_weights(self._twin.to(self._parallel.device)).items():
+            for name, tensor in named_weights(self._twin).items():
                 tensor.copy_(whole(weights[name]))
         try:
             yield self._twin

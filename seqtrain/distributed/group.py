@@ -8,7 +8,9 @@ Tensors on the device travel through the default group, which is NCCL on GPUs. N
 objects travel through gloo groups, so that agreeing on something never waits for a GPU.
 """
 
+import atexit
 import os
+import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,13 +21,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from seqtrain.distributed.failures import OutOfMemory, is_out_of_memory
+from seqtrain.distributed.failures import OutOfMemory
+from seqtrain.distributed.interface import gloo_interface
 from seqtrain.distributed.launcher import heartbeat
 from seqtrain.distributed.rendezvous import meet, open_store, restarting_in_place
-from seqtrain.errors import RunError, UserError
+from seqtrain.errors import RunError, UserError, is_out_of_memory
 
 T = TypeVar("T")
 _KNOWN_ERRORS = (UserError, RunError, KeyboardInterrupt)
+_EXIT_SECONDS = 15
 
 
 class Parallel:
@@ -58,17 +62,16 @@ class Parallel:
         patience = max(timeout, timedelta(minutes=5))  # ranks can be slow to start
         parallel._store = open_store(rank, world_size, patience)
         attempt = meet(parallel._store, rank, world_size, patience)
-        parallel._connect(attempt, timeout)
-        try:
-            with restarting_in_place(parallel._store, attempt):
-                yield parallel
-        except BaseException as error:
-            # Destroying an NCCL group waits for the other ranks, which may be in a collective.
-            if device_type == "cuda":
-                dist.distributed_c10d._abort_process_group()
-            elif isinstance(error, _KNOWN_ERRORS):
-                dist.destroy_process_group()
-            raise
+        if dist.is_initialized():  # by a job that has failed. All ranks are here now
+            _end_group(device)
+        with gloo_interface(attempt, rank, world_size):
+            parallel._connect(attempt, timeout)
+            try:
+                with restarting_in_place(parallel._store, attempt):
+                    yield parallel
+            except BaseException as error:
+                _leave_after(error, device)
+                raise
         dist.destroy_process_group()
 
     def _connect(self, store: Any, timeout: timedelta) -> None:
@@ -172,6 +175,25 @@ class Parallel:
         for known in self.gather(failure, patient):
             if known is not None:
                 raise known
+
+
+def _leave_after(error: BaseException, device: torch.device) -> None:
+    """Ending an NCCL group waits for all ranks, and some may be stuck in a collective.
+
+    So the group stays, and the error is reported at once. If the group then holds up the exit of
+    the process, an alarm ends it.
+    """
+    if device.type == "cuda":
+        atexit.register(signal.alarm, _EXIT_SECONDS)
+    elif isinstance(error, _KNOWN_ERRORS):
+        _end_group(device)
+
+
+def _end_group(device: torch.device) -> None:
+    if device.type == "cuda":
+        dist.distributed_c10d._abort_process_group()
+    else:
+        dist.destroy_process_group()
 
 
 def _checksum(tensors: Sequence[Tensor]) -> tuple[int, ...]:

@@ -10,8 +10,9 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from seqtrain.distributed.config import ParallelConfig
 from seqtrain.distributed.devices import Hardware
@@ -22,12 +23,22 @@ from seqtrain.progress import log
 STORE_VARIABLE = "SEQTRAIN_RENDEZVOUS"
 _REPORT_VARIABLE = "SEQTRAIN_FAILURE_FILE"
 _GRACE_SECONDS = 3.0  # for the other ranks to say why they stop, before they are killed
+_GRACE_AFTER_SIGNAL = 60.0  # all ranks stop, and rank 0 still has to close its loggers
 
 
 @dataclass(frozen=True)
 class Failure:
-    kind: str  # user, run, signal, smaller, crash, or lost: merely cut off from another rank
+    """Why a rank has ended.
+
+    Attributes:
+        kind: `user`, `run` and `signal` stand for those errors. A `bug` would come again after a
+            restart, and a `crash` may not. `smaller` asks for a restart with smaller batches, and
+            `lost` says only that the rank is cut off from another.
+    """
+
+    kind: Literal["user", "run", "signal", "bug", "crash", "smaller", "lost"]
     message: str
+    traceback: str = ""
 
 
 def report_failure(failure: Failure) -> None:
@@ -63,9 +74,13 @@ def launch(
             raise Interrupted(int(failure.message))
         if failure.kind in ("user", "run"):
             raise (UserError if failure.kind == "user" else RunError)(failure.message)
+        if failure.kind == "bug":
+            raise RunError(f"{failure.message}. {advice}\n{failure.traceback.rstrip()}")
         if failure.kind == "smaller":  # halving ends by itself, so it does not count
             log.info("%s", failure.message)
             continue
+        if failure.traceback:
+            log.warning("%s", failure.traceback.rstrip())
         if restarts == max_restarts:
             raise RunError(f"{failure.message}. Giving up after {restarts} restarts. {advice}")
         restarts += 1
@@ -105,11 +120,11 @@ class _Attempt:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         environment = {
             "OMP_NUM_THREADS": str(max(1, cores // self.ranks)),
-            "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
             **os.environ,
             **dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)),
             **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(self.ranks)),
             "PYTHONPATH": os.pathsep.join(sys.path),  # the user's own models import as they do here
+            "MASTER_ADDR": "127.0.0.1",
             STORE_VARIABLE: str(folder / "store"),
             _REPORT_VARIABLE: str(folder / str(rank)),
         }
@@ -134,7 +149,8 @@ class _Attempt:
             if None not in codes or time.monotonic() > deadline:
                 return codes
             if any(codes):
-                deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+                grace = _GRACE_AFTER_SIGNAL if self.signal else _GRACE_SECONDS
+                deadline = min(deadline, time.monotonic() + grace)
             time.sleep(0.05)
 
 
@@ -149,8 +165,8 @@ def first_cause(codes: list[int | None], folder: Path, timeout: float) -> Failur
             else:
                 reports[rank] = Failure(**json.loads(report.read_text()))
     for rank, failure in reports.items():
-        if failure.kind == "crash":
-            return Failure("crash", f"rank {rank} failed with {failure.message}")
+        if failure.kind in ("bug", "crash"):
+            return replace(failure, message=f"rank {rank} failed with {failure.message}")
         if failure.kind != "lost":
             return failure
     for rank, code in enumerate(codes):

@@ -1,6 +1,7 @@
 """Save and restore a run, in a layout that does not depend on the number of ranks."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,8 @@ from seqtrain.storage import (
     staged,
     write_json,
 )
+
+Files = dict[str, dict[str, Tensor]]  # the tensors of a checkpoint, by file and name
 
 
 @contextmanager
@@ -90,7 +93,7 @@ class Checkpoints:
         frozen = {name: tensor.detach().cpu() for name, tensor in self._frozen.items()}
         save_tensors(frozen | load_tensors(weights), whole_model)
 
-    def check_disk_space(self, where: Path) -> None:
+    def _check_disk_space(self, where: Path) -> None:
         """Refuse a run whose checkpoints and best model will not fit on the disk."""
         weights, optimizer, frozen = (
             sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())
@@ -99,7 +102,7 @@ class Checkpoints:
         # Those kept, the best and the one being written; and the best model while it is replaced.
         to_come = max(1, self.keep + 2 - len(self.folder.checkpoints()))
         needed = to_come * (weights + optimizer) + 2 * (weights + frozen)
-        free = shutil.disk_usage(next(p for p in (where, *where.parents) if p.exists())).free
+        free = shutil.disk_usage(_nearest_folder(where)).free
         if free < needed:
             raise UserError(
                 f"run.dir: {where} has {free / 2**20:,.0f} MiB free, but the checkpoints need "
@@ -115,7 +118,7 @@ class Checkpoints:
             _fill(tensors, stored)
 
     def save(self, state: State, token_limits: TokenLimits) -> None:
-        files = {name: self._collect(tensors) for name, tensors in self._files.items()}
+        files = self._collect_files()
         with writing(self.folder, self.parallel):
             if not self.parallel.is_main:
                 return
@@ -126,14 +129,51 @@ class Checkpoints:
                     "lower optim.lr."
                 )
             remove(self.folder.checkpoint(state.update))  # any part of one
-            with staged(self.folder.checkpoint(state.update)) as partial:
-                partial.mkdir()
-                for name, tensors in files.items():
-                    save_tensors(tensors, partial / name)
-                checksums = {name: checksum(partial / name) for name in files}
-                record = {"checksums": checksums, FROZEN: self._frozen_digest}
-                write_json(partial / STATE, record | _position(state, token_limits))
+            self._write(files, _position(state, token_limits), self.folder.checkpoint(state.update))
             self._prune(state)
+
+    def rehearse(self, where: Path, state: State, token_limits: TokenLimits) -> None:
+        """Write a checkpoint on the disk that the run's will go to, and remove it."""
+        with self.parallel.sync_errors():
+            if self.parallel.is_main:
+                self._check_disk_space(where)
+        files = self._collect_files()
+        trial = _nearest_folder(where) / f".trial.{os.getpid()}{PARTIAL}"
+        with self.parallel.sync_errors():
+            if not self.parallel.is_main:
+                return
+            try:
+                self._write(files, _position(state, token_limits), trial)
+            except OSError as error:
+                raise RunError(
+                    f"cannot write to {where}: {error.strerror or error}. Make room for a "
+                    "checkpoint there, or choose another run.dir."
+                ) from None
+            finally:
+                remove(trial)
+
+    def _collect_files(self) -> Files:
+        return {name: self._collect(tensors) for name, tensors in self._files.items()}
+
+    def _write(self, files: Files, position: dict[str, object], checkpoint: Path) -> None:
+        with staged(checkpoint) as partial:
+            partial.mkdir()
+            for name, tensors in files.items():
+                save_tensors(tensors, partial / name)
+            checksums = {name: checksum(partial / name) for name in files}
+            record = {"checksums": checksums, FROZEN: self._frozen_digest}
+            write_json(partial / STATE, record | position)
+
+    def keep_aside(self) -> Path:
+        """Write rank 0's weights as a model of their own, and return its folder."""
+        weights = self._collect(self._frozen | self._files[WEIGHTS])
+        kept = self.parallel.of_main(self._best.free_name())
+        with writing(self.folder, self.parallel):
+            if self.parallel.is_main:
+                with staged(kept) as partial:
+                    self._best.write_all_but_weights(partial)
+                    save_tensors(weights, partial / WEIGHTS)
+        return kept
 
     def has(self, update: int) -> bool:
         """Whether a checkpoint is on the disk. Users delete them even during a run."""
@@ -193,6 +233,11 @@ class Checkpoints:
         for update, folder in checkpoints.items():
             if update not in (*newest, state.best_update, state.update):
                 remove(folder.rename(folder.with_name(f".{folder.name}.old{PARTIAL}")))
+
+
+def _nearest_folder(path: Path) -> Path:
+    """`seqtrain check` does not make the run folder."""
+    return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
 def _fill(tensors: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> None:

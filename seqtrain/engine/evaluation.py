@@ -6,22 +6,22 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.example import Example
 from seqtrain.data.plan import micro_batches, split_over_ranks
 from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
-from seqtrain.distributed.failures import is_out_of_memory
 from seqtrain.distributed.group import Parallel
 from seqtrain.engine.memory import release_memory
-from seqtrain.engine.precision import autocast, kernel_settings
+from seqtrain.engine.precision import Precision, evaluating
 from seqtrain.engine.state import TokenLimits
 from seqtrain.engine.train_step import too_large
+from seqtrain.errors import is_out_of_memory
 from seqtrain.nn.transfer import to_device
 from seqtrain.progress import Progress, log
 from seqtrain.tasks.metrics import Metrics
+from seqtrain.tasks.output import is_finite
 from seqtrain.tasks.task import Task
 
 T = TypeVar("T")
@@ -66,6 +66,10 @@ class Evaluation:
     outputs: list[Any]
     texts: list[Fields]
 
+    @property
+    def is_finite(self) -> bool:
+        return is_finite([self.metrics["loss"], self.outputs])
+
 
 def _by_part(task: Task, names: list[str], outputs: list[Any], texts: list[Fields]) -> Metrics:
     """The scores of each corpus in a mixture, under keys such as `german/bleu`."""
@@ -81,15 +85,20 @@ def _by_part(task: Task, names: list[str], outputs: list[Any], texts: list[Field
 class Evaluator:
     parallel: Parallel
     token_limits: TokenLimits
-    precision: torch.dtype = torch.float32
+    precision: Precision
     check_signals: Callable[[], None] = lambda: None
 
     def __call__(
         self, task: Task, corpus: Corpus, label: str, indices: Array | None = None
     ) -> Evaluation:
         """Score the corpus, or only these of its examples."""
+        chosen = np.arange(len(corpus)) if indices is None else np.sort(indices)
+        return self.precision.run(
+            lambda: self._evaluate(task, corpus, label, chosen), lambda found: found.is_finite
+        )
+
+    def _evaluate(self, task: Task, corpus: Corpus, label: str, indices: Array) -> Evaluation:
         parallel = self.parallel
-        indices = np.arange(len(corpus)) if indices is None else np.sort(indices)
         mine = corpus.examples(
             split_over_ranks(indices, corpus.sizes, parallel.world_size)[parallel.rank]
         )
@@ -128,12 +137,7 @@ class Evaluator:
         sums: Counter[str] = Counter()
         outputs: dict[int, Any] = {}
         task.eval()
-        device = self.parallel.device
-        with (
-            torch.no_grad(),
-            autocast(device, self.precision),
-            kernel_settings(device, self.precision),
-        ):
+        with evaluating(self.parallel.device, self.precision.dtype):
             batches = in_batches(
                 score, examples, lambda e: task.cost(e) * task.hypotheses, self.token_limits, refuse
             )

@@ -5,13 +5,13 @@ import gc
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import torch
 
 from seqtrain.allocator import process_bytes, unmapped_bytes
-from seqtrain.distributed.failures import ONEDNN_BUILD_FAILED
+from seqtrain.errors import ONEDNN_BUILD_FAILED
 
 _ROOM_FOR_KERNELS = 1 << 27
 
@@ -62,10 +62,29 @@ def preserved_kernels() -> Iterator[None]:
         torch.backends.mkldnn.enabled = enabled
 
 
+def failing_allocations(device: torch.device) -> AbstractContextManager[None]:
+    """Make an allocation that is too large raise an error, so that smaller batches can be tried."""
+    return _within_card(device) if device.type == "cuda" else _within_container()
+
+
 @contextmanager
-def failing_allocations(device: torch.device) -> Iterator[None]:
-    """Make CPU allocations fail short of a container's limit, where Linux would kill instead."""
-    limit = container_limit() if sys.platform == "linux" and device.type == "cpu" else None
+def _within_card(device: torch.device) -> Iterator[None]:
+    """Under WSL2 and Windows the driver would spill into host memory, which is far slower."""
+    card = torch.cuda.current_device() if device.index is None else device.index
+    free, total = torch.cuda.mem_get_info(card)
+    usable = free + torch.cuda.memory_reserved(card) - _ROOM_FOR_KERNELS
+    before = torch.cuda.get_per_process_memory_fraction(card)
+    torch.cuda.set_per_process_memory_fraction(min(before, max(0, usable) / total), card)
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(before, card)
+
+
+@contextmanager
+def _within_container() -> Iterator[None]:
+    """At a container's limit, Linux would kill the process."""
+    limit = container_limit() if sys.platform == "linux" else None
     if limit is None or limit >= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
         yield
         return

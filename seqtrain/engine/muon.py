@@ -22,6 +22,7 @@ from seqtrain.data.plan import split_over_ranks
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.shards import local, local_part, whole
 from seqtrain.engine.optimizers import Optimizer, Parameters, gradient_of, zeros_for
+from seqtrain.engine.precision import Precision
 from seqtrain.nn.linear import onednn_linear, prefers_onednn
 from seqtrain.nn.weights import blocks
 
@@ -33,16 +34,12 @@ _ROUND_ELEMENTS = 1 << 26
 Round = list[list[str]]  # the names of each rank's matrices, with equal shapes together
 
 
-def _working_dtype(device: torch.device) -> torch.dtype:
-    return torch.bfloat16 if device.type == "cuda" else torch.float32  # many CPUs only emulate it
-
-
-def orthogonalize(matrices: Tensor) -> Tensor:
+def orthogonalize(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """`[matrices, rows, columns]` in and out."""
     if matrices.shape[1] > matrices.shape[2]:  # the Gram matrix of the shorter side is smaller
-        return orthogonalize(matrices.mT).mT
-    x = matrices.to(_working_dtype(matrices.device))
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+        return orthogonalize(matrices.mT, dtype).mT
+    norms = matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    x = (matrices / norms).to(dtype)  # only now are the values sure to be in float16's range
     if x.is_cpu and x.shape[1] >= 96 and prefers_onednn():  # which has no batched product
         return torch.stack([_orthogonalize_one(matrix) for matrix in x.contiguous()])
     for _ in range(_ITERATIONS):
@@ -93,11 +90,13 @@ class Muon:
         matrices: Parameters,
         rest: Optimizer,
         parallel: Parallel,
+        precision: Precision,
         *,
         momentum: float,
         weight_decay: float,
     ) -> None:
         self.matrices, self.rest, self.parallel = matrices, rest, parallel
+        self.precision = precision
         self.momentum, self.weight_decay = momentum, weight_decay
         self.state = zeros_for(matrices, "momentum") | rest.state
         self._shapes = {name: matrix.shape for name, matrix in matrices.items()}
@@ -139,9 +138,12 @@ class Muon:
             direction = whole(gradient_of(self.matrices[name]))
             if name in mine:
                 mine[name] = direction
-        results = [torch.empty(0, dtype=_working_dtype(device), device=device)]
+        # Many CPUs only emulate half precision.
+        dtype = self.precision.dtype if device.type == "cuda" else torch.float32
+        results = [torch.empty(0, dtype=dtype, device=device)]
         for _, group in self._by_shape(list(mine)):
-            results.append(orthogonalize(torch.stack([mine.pop(n) for n in group])).flatten())
+            directions = torch.stack([mine.pop(name) for name in group])
+            results.append(orthogonalize(directions, dtype).flatten())
         lengths = [sum(self._shapes[name].numel() for name in share) for share in shares]
         joined, _ = self.parallel.gather_rows(torch.cat(results), lengths)
         parts = joined.float().split([self._shapes[name].numel() for name in names])

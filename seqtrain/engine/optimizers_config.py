@@ -8,6 +8,7 @@ from seqtrain.keys import Auto, Section, key
 if TYPE_CHECKING:
     from seqtrain.distributed.group import Parallel
     from seqtrain.engine.optimizers import Optimizer
+    from seqtrain.engine.precision import Precision
     from seqtrain.tasks.task import Task
 
 
@@ -26,7 +27,7 @@ class OptimConfig(Section):
         """The one that matches this rate of AdamW."""
         return adam_rate
 
-    def build(self, task: "Task", parallel: "Parallel") -> "Optimizer":
+    def build(self, task: "Task", parallel: "Parallel", precision: "Precision") -> "Optimizer":
         raise NotImplementedError
 
 
@@ -42,7 +43,7 @@ class AdamWConfig(OptimConfig):
     def learning_rate(self, dim: int) -> float:
         return _muon_rate(dim) / 3
 
-    def build(self, task: "Task", parallel: "Parallel") -> "Optimizer":
+    def build(self, task: "Task", parallel: "Parallel", precision: "Precision") -> "Optimizer":
         from seqtrain.engine.optimizers import AdamW, trained_parameters
 
         return AdamW(trained_parameters(task), self.beta1, self.beta2, self.weight_decay)
@@ -55,7 +56,7 @@ class MuonConfig(AdamWConfig):
     def learning_rate(self, dim: int) -> float:
         return _muon_rate(dim)
 
-    def build(self, task: "Task", parallel: "Parallel") -> "Optimizer":
+    def build(self, task: "Task", parallel: "Parallel", precision: "Precision") -> "Optimizer":
         from seqtrain.engine.muon import Muon, layer_matrices
         from seqtrain.engine.optimizers import AdamW, trained_parameters
 
@@ -64,7 +65,12 @@ class MuonConfig(AdamWConfig):
         others = {name: p for name, p in parameters.items() if name not in matrices}
         rest = AdamW(others, self.beta1, self.beta2, self.weight_decay)
         return Muon(
-            matrices, rest, parallel, momentum=self.momentum, weight_decay=self.weight_decay
+            matrices,
+            rest,
+            parallel,
+            precision,
+            momentum=self.momentum,
+            weight_decay=self.weight_decay,
         )
 
 
@@ -79,7 +85,7 @@ class SGDConfig(OptimConfig):
     def fine_tuning_rate(self, adam_rate: float) -> float:
         return 100 * adam_rate
 
-    def build(self, task: "Task", parallel: "Parallel") -> "Optimizer":
+    def build(self, task: "Task", parallel: "Parallel", precision: "Precision") -> "Optimizer":
         from seqtrain.engine.optimizers import SGD, trained_parameters
 
         return SGD(trained_parameters(task), self.momentum, self.weight_decay)

@@ -1,29 +1,76 @@
 """The precision of a forward pass, and the GPU kernels that it may use."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
 
 from seqtrain.distributed.group import Parallel
 from seqtrain.errors import UserError
+from seqtrain.progress import log
 
+T = TypeVar("T")
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
-def choose_precision(setting: str, parallel: Parallel) -> torch.dtype:
-    """Resolve `parallel.precision`. All ranks take what the oldest of their cards can do."""
+@dataclass
+class Precision:
+    """The type that passes compute in. All parts of a run share one, because it can change.
+
+    float16 ends at 65,504, which the activations of some models exceed. Only computing shows that,
+    so a float16 that `auto` has chosen gives way to float32 as soon as it overflows.
+    """
+
+    dtype: torch.dtype = torch.float32
+    is_automatic: bool = False
+
+    def __str__(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    def run(self, work: Callable[[], T], is_finite: Callable[[T], bool]) -> T:
+        """Do the work, and again in float32 if need be. `is_finite` is the same on all ranks."""
+        result = work()
+        if not (self.is_automatic and self.dtype == torch.float16) or is_finite(result):
+            return result
+        self.dtype = torch.float32
+        result = work()
+        if is_finite(result):
+            log.info("this model overflows in float16, so it goes on in float32")
+        else:  # the precision was not the cause
+            self.dtype = torch.float16
+        return result
+
+    def not_finite(self, what: str) -> UserError:
+        """The error for a result that `run` could not make finite."""
+        if self.dtype == torch.float16 and not self.is_automatic:
+            return UserError(
+                f"{what} is not finite in float16, which is too narrow for some models. Set "
+                "parallel.precision=auto or float32."
+            )
+        return UserError(
+            f"{what} is not finite. Check the model's weights, and any code of your own."
+        )
+
+
+def choose_precision(
+    setting: str, parallel: Parallel, cards: Sequence[torch.device] = ()
+) -> Precision:
+    """Resolve `parallel.precision`: what the oldest of all ranks' cards can do.
+
+    `cards` are those of this rank, if it has several.
+    """
     if parallel.device.type != "cuda":
-        return _DTYPES.get(setting, torch.float32)
-    majors = parallel.gather(torch.cuda.get_device_properties(parallel.device).major)
-    has_bfloat16 = min(majors) >= 8
+        return Precision(_DTYPES.get(setting, torch.float32), setting == "auto")
+    own = min(torch.cuda.get_device_properties(card).major for card in cards or [parallel.device])
+    has_bfloat16 = min(parallel.gather(own)) >= 8
     if setting == "bfloat16" and not has_bfloat16:
         raise UserError(
-            f"parallel.precision=bfloat16, but the GPU of rank {majors.index(min(majors))} has no "
-            "bfloat16. Set parallel.precision=float16."
+            "parallel.precision=bfloat16, but not every GPU has it. Set parallel.precision=auto."
         )
-    return _DTYPES.get(setting, torch.bfloat16 if has_bfloat16 else torch.float16)
+    half = torch.bfloat16 if has_bfloat16 else torch.float16
+    return Precision(_DTYPES.get(setting, half), setting == "auto")
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
@@ -52,3 +99,10 @@ def kernel_settings(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
     finally:
         cuda.enable_cudnn_sdp(attention)
         set_precisions(*precisions)
+
+
+@contextmanager
+def evaluating(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """The settings of a pass without gradients."""
+    with torch.no_grad(), autocast(device, dtype), kernel_settings(device, dtype):
+        yield

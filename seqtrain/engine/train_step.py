@@ -22,23 +22,27 @@ from torch import Tensor
 
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.example import Example
-from seqtrain.distributed.failures import OutOfMemory, RestartSmaller, is_out_of_memory
+from seqtrain.distributed.failures import DoesNotFit, ExampleDoesNotFit, OutOfMemory, RestartSmaller
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import Replica
 from seqtrain.engine.feeder import Feeder, Share, UpdateSpec
 from seqtrain.engine.generators import seed_generators
 from seqtrain.engine.memory import release_memory
-from seqtrain.engine.precision import autocast, kernel_settings
+from seqtrain.engine.precision import Precision, autocast, kernel_settings
 from seqtrain.engine.state import TokenLimits
-from seqtrain.errors import UserError
+from seqtrain.errors import UserError, is_out_of_memory
 from seqtrain.nn.dropout import forward_pass
 from seqtrain.progress import log
 
 
 def too_large(corpus: Corpus, example: Example, key: str) -> UserError:
-    return UserError(
+    return UserError(f"{_describe(corpus, example)} Lower {key}, or use a smaller model.")
+
+
+def _describe(corpus: Corpus, example: Example) -> str:
+    return (
         f"{corpus.origin(example.index)}: this example of {example.size:,} tokens does not fit in "
-        f"memory even alone. Lower {key}, or use a smaller model."
+        "memory even alone."
     )
 
 
@@ -73,7 +77,7 @@ class _Update:
 
     def forward(self, number: int) -> dict[str, Tensor]:
         with (
-            autocast(self.step.parallel.device, self.step.precision),
+            autocast(self.step.parallel.device, self.step.precision.dtype),
             forward_pass(self._pass_number(number)),
         ):
             return self.step.replica.task(self.batches[number])
@@ -103,7 +107,7 @@ class TrainStep:
         corpus: Corpus,
         parallel: Parallel,
         token_limits: TokenLimits,
-        precision: torch.dtype = torch.float32,
+        precision: Precision,
     ) -> None:
         self.replica, self.corpus, self.parallel = replica, corpus, parallel
         self.token_limits, self.precision = token_limits, precision
@@ -121,11 +125,27 @@ class TrainStep:
             if upcoming:
                 self.feeder.prefetch(upcoming, self.token_limits.micro_tokens)
             try:
-                with kernel_settings(self.parallel.device, self.precision):
+                with kernel_settings(self.parallel.device, self.precision.dtype):
                     return self._attempt(spec, share, loss_scale)
             except OutOfMemory as failure:
                 cause = str(failure)  # empty if it was another rank
             self._shrink(share, cause)
+
+    def compute_in_range(
+        self, spec: UpdateSpec, loss_scale: float, upcoming: UpdateSpec | None
+    ) -> tuple[StepResult, float]:
+        """If float16 gradients overflow, repeat the update at a lower scale and skip no data.
+
+        Also return the scale to go on with.
+        """
+        if self.precision.dtype != torch.float16:
+            return self.compute(spec, 1.0, upcoming), loss_scale
+        scale = loss_scale
+        result = self.compute(spec, scale, upcoming)
+        while result.loss_is_finite and not result.finite and scale > 1:
+            scale /= 2
+            result = self.compute(spec, scale)
+        return result, scale if result.finite else loss_scale  # or the scale was not the cause
 
     def scale(self, factor: float) -> None:
         if factor != 1:
@@ -187,7 +207,7 @@ class TrainStep:
         totals = [sum(map(cost, group)) for group in share.groups if len(group) > 1]
         if not totals:
             longest = (share.groups or [self._filler])[0][0]
-            raise too_large(self.corpus, longest, "data.max_length.*")
+            raise ExampleDoesNotFit(_describe(self.corpus, longest))
         return max(totals) // 2
 
     def _shrink(self, share: Share, cause: str) -> None:
@@ -197,11 +217,7 @@ class TrainStep:
                 limit = self._smaller_limit(share)
         limit = min(self.parallel.gather(limit))
         if limit == self.token_limits.micro_tokens:
-            raise model_too_large()
+            raise DoesNotFit("the model does not fit in memory beside its gradients.")
         self.token_limits.micro_tokens = limit
         release_memory(cause)
         log.info("out of memory: the same update again with batch.micro_tokens=%d", limit)
-
-
-def model_too_large() -> UserError:
-    return UserError("the model does not fit in memory. Use a smaller one, or parallel=fsdp.")

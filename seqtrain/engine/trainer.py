@@ -5,8 +5,11 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
 
+import torch
+
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.plan import Plan
+from seqtrain.distributed.failures import DoesNotFit
 from seqtrain.distributed.signals import StopRequest
 from seqtrain.engine.checkpoints import Checkpoints, writing
 from seqtrain.engine.diagnosis import diagnose
@@ -40,7 +43,6 @@ class Settings:
     save_every_minutes: float | None
     best_by: str
     patience: int | None
-    scales_loss: bool
     test_data: str | None  # a name that changes with it
 
 
@@ -62,7 +64,8 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.parallel, self.replica = self.step.parallel, self.step.replica
-        self._saved_update, self._saved_at = self.state.update, self.state.elapsed
+        self._first_update = self.state.update
+        self._clock = self._saved_at = time.monotonic()
 
     def run(self) -> int:
         """Train to the end, and return the update of the best model."""
@@ -70,7 +73,7 @@ class Trainer:
         if state.validation_due and not state.update:  # the starting model, as a baseline
             self._save()
             self._validate()
-        self._clock = time.monotonic()
+        self._clock = self._saved_at = time.monotonic()
         total = 1.0 if settings.limits != Limits() else None
         with Progress("training", total, done=self._progress()) as bar:
             while True:
@@ -79,14 +82,16 @@ class Trainer:
                 if self.done:
                     break
                 outcome, lr = self._update()
-                signal = self._agree()
+                if _is_power_of_two(state.update - self._first_update):  # often at first
+                    self._compare_ranks()
+                signal, save_is_due = self._agree()
                 bar.done = self._progress()
                 bar.note = f"update {state.update:,}, epoch {state.epoch}"
 
                 state.validation_due = self.done or _every(settings.valid_every, state.update)
                 if self.done or _every(settings.log_every, state.update):
                     self._log(outcome, lr)
-                if signal or state.validation_due or self._save_is_due():
+                if signal or state.validation_due or save_is_due:
                     self._save()
                 if signal:
                     raise Interrupted(signal)
@@ -126,21 +131,24 @@ class Trainer:
             state.skip_streak = 0
         else:
             self._skip()
-        if settings.scales_loss and _every(_LOSS_SCALE_PERIOD, state.update + 1):
+        scales_loss = self.step.precision.dtype == torch.float16
+        if scales_loss and _every(_LOSS_SCALE_PERIOD, state.update + 1):
             state.loss_scale *= 2
         self._count(work, outcome, self.parallel.of_main(time.monotonic() - started))
         return outcome, lr
 
     def _compute(self, spec: UpdateSpec, upcoming: UpdateSpec | None) -> StepResult:
-        """If float16 gradients overflow, repeat the update at a lower scale and skip no data."""
-        scale = self.state.loss_scale
-        result = self.step.compute(spec, scale, upcoming)
-        while result.loss_is_finite and not result.finite and scale > 1:
-            scale /= 2
-            result = self.step.compute(spec, scale)
-        if result.finite:  # otherwise the scale was not the cause
-            self.state.loss_scale = scale
-        return result
+        def compute() -> StepResult:
+            state = self.state
+            result, state.loss_scale = self.step.compute_in_range(spec, state.loss_scale, upcoming)
+            return result
+
+        try:
+            return self.step.precision.run(compute, lambda result: result.finite)
+        except DoesNotFit:
+            if self.state.update and not self.replica.sharded:  # or else one rank is here alone
+                self._save()
+            raise
 
     def _work(self, ahead: int) -> UpdateSpec | None:
         epoch, step = self.plan.epoch(self.state.epoch), self.state.step + ahead
@@ -152,11 +160,11 @@ class Trainer:
         state.skipped, state.skip_streak = state.skipped + 1, state.skip_streak + 1
         log.warning("update %d is skipped: its loss or gradient is not finite", state.update + 1)
         if state.skip_streak >= MAX_SKIP_STREAK:
-            kept = self.checkpoints.folder.checkpoint(self._saved_update)
+            self._save()
             raise RunError(
-                f"the loss or gradient was not finite in {MAX_SKIP_STREAK} updates in a row. "
-                + (f"The last good checkpoint is {kept}. " if self._saved_update else "")
-                + "Start again in another run.dir, with a lower optim.lr or a longer "
+                f"the loss or gradient was not finite in {MAX_SKIP_STREAK} updates in a row. The "
+                f"last good checkpoint is {self.checkpoints.folder.checkpoint(state.update)}. "
+                "Start again in another run.dir, with a lower optim.lr or a longer "
                 "schedule.warmup_updates."
             )
 
@@ -174,18 +182,27 @@ class Trainer:
         for key, value in added.items():
             state.window[key] = state.window.get(key, 0) + value
 
-    def _agree(self) -> int:
-        """Take rank 0's clock, and return a signal that any rank has received."""
-        now = time.monotonic()
-        passed = now - self._clock if self.parallel.is_main else 0
-        agreed = self.parallel.sum({"passed": passed, "signals": self.stop.number})
-        self.state.elapsed, self._clock = self.state.elapsed + agreed["passed"], now
-        return max(self.parallel.gather(self.stop.number)) if agreed["signals"] else 0
+    def _agree(self) -> tuple[int, bool]:
+        """Take rank 0's clock. Return any rank's signal, and whether it is time to save."""
+        now, settings = time.monotonic(), self.settings
+        seconds = {"passed": now - self._clock, "unsaved": now - self._saved_at}
+        own = seconds if self.parallel.is_main else dict.fromkeys(seconds, 0.0)
+        agreed = self.parallel.sum({**own, "signals": self.stop.number})
+        self.state.elapsed += agreed["passed"]
+        self._clock = now
+        signal = max(self.parallel.gather(self.stop.number)) if agreed["signals"] else 0
+        overdue = agreed["unsaved"] >= 60 * (settings.save_every_minutes or math.inf)
+        return signal, overdue or _every(settings.save_every, self.state.update)
 
-    def _save_is_due(self) -> bool:
-        minutes = self.settings.save_every_minutes or math.inf
-        overdue = self.state.elapsed - self._saved_at >= 60 * minutes
-        return overdue or _every(self.settings.save_every, self.state.update)
+    def _compare_ranks(self) -> None:
+        if (drift := self.replica.drift()) > _MOST_DRIFT:
+            update = self.state.update
+            raise RunError(
+                f"the ranks' weights differ by {drift:.1e} after update {update:,}. Those of rank "
+                f"0 are kept as the model {self.checkpoints.keep_aside()}, and earlier checkpoints "
+                "are intact. Look for code of your own that changes weights on one rank alone, or "
+                "try other devices."
+            )
 
     def _log(self, outcome: StepResult, lr: float) -> None:
         state, window = self.state, self.state.window
@@ -218,15 +235,10 @@ class Trainer:
         if self.checkpoints.has(state.update):
             self.checkpoints.amend(state, self.step.token_limits)
         else:
-            if (drift := self.replica.drift()) > _MOST_DRIFT:
-                raise RunError(
-                    f"the ranks' weights differ by {drift:.1e} at update {state.update:,}, so they "
-                    "are not saved. Earlier checkpoints are intact. Look for a faulty GPU, or for "
-                    "code of your own that changes weights on one rank."
-                )
+            self._compare_ranks()
             with Progress("saving a checkpoint"):
                 self.checkpoints.save(state, self.step.token_limits)
-        self._saved_update, self._saved_at = state.update, state.elapsed
+        self._saved_at = time.monotonic()
 
     def _evaluate(self, split: str, sets: Mapping[str | None, Corpus]) -> Metrics:
         """Return the first set's metrics by their names, and any named set's as `set/name`."""
@@ -334,3 +346,7 @@ class Trainer:
 
 def _every(period: int | None, update: int) -> bool:
     return period is not None and update % period == 0
+
+
+def _is_power_of_two(number: int) -> bool:
+    return number.bit_count() == 1

@@ -2,19 +2,27 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+import torch
 
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.plan import micro_batches
 from seqtrain.data.ragged import Array
-from seqtrain.distributed.failures import is_out_of_memory
+from seqtrain.engine.evaluation import in_batches
 from seqtrain.engine.feeder import UpdateSpec
-from seqtrain.engine.train_step import model_too_large
+from seqtrain.engine.precision import Precision, evaluating
+from seqtrain.engine.train_step import too_large
 from seqtrain.engine.trainer import Trainer
 from seqtrain.errors import UserError, suggestion
 from seqtrain.progress import Progress, log
 from seqtrain.tasks.task import Task
+
+# By rounding alone, the scores of a search differ from those of training by less than this.
+_MOST_DECODING_GAP = {torch.float32: 0.005, torch.bfloat16: 0.25, torch.float16: 0.25}
 
 
 def _longest(sizes: Array, number: int) -> Array:
@@ -67,19 +75,24 @@ def _try_training(trainer: Trainer) -> None:
     if trainer.parallel.device.type == "cuda":
         batches.append(most_sequences(plan.sizes, limit, padding, most))
     for indices in batches:
-        step.compute(UpdateSpec(np.repeat(indices, ranks), (0, 0, 0)), trainer.state.loss_scale)
-    try:
-        trainer.optimizer.rehearse()
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise model_too_large() from None
-        raise
+        _try_batch(trainer, indices)
+    trainer.optimizer.rehearse()
     step.release()
     trainer.replica.tune()
 
 
-def try_everything(trainer: Trainer) -> None:
-    """Run the costliest batches, which settles their sizes, and compute every metric once."""
+def _try_batch(trainer: Trainer, indices: Array) -> None:
+    """Every rank gets the whole batch."""
+    step = trainer.step
+    spec = UpdateSpec(np.repeat(indices, trainer.parallel.world_size), (0, 0, 0))
+    result = step.precision.run(lambda: step.compute(spec), lambda found: found.loss_is_finite)
+    if not result.loss_is_finite:
+        first = step.corpus.origin(int(indices[0]))
+        raise step.precision.not_finite(f"the loss of the batch that starts with {first}")
+
+
+def try_everything(trainer: Trainer, run_dir: Path) -> None:
+    """Run the costliest batches, which settles their sizes, compute every metric, and save."""
     with Progress("trying the costliest batches"):
         _try_training(trainer)
         with trainer.replica.unsharded() as task:
@@ -87,6 +100,13 @@ def try_everything(trainer: Trainer) -> None:
             longest = max(corpus.sizes.max() for corpus in trainer.valid.values())
             if trainer.test and trainer.test.sizes.max() > longest:
                 _try_evaluation(trainer, task, {None: trainer.test})
+            _check_best_by(trainer, names)
+            _try_decoding(trainer, task)
+    with Progress("trying a checkpoint"):
+        trainer.checkpoints.rehearse(run_dir, trainer.state, trainer.step.token_limits)
+
+
+def _check_best_by(trainer: Trainer, names: list[str]) -> None:
     if trainer.settings.best_by not in names:
         raise UserError(
             f"train.best_by={trainer.settings.best_by} is not a metric of this run. "
@@ -106,10 +126,53 @@ def _try_evaluation(trainer: Trainer, task: Task, sets: Mapping[str | None, Corp
         costs = corpus.sizes.clip(min=task.least_size)
         indices = _first_batch(_longest(corpus.sizes, limit), costs, limit, 1)
         indices = _longest(corpus.sizes, len(indices) * trainer.parallel.world_size)
-        metrics = trainer.evaluator(task, corpus, "trying a validation batch", indices).metrics
+        evaluation = trainer.evaluator(task, corpus, "trying a validation batch", indices)
+        if not evaluation.is_finite:
+            first = corpus.origin(int(indices[0]))
+            raise trainer.step.precision.not_finite(
+                f"a score in the batch that starts with {first}"
+            )
+        metrics = evaluation.metrics
         keys = [k for k, value in metrics.items() if not isinstance(value, str) and k != "examples"]
         if not names:  # the first set's go by their plain names too
             names += keys
         if name:
             names += [f"{name}/{key}" for key in keys]
     return names
+
+
+def _try_decoding(trainer: Trainer, task: Task) -> None:
+    """float32 shows small faults in the model's code, and the run's precision those of kernels."""
+    own = trainer.step.precision
+    for precision in [own] if own.dtype == torch.float32 else [Precision(), own]:
+        gap = precision.run(partial(_decoding_gap, trainer, task, precision), math.isfinite)
+        if gap <= _MOST_DECODING_GAP[precision.dtype]:
+            continue
+        problem = (
+            f"{type(task.model).__name__} gives other scores when it decodes step by step than in "
+            f"training: in {precision}, they are off by {gap:.1%} of their spread."
+        )
+        if precision.dtype != torch.float32:
+            raise UserError(f"{problem} Set parallel.precision=float32.")
+        raise UserError(
+            f"{problem} Either `forward` lets a token see later ones, and needs a causal mask. Or "
+            "the stepper from `start` does not do what `forward` does; a class with "
+            "`start = seqtrain.EncoderDecoder.start` decodes with `forward` itself."
+        )
+
+
+def _decoding_gap(trainer: Trainer, task: Task, precision: Precision) -> float:
+    """The largest on any rank, for some examples whose lengths differ, so that there is padding."""
+    corpus, parallel = next(iter(trainer.valid.values())), trainer.parallel
+    by_size = np.argsort(-corpus.sizes, kind="stable")
+    places = np.unique(np.linspace(len(corpus) // 4, len(corpus) - 1, 3, dtype=int))
+    with parallel.sync_errors(), evaluating(parallel.device, precision.dtype):
+        batches = in_batches(
+            task.eval().decoding_gap,
+            corpus.examples(by_size[places]),
+            lambda example: task.cost(example) * task.hypotheses,
+            replace(trainer.evaluator.token_limits),
+            lambda example: too_large(corpus, example, "decode.max_input_length"),
+        )
+        gaps = [gap for _, gap in batches]
+    return float(np.max(parallel.gather(np.max(gaps))))

@@ -66,12 +66,20 @@ class BestModel:
         self._published = Published(update, score, stored)
         self._write(self._published, with_weights=True)
 
-    def _write(self, published: Published, with_weights: bool) -> None:
+    def free_name(self) -> Path:
+        """For a model that is kept beside this one."""
+        names = (Path(f"{self.path}.kept-{number}") for number in itertools.count(1))
+        return next(name for name in names if not name.exists())
+
+    def write_all_but_weights(self, folder: Path) -> None:
         for name, content in self._files.items():
-            path = self.path / name
+            path = folder / name
             if not path.is_file() or path.read_bytes() != content:
                 with staged(path) as partial:
                     partial.write_bytes(content)
+
+    def _write(self, published: Published, with_weights: bool) -> None:
+        self.write_all_but_weights(self.path)
         if with_weights:
             folder = self.run.checkpoint(published.update)
             with staged(self.path / WEIGHTS) as partial:
@@ -120,6 +128,5 @@ class BestModel:
         own = {*self._files, RECORD}
         if all(path.name in own or path.name[0] == "." for path in self.path.glob("*")):
             return
-        names = (Path(f"{self.path}.kept-{number}") for number in itertools.count(1))
-        kept = self.path.rename(next(name for name in names if not name.exists()))
+        kept = self.path.rename(self.free_name())
         log.warning("%s did not hold this run's best model. It is kept as %s.", self.path, kept)

@@ -64,6 +64,8 @@ def corpus_of(runner: Runner, selections: Sequence[Selection]) -> Corpus:
 def evaluate(runner: Runner, corpus: Corpus) -> Evaluation:
     evaluator = Evaluator(Parallel(runner.device), runner.token_limits, runner.precision)
     evaluation = evaluator(runner.tasks[0], corpus, "evaluating")
+    if not evaluation.is_finite:
+        raise runner.precision.not_finite("a score of the model")
     if None not in evaluation.outputs[:1] and runner.tasks[0].has_search:
         runner.counts.update(runner.tasks[0].count_notable(evaluation.outputs))
         for example in corpus.spread(len(corpus)):

@@ -28,6 +28,7 @@ from seqtrain.nn.weights import task_weights
 from seqtrain.progress import count
 from seqtrain.run import build
 from seqtrain.run.loading import Loaded
+from seqtrain.tasks.output import is_finite
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.tasks.task import Task
 
@@ -71,9 +72,8 @@ class Runner:
         self.config, self.vocabulary = config, vocabulary = loaded.config, loaded.vocabulary
         self.tasks = [_task_around(model, loaded) for model in models]
         self.device = self.tasks[0].device
-        setting = config.parallel.precision
-        precisions = {choose_precision(setting, Parallel(task.device)) for task in self.tasks}
-        self.precision = precisions.pop() if len(precisions) == 1 else torch.float16
+        cards = [task.device for task in self.tasks]
+        self.precision = choose_precision(config.parallel.precision, Parallel(self.device), cards)
         limit = pass_tokens(config.batch.valid_tokens, self.device, 2 * self.tasks[0].cpu_tokens)
         self.token_limits = TokenLimits(limit, limit)
         self.counts: Counter[str] = Counter()
@@ -90,6 +90,20 @@ class Runner:
         examples: Sequence[Example],
         hypotheses: int,
     ) -> list[T]:
+        """Return the work's result for each example. A score that is not finite is an error."""
+        results = self.precision.run(lambda: self._share_out(work, examples, hypotheses), is_finite)
+        for example, result in zip(examples, results, strict=True):
+            if not is_finite(result):
+                origin = self.inputs.origin(example.index)
+                raise self.precision.not_finite(f"{origin}: the model's score")
+        return results
+
+    def _share_out(
+        self,
+        work: Callable[[Any, Sequence[Example]], list[T]],
+        examples: Sequence[Example],
+        hypotheses: int,
+    ) -> list[T]:
         """Sort by length, share out over the devices, and return the results in input order."""
 
         def refuse(example: Example) -> UserError:
@@ -100,7 +114,7 @@ class Runner:
 
         def on_device(task: Task, share: np.ndarray) -> list[T]:
             device, mine = task.device, [examples[position] for position in share]
-            with torch.no_grad(), autocast(device, self.precision):
+            with torch.no_grad(), autocast(device, self.precision.dtype):
                 batches = in_batches(
                     partial(work, task),
                     mine,
@@ -112,7 +126,7 @@ class Runner:
 
         sizes = np.array([example.size for example in examples], np.int64)
         shares = split_over_ranks(np.arange(len(examples)), sizes, len(self.tasks))
-        with kernel_settings(self.device, self.precision):
+        with kernel_settings(self.device, self.precision.dtype):
             if len(shares) == 1:
                 parts = [on_device(self.tasks[0], shares[0])]
             else:

@@ -70,6 +70,14 @@ class ModelConfig(Section):
         """Yield lines for the plan that a run prints."""
         return iter(())
 
+    def advice_to_shrink(self) -> str:
+        """Return how to get fewer weights, as the end of "To make room, ..."."""
+        return "use a smaller model"
+
+    def advice_to_train_less(self) -> str | None:
+        """The same for fewer gradients and less optimizer state, if the model has such a key."""
+        return None
+
     @property
     def without_dropout(self) -> bool:
         return self.arguments().get("dropout") == 0
@@ -121,6 +129,9 @@ class SizedConfig(ModelConfig):
 
     def check(self, config: "Config") -> None:
         require_text_inputs(self.kind, config)
+
+    def advice_to_shrink(self) -> str:
+        return "lower model.dim or the number of layers"
 
     def shape(self, scale: Scale) -> Size:
         """The size that suits the corpus, with the keys that the user has set."""

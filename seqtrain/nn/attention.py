@@ -32,9 +32,11 @@ def attend(q: Tensor, k: Tensor, v: Tensor, queries: Layout, keys: Layout, causa
 
 
 def _flash_fits(q: Tensor) -> bool:
-    half = q.dtype in (torch.bfloat16, torch.float16)
-    aligned = q.shape[-1] % 8 == 0 and q.shape[-1] <= 128
-    return half and aligned and torch.cuda.get_device_properties(q.device).major >= 8
+    """torch knows whether this build has the kernel for this card, this type and these heads."""
+    heads = q.transpose(0, 1)[None]
+    asked = torch.backends.cuda.SDPAParams(heads, heads, heads, None, 0.0, False, False)
+    aligned = q.shape[-1] % 8 == 0 and q.shape[-1] <= 128  # packed sequences get no padding
+    return aligned and torch.backends.cuda.can_use_flash_attention(asked)
 
 
 @functools.cache

@@ -1,47 +1,36 @@
-"""What each rank does with a prepared run folder: assemble a trainer, try it out, and train."""
+"""Build a trainer from a run's config and data, at its newest checkpoint."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import Stored, read_config
-from seqtrain.config.tree import flatten, to_tree
+from seqtrain.config.stored import Stored
 from seqtrain.distributed.devices import pass_tokens
-from seqtrain.distributed.failures import RestartSmaller, is_out_of_memory
+from seqtrain.distributed.failures import WeightsDoNotFit
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import Replica
-from seqtrain.distributed.signals import StopRequest, on_stop_signals
-from seqtrain.engine.checkpoints import Checkpoints, Frozen, writing
-from seqtrain.engine.diagnosis import before_and_after
+from seqtrain.distributed.signals import StopRequest
+from seqtrain.engine.checkpoints import Checkpoints, Frozen
 from seqtrain.engine.evaluation import Evaluator
-from seqtrain.engine.generators import preserved_generators
-from seqtrain.engine.loggers.logger import Logger
-from seqtrain.engine.loggers.reporter import Reporter
-from seqtrain.engine.loggers.trackers import TRACKERS, TrackedRun
-from seqtrain.engine.memory import failing_allocations, preserved_kernels
 from seqtrain.engine.precision import choose_precision
 from seqtrain.engine.schedule import Limits
 from seqtrain.engine.state import State, TokenLimits, read_state
 from seqtrain.engine.train_step import TrainStep
 from seqtrain.engine.trainer import Settings, Trainer
-from seqtrain.engine.trial import try_everything
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import find_model
 from seqtrain.folders.run import FROZEN, WEIGHTS, RunFolder
 from seqtrain.nn.recompute import recompute_activations
 from seqtrain.nn.weights import blocks
-from seqtrain.progress import Progress, log, printable
+from seqtrain.progress import log
 from seqtrain.run import build
 from seqtrain.run.corpora import Data
 from seqtrain.run.ending import identify_test_data
-from seqtrain.run.prepare import Prepared, reopen
-from seqtrain.run.summary import describe_plan, describe_transforms
+from seqtrain.run.memory_advice import out_of_memory_as
 from seqtrain.run.teacher import load_teacher
 from seqtrain.storage import DamagedError, read_json, write_json
 from seqtrain.tasks.task import Task
@@ -49,87 +38,6 @@ from seqtrain.tasks.task import Task
 _LOWERED = "checkpoints/lowered.json"  # left by a rank that could only restart
 _FIRST_LOSS_SCALE = 2.0**16
 _CALIBRATION_EXAMPLES = 2000
-
-
-def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> None:
-    """`prepared` saves opening the data again, in the process that has filled the folder."""
-    with _tried(folder, parallel, prepared) as (trainer, prepared):
-        if parallel.is_main:
-            for line in describe_plan(prepared.stored, prepared.data, trainer):
-                log.info("%s", line)
-        state = trainer.state
-        with writing(folder, parallel):
-            if parallel.is_main:
-                trainer.checkpoints.take_over(state)
-                trainer.reporter = Reporter(
-                    folder, state, _loggers(prepared.stored.config, folder, state)
-                )
-        with (
-            on_stop_signals(trainer.stop.receive),
-            closing(trainer.reporter) if trainer.reporter else nullcontext(),
-        ):
-            best_update = trainer.run()
-    for line in before_and_after(trainer.state):
-        log.info("%s", line)
-    for cause in trainer.diagnosis():
-        log.warning("%s", cause)
-    log.info("done. The best model, from update %d, is in %s", best_update, folder / "model")
-
-
-def check(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> None:
-    with _tried(folder, parallel, prepared) as (trainer, prepared):
-        if parallel.is_main:
-            stored, data = prepared.stored, prepared.data
-            examples = describe_transforms(data.train, stored.config.seed)
-            for line in (*examples, *describe_plan(stored, data, trainer)):
-                print(printable(line))
-
-
-JOBS = {"train": train, "check": check}  # by the names that the launcher gives its ranks
-
-
-@contextmanager
-def _tried(
-    folder: RunFolder, parallel: Parallel, prepared: Prepared | None
-) -> Iterator[tuple[Trainer, Prepared]]:
-    """Yield a trainer that has been through all that could otherwise fail late."""
-    with parallel.sync_errors(patient=True):
-        # This very command has written the config, so its classes are trusted.
-        prepared = prepared or reopen(read_config(folder.path, trust=True), folder)
-    with (
-        failing_allocations(parallel.device),
-        preserved_generators(parallel.device),
-        preserved_kernels(),
-    ):
-        try:
-            with Progress("building the model"):
-                trainer = assemble(prepared.stored, prepared.data, folder, parallel)
-        except Exception as error:
-            if not is_out_of_memory(error):
-                raise
-            raise UserError(
-                "the model does not fit in memory. Lower model.dim or its layers."
-            ) from None
-        try:
-            with parallel.sync_errors():
-                if parallel.is_main:
-                    trainer.checkpoints.check_disk_space(Path(str(prepared.stored.config.run.dir)))
-            try_everything(trainer)
-            yield trainer, prepared
-        except RestartSmaller as restart:
-            lowered = replace(trainer.step.token_limits, micro_tokens=restart.micro_tokens)
-            write_json(folder / _LOWERED, asdict(lowered))
-            raise
-
-
-def _loggers(config: Config, folder: RunFolder, state: State) -> dict[str, Callable[[], Logger]]:
-    from seqtrain.engine.loggers.tensorboard import TensorBoard
-
-    settings = {k: v for k, v in flatten(to_tree(config)).items() if v is not None}
-    run = TrackedRun(folder.path, config.run.name, settings)
-    trackers = {str(name): partial(TRACKERS[name], run) for name in config.run.loggers}
-    board = partial(TensorBoard, folder / "tensorboard", state.update, settings)
-    return {"TensorBoard": board, **trackers}
 
 
 def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) -> Trainer:
@@ -140,19 +48,20 @@ def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) 
         newest = folder.newest_checkpoint() if parallel.is_main else None
     checkpoint, record = parallel.of_main(newest) or (None, {})
 
-    if digest := record.get(FROZEN):
-        task, frozen = _task_with_frozen_weights(config, data, folder, digest)
-    else:
-        task, frozen = _task(config, data, checkpoint)
+    with out_of_memory_as(WeightsDoNotFit("the model's weights do not fit in the host's memory.")):
+        if digest := record.get(FROZEN):
+            task, frozen = _task_with_frozen_weights(config, data, folder, digest)
+        else:
+            task, frozen = _task(config, data, checkpoint)
     if config.task.teachers and (weight := config.task.arguments()["teacher_weight"]):
         task.learn_from(load_teacher(config).model.to(parallel.device), weight)
     replica = _replica(config, task, parallel)
-    optimizer = config.optim.build(replica.task, parallel)
+    optimizer = config.optim.build(replica.task, parallel, precision)
     keep = config.train.keep_checkpoints
     checkpoints = Checkpoints(folder, replica.task, optimizer, parallel, keep=keep, frozen=frozen)
     state = read_state(checkpoint, record) if checkpoint else State()
     state.validation_due |= stored.has_baseline and not checkpoint
-    if precision != torch.float16:
+    if precision.dtype != torch.float16:
         state.loss_scale = 1.0
     elif state.loss_scale == 1:  # a new run, or one that has had another precision
         state.loss_scale = _FIRST_LOSS_SCALE
@@ -163,7 +72,7 @@ def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) 
     token_limits = _budgets(config, parallel, record, folder, replica.task.cpu_tokens)
     stop = StopRequest()
     return Trainer(
-        settings=_settings(stored, scales_loss=precision == torch.float16),
+        settings=_settings(stored),
         plan=data.plan,
         step=TrainStep(replica, data.train, parallel, token_limits, precision),
         optimizer=optimizer,
@@ -229,6 +138,11 @@ def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
     return replica
 
 
+def remember_lowered(folder: RunFolder, limits: TokenLimits, micro_tokens: int) -> None:
+    """Leave the size of a micro-batch for the ranks to restart with."""
+    write_json(folder / _LOWERED, asdict(replace(limits, micro_tokens=micro_tokens)))
+
+
 def _budgets(
     config: Config, parallel: Parallel, record: dict[str, Any], folder: RunFolder, cpu_tokens: int
 ) -> TokenLimits:
@@ -250,7 +164,7 @@ def _budgets(
     return parallel.of_main(min(fitting or [fresh], key=lambda limits: limits.micro_tokens))
 
 
-def _settings(stored: Stored, scales_loss: bool) -> Settings:
+def _settings(stored: Stored) -> Settings:
     config = stored.config
     train = config.train
     assert train.max_epochs != "auto" and train.valid_every != "auto"
@@ -265,6 +179,5 @@ def _settings(stored: Stored, scales_loss: bool) -> Settings:
         save_every_minutes=train.save_every_minutes,
         best_by=train.best_by,
         patience=train.patience,
-        scales_loss=scales_loss,
         test_data=identify_test_data(stored),
     )

@@ -12,7 +12,7 @@ from seqtrain.config.schema import Config
 from seqtrain.config.stored import Stored, read_config
 from seqtrain.distributed.config import ParallelConfig
 from seqtrain.distributed.devices import local_hardware
-from seqtrain.errors import UserError
+from seqtrain.errors import UserError, is_out_of_memory
 from seqtrain.folders.kinds import find_model
 from seqtrain.folders.run import WEIGHTS
 from seqtrain.models.encoder_decoder import EncoderDecoder
@@ -37,7 +37,14 @@ class Loaded:
         if hardware.device_type == "cpu":
             return [self.model] * hardware.ranks
         copies = [self.model, *(copy.deepcopy(self.model) for _ in range(1, hardware.ranks))]
-        return [model.to(f"cuda:{number}") for number, model in enumerate(copies)]
+        try:
+            return [model.to(f"cuda:{number}") for number, model in enumerate(copies)]
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise UserError(
+                "the model does not fit in the GPU's memory. Set parallel.device=cpu."
+            ) from None
 
 
 def ensemble_of(members: Sequence[Loaded], folders: Sequence[Folder]) -> Loaded:

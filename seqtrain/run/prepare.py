@@ -23,7 +23,7 @@ from seqtrain.progress import Progress, count, log, printable
 from seqtrain.run import auto
 from seqtrain.run.corpora import Data, open_data, training_corpus
 from seqtrain.run.sources import Sources, read_sources
-from seqtrain.run.teacher import with_teacher
+from seqtrain.run.teacher import Teaching, with_teacher
 from seqtrain.run.vocabularies import (
     build_vocabulary,
     check_markers,
@@ -54,9 +54,9 @@ def check_unchanged(stored: Stored, sources: Sources, folder: RunFolder) -> None
             )
 
 
-def reopen(stored: Stored, folder: RunFolder) -> Prepared:
+def reopen(stored: Stored, folder: RunFolder, teach: Teaching = with_teacher) -> Prepared:
     """Open the data of a run that has begun. Its vocabulary and all its choices stay."""
-    sources = with_teacher(stored.config, read_sources(stored.config))
+    sources = teach(stored.config, read_sources(stored.config))
     check_unchanged(stored, sources, folder)
     stored = replace(stored, fingerprints=sources.fingerprints)
     vocabulary = Vocabulary.load(folder / ("vocab" if (folder / "vocab").exists() else "model"))
@@ -70,7 +70,7 @@ def _planned(stored: Stored, sources: Sources, vocabulary: Vocabulary, train: Co
     return Prepared(auto.resolve_auto(stored, auto.for_plan(stored.config, data.plan)), data)
 
 
-def prepare(request: Request, hardware: Hardware) -> Prepared:
+def prepare(request: Request, hardware: Hardware, teach: Teaching = with_teacher) -> Prepared:
     """Read the data of a new run, build its vocabulary, and choose what is left at `auto`."""
     config = request.config
     sources = read_sources(config)
@@ -88,7 +88,7 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
     vocabulary = build_vocabulary(stored, sources.train, sources.tags)
     check_markers(config, vocabulary)
     stored = auto.resolve_auto(stored, auto.for_teacher(config, vocabulary))
-    sources = with_teacher(config, sources)
+    sources = teach(config, sources)
     stored = replace(stored, fingerprints=sources.fingerprints)
     stored = auto.resolve_auto(stored, config.model.automatic_for_vocabulary(config, vocabulary))
 
@@ -123,7 +123,7 @@ def prepare(request: Request, hardware: Hardware) -> Prepared:
             "batch.tokens=%d holds only %.1f sentences. To count sentences, use batch.sentences.",
             data.plan.tokens, sentences,
         )  # fmt: skip
-    if uses_existing_vocab(config):
+    if uses_existing_vocab(config) and not sources.has_teachers_targets:  # checked before it wrote
         _check_coverage(prepared.report, config.vocab.max_unknown_rate)
     return prepared
 

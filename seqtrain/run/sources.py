@@ -24,6 +24,7 @@ class Sources:
     test: list[Selection]
     fingerprints: dict[str, str]
     held_out: bool = False
+    has_teachers_targets: bool = False
 
     @property
     def tags(self) -> list[str]:

@@ -58,7 +58,7 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
     yield f"length: {', or '.join(ends) or 'no limit'}; best model by {best_by}"
 
     parallel, token_limits = trainer.parallel, trainer.step.token_limits
-    precision = str(trainer.step.precision).removeprefix("torch.")
+    precision = trainer.step.precision
     yield (
         f"hardware: {count(parallel.world_size, 'rank')} on {parallel.device.type}, "
         f"{config.parallel.kind}, {precision}; batch.micro_tokens={token_limits.micro_tokens} "

@@ -1,7 +1,7 @@
 """Distillation: replace the training targets by a teacher's outputs, and load it for its scores."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from seqtrain.data.texts import Texts
 from seqtrain.distributed.devices import local_hardware, pass_tokens
 from seqtrain.engine.evaluation import in_batches
 from seqtrain.engine.generators import preserved_generators
+from seqtrain.engine.precision import Precision
 from seqtrain.engine.state import TokenLimits
 from seqtrain.engine.train_step import too_large
 from seqtrain.errors import UserError
@@ -30,10 +31,14 @@ from seqtrain.run.corpora import evaluation_corpus
 from seqtrain.run.loading import Loaded, ensemble_of, load_folder
 from seqtrain.run.sources import Sources, read_texts
 from seqtrain.storage import as_json, write_text
+from seqtrain.tasks.output import is_finite
 from seqtrain.tasks.task import Task
 
 _CHUNK = 2000  # examples in one entry of the cache, which is all that an interruption loses
 _OUTPUTS = "teacher-outputs.jsonl"
+_TRIED_ROWS = 4
+
+Teaching = Callable[[Config, Sources], Sources]  # `with_teacher` or `with_teacher_tried`
 
 
 def _folders(config: Config) -> list[Path]:
@@ -56,28 +61,56 @@ def load_teacher(config: Config) -> Loaded:
 
 
 def with_teacher(config: Config, sources: Sources) -> Sources:
-    """The teacher counts as data: a run cannot go on with another."""
-    if not config.task.teachers:
+    """Return the sources with the teacher's outputs as their training targets."""
+    sources, corpora = _lessons(config, sources)
+    if not corpora:
         return sources
-    files = [folder / name for folder in _folders(config) for name in (CONFIG, WEIGHTS)]
-    identity = digest(list(map(fingerprint, files)))
-    keys = config.task.arguments()
-    fingerprints = {**sources.fingerprints, "task.teacher": identity}
-    if not keys["teacher_outputs"]:
-        return replace(sources, fingerprints=fingerprints)
+    writer = _Writer(config, sources.fingerprints["task.teacher"])
+    train = [writer.rewritten(selections) for selections in corpora]
+    log.info("the training targets are the outputs of task.teacher")
+    return replace(sources, train=train, has_teachers_targets=True)
 
-    corpora = [[selection] for selection in sources.train]
-    if keys["source_only"]:
+
+def with_teacher_tried(config: Config, sources: Sources) -> Sources:
+    """Have the teacher write a few lines of each corpus, and keep the given targets."""
+    sources, corpora = _lessons(config, sources)
+    if not corpora:
+        return sources
+    writer = _Writer(config, sources.fingerprints["task.teacher"])
+    for selections in corpora:
+        writer.rewritten([_few_rows(selection) for selection in selections])
+    log.info("task.teacher has written a few lines. For this trial, the given targets stand in.")
+    return sources
+
+
+def _few_rows(selection: Selection) -> Selection:
+    """The first ones, and the longest."""
+    rows = np.flatnonzero(selection.chosen)
+    lengths = np.diff(selection.texts.column(selection.fields.names[0]).offsets)
+    chosen = np.zeros_like(selection.chosen)
+    chosen[[*rows[:_TRIED_ROWS], rows[lengths[rows].argmax()]]] = True
+    return replace(selection, chosen=chosen)
+
+
+def _lessons(config: Config, sources: Sources) -> tuple[Sources, list[list[Selection]]]:
+    """Count the teacher as data, so that a run cannot go on with another.
+
+    Also return, for each corpus, the texts that the teacher has to write for.
+    """
+    if not config.task.teachers:
+        return sources, []
+    files = [folder / name for folder in _folders(config) for name in (CONFIG, WEIGHTS)]
+    fingerprints = {**sources.fingerprints, "task.teacher": digest(list(map(fingerprint, files)))}
+    keys = config.task.arguments()
+    corpora = [[selection] for selection in sources.train] if keys["teacher_outputs"] else []
+    if corpora and keys["source_only"]:
         first = sources.train[0]
         inputs = FieldSet(first.fields.inputs, {})
         further = Files(inputs.names, aligned=(expand(keys["source_only"], "task.source_only"),))
         texts = read_texts(further, inputs, config.data)
         fingerprints["task.source_only"] = texts.fingerprint
         corpora[0].append(Selection.whole(first.name, texts, inputs, first.tag))
-    writer = _Writer(config, identity)
-    train = [writer.rewritten(selections) for selections in corpora]
-    log.info("the training targets are the outputs of task.teacher")
-    return replace(sources, train=train, fingerprints=fingerprints)
+    return replace(sources, fingerprints=fingerprints), corpora
 
 
 class _Writer:
@@ -158,5 +191,7 @@ def _outputs(task: Task, corpus: Corpus) -> list[str]:
         lambda example: too_large(corpus, example, "the teacher's decode.beam_size"),
     ):
         for example, answer in zip(batch, answers, strict=True):
+            if not is_finite(answer):
+                raise Precision().not_finite(f"{corpus.origin(example.index)}: the teacher's score")
             outputs[example.index] = task.as_line(answer)
     return outputs

@@ -13,17 +13,17 @@ from seqtrain.distributed.launcher import Failure, die_with_launcher, report_fai
 from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.folders.run import RunFolder
 from seqtrain.progress import console
-from seqtrain.run.start import log_file
+from seqtrain.run.train_log import log_file
 
 
 def main(job: str, folder: RunFolder, flags: list[str]) -> Failure | None:
-    from seqtrain.distributed.failures import RestartSmaller, lost_contact
+    from seqtrain.distributed.failures import RestartSmaller, lost_contact, may_pass
     from seqtrain.distributed.group import Parallel
-    from seqtrain.run.assemble import JOBS
+    from seqtrain.run.jobs import JOBS
 
-    options = read_config(folder.path, trust=True).config.parallel
     try:
         with ExitStack() as stack:
+            options = read_config(folder.path, trust=True).config.parallel
             device_type = find_hardware(options).device_type
             parallel = stack.enter_context(Parallel.join(device_type, options.timeout_minutes))
             if parallel.is_main:
@@ -39,8 +39,8 @@ def main(job: str, folder: RunFolder, flags: list[str]) -> Failure | None:
     except Exception as error:
         if lost_contact(error):
             return Failure("lost", str(error))
-        traceback.print_exc()
-        return Failure("crash", traceback.format_exception_only(error)[0].strip())
+        summary = traceback.format_exception_only(error)[0].strip()
+        return Failure("crash" if may_pass(error) else "bug", summary, traceback.format_exc())
     return None
 
 

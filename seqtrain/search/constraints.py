@@ -12,6 +12,9 @@ from seqtrain.nn.transfer import to_device
 from seqtrain.vocab.spelling import Spelling
 
 NEVER = -torch.inf
+# A search has to end even with a model that has diverged, so these stand in for NaN and for a
+# forced token that the model rules out.
+_NOT_A_NUMBER, _RULED_OUT = -1e30, -1e20
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,10 @@ class BeamHypothesis:
     ids: list[int]  # without EOS
     log_prob: float  # with EOS
     capped: bool
+
+    @property
+    def is_finite(self) -> bool:
+        return self.log_prob > _NOT_A_NUMBER / 2
 
     def score(self, length_penalty: float) -> float:
         return float(self.log_prob / (len(self.ids) + 1) ** length_penalty)
@@ -65,14 +72,14 @@ class Constraints:
         shape, (_, width, length) = log_probs.shape, history.shape
         log_probs = log_probs.flatten(0, 1).contiguous()  # [rows, vocabulary]
         history = history.reshape(len(log_probs), length)
-        log_probs.nan_to_num_(nan=-1e30, neginf=NEVER)  # a diverged model still ends its search
+        log_probs.nan_to_num_(nan=_NOT_A_NUMBER, neginf=NEVER)
 
         steps_left = (self.max_lengths[sentences] - length).repeat(width)
         forced = self._forced(history, sentences.repeat(width), steps_left)
         if forced:
             places = [row * shape[2] + tokens for row, tokens in forced.items()]
             forced_places = self.upload(np.concatenate(places))
-            forced_log_probs = log_probs.take(forced_places).clamp_(min=-1e30)
+            forced_log_probs = log_probs.take(forced_places).nan_to_num_(neginf=_RULED_OUT)
 
         log_probs.index_fill_(1, self._banned, NEVER)
         if self._spelling:

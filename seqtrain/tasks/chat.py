@@ -20,12 +20,14 @@ class Chat(Seq2Seq):
 
     Config: ClassVar[Any] = ChatConfig
 
-    def _sources(self, examples: Sequence[Example]) -> Any:
-        return super()._sources([replace(e, ids={"source": e.sources[0][:, 0]}) for e in examples])
+    def read_sources(self, examples: Sequence[Example]) -> Any:
+        return super().read_sources(
+            [replace(e, ids={"source": e.sources[0][:, 0]}) for e in examples]
+        )
 
     def _whole(self, example: Example) -> tuple[Array, Array]:
         """Return all ids, and the places of those that have a loss. The first never has one."""
-        prompt, reply = example.sources[0], self._labels(example)
+        prompt, reply = example.sources[0], self.labels_of(example)
         if not len(prompt):
             prompt = np.array([[self.vocabulary["target"].bos_id, 0]])
         has_loss = np.append(prompt[1:, 1], np.ones(len(reply)))

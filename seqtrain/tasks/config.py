@@ -48,6 +48,11 @@ class TaskConfig(Section):
         return []
 
     @property
+    def learns_teachers_outputs(self) -> bool:
+        """Whether its teachers write the training targets."""
+        return False
+
+    @property
     def needs_dropout(self) -> bool:
         """Whether its loss compares two passes over one example."""
         return False

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from seqtrain.data.example import Example
 
 
@@ -12,7 +14,7 @@ class Output:
 
     Attributes:
         capped: Whether it has reached the length cap.
-        score: Its score in the search.
+        score: Its score in the search, or NaN if the model's numbers were not finite.
         counts: What the steps around the search have to report, such as `forced`.
         segments: If there were such steps, each source and output as the model has seen them.
     """
@@ -25,3 +27,12 @@ class Output:
 
     def __str__(self) -> str:
         return self.text
+
+
+def is_finite(answer: object) -> bool:
+    """Whether all scores in a task's answer are, or in a list of answers."""
+    if isinstance(answer, list | tuple):
+        return all(map(is_finite, answer))
+    scores = answer.score if isinstance(answer, Output) else answer
+    is_numeric = isinstance(scores, float | np.ndarray) and np.asarray(scores).dtype.kind == "f"
+    return not is_numeric or bool(np.isfinite(np.asarray(scores)).all())

@@ -128,6 +128,7 @@ class SegmentedSearch:
                 Output(
                     joined(segments, texts),
                     capped=any(output.capped for output in chosen),
+                    score=sum(output.score for output in chosen),
                     counts=counts,
                     segments=[pair for output in chosen for pair in output.segments],
                 )

@@ -1,5 +1,6 @@
 """The task of writing a target text for a source text."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -34,6 +35,7 @@ from seqtrain.tasks.metrics import (
 from seqtrain.tasks.output import Output
 from seqtrain.tasks.segmented_search import SegmentedSearch
 from seqtrain.tasks.seq2seq_config import Seq2SeqConfig
+from seqtrain.tasks.stepwise import stepwise_gap
 from seqtrain.tasks.task import Heatmap, Task
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -113,7 +115,7 @@ class Seq2Seq(Task):
         assert isinstance(teacher, EncoderDecoder)
         self._teacher = Teacher(teacher.eval().requires_grad_(False), weight)
 
-    def _sources(self, examples: Sequence[Example]) -> Any:
+    def read_sources(self, examples: Sequence[Example]) -> Any:
         return self.model.read(examples, self.vocabulary["source"].eos_id)
 
     @property
@@ -121,7 +123,7 @@ class Seq2Seq(Task):
         models = [self.model, *([self._teacher.model] if self._teacher else [])]
         return super().collates_ahead and all(is_thread_safe(model.read) for model in models)
 
-    def _labels(self, example: Example) -> Array:
+    def labels_of(self, example: Example) -> Array:
         ids = example.ids["target"]
         return np.concatenate([ids, (self.vocabulary["target"].eos_id,)]) if _ends(example) else ids
 
@@ -131,9 +133,9 @@ class Seq2Seq(Task):
     @thread_safe
     def collate(self, examples: Sequence[Example]) -> Batch:
         tokenizer, seeds = self.vocabulary["target"], [example.seed for example in examples]
-        labels = Packed.of([self._labels(example) for example in examples], seeds)
+        labels = Packed.of([self.labels_of(example) for example in examples], seeds)
         inputs = labels.ids.roll(1).masked_fill_(labels.layout.positions == 0, tokenizer.bos_id)
-        batch = Batch(self._sources(examples), Packed(inputs, labels.layout), labels.ids)
+        batch = Batch(self.read_sources(examples), Packed(inputs, labels.layout), labels.ids)
         if not self._teacher:
             return batch
         read = self._teacher.model.read(examples, self.vocabulary["source"].eos_id)
@@ -184,6 +186,9 @@ class Seq2Seq(Task):
     def answers(self, examples: Sequence[Example]) -> list[Output]:
         """Return the best output of each, even if validation was set not to decode."""
         return [outputs[0] for outputs in self.candidates(examples)]
+
+    def decoding_gap(self, examples: Sequence[Example]) -> float:
+        return stepwise_gap(self, examples)
 
     def heatmap(self, example: Example) -> Heatmap | None:
         """The attention to the source, while the reference is written."""
@@ -253,7 +258,7 @@ class Seq2Seq(Task):
             spelling=spelling,
             no_repeat_ngram=decoding.no_repeat_ngram or 0,
         )
-        stepper = self.model.start_search(self.to_device(self._sources(examples)), decoding)
+        stepper = self.model.start_search(self.to_device(self.read_sources(examples)), decoding)
         if decoding.sample:
             sampler = Sampler(
                 decoding.seed,
@@ -280,7 +285,8 @@ class Seq2Seq(Task):
         for number, hypothesis in enumerate(found):
             text = self._text(example, hypothesis.ids)
             # Two beams can spell one text in different pieces. Equal samples both count.
-            output = Output(text, hypothesis.capped, hypothesis.score(decoding.length_penalty))
+            value = hypothesis.score(decoding.length_penalty) if hypothesis.is_finite else math.nan
+            output = Output(text, hypothesis.capped, value)
             outputs.setdefault(number if decoding.sample else text, output)
             if len(outputs) == decoding.candidates:
                 break

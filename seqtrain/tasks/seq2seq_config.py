@@ -41,6 +41,10 @@ class Seq2SeqConfig(GenerationConfig):
         return [self.teacher] if isinstance(self.teacher, str) else self.teacher or []
 
     @property
+    def learns_teachers_outputs(self) -> bool:
+        return bool(self.teacher and self.teacher_outputs)
+
+    @property
     def needs_dropout(self) -> bool:
         return bool(self.consistency)
 

@@ -192,6 +192,10 @@ class Task(nn.Module):
         """
         return {}
 
+    def decoding_gap(self, examples: Sequence[Example]) -> float:
+        """Return how far the scores of a search are from those of training, as a share."""
+        return 0.0
+
     def heatmap(self, example: Example) -> Heatmap | None:
         """Return a picture of a validation example, if there is one."""
         return None

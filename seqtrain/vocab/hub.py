@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from seqtrain.errors import UserError, import_extra
+from seqtrain.errors import UserError, import_extra, is_out_of_memory
 
 
 def transformers_package() -> Any:
@@ -34,9 +34,11 @@ def loading(name: str, key: str) -> Iterator[None]:
     try:
         with quietly():
             yield
-    except (UserError, MemoryError):
+    except UserError:
         raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         cause = str(error).strip().partition("\n")[0][:300]
         if "trust_remote_code" in str(error):
             cause = "it needs code of its own, which seqtrain never runs"

@@ -1,16 +1,20 @@
 """The real cause is the one that is shown."""
 
+import errno
 import os
 import signal
 import threading
 from datetime import timedelta
 
 import pytest
+import torch
 import torch.distributed as dist
 
-from seqtrain.distributed.failures import is_out_of_memory, lost_contact
+from seqtrain.distributed import group
+from seqtrain.distributed.failures import lost_contact, may_pass
 from seqtrain.distributed.launcher import first_cause
 from seqtrain.distributed.rendezvous import meet
+from seqtrain.errors import UserError, is_out_of_memory
 
 
 @pytest.mark.parametrize(
@@ -62,3 +66,25 @@ def test_ranks_meet_afresh_in_a_store_that_earlier_attempts_have_used():
     assert len(names) == 9
     assert [len(set(names[start : start + 3])) for start in (0, 3, 6)] == [1, 1, 1]
     assert len(set(names)) == 3
+
+
+@pytest.mark.parametrize(
+    ("error", "is_restarted"),
+    [
+        (RuntimeError("CUDA error: uncorrectable ECC error encountered"), True),
+        (OSError(errno.ESTALE, "Stale file handle"), True),
+        (RuntimeError("CUDA error: device-side assert triggered"), False),
+        (FileNotFoundError(errno.ENOENT, "No such file"), False),
+        (KeyError("mine"), False),
+    ],
+)
+def test_only_an_error_that_may_pass_is_restarted(error, is_restarted):
+    assert may_pass(error) is is_restarted
+
+
+def test_an_error_under_nccl_is_raised_without_a_collective(monkeypatch):
+    exits = []
+    monkeypatch.setattr(group, "_end_group", pytest.fail)
+    monkeypatch.setattr(group.atexit, "register", lambda *call: exits.append(call))
+    group._leave_after(UserError("mine"), torch.device("cuda"))
+    assert exits == [(signal.alarm, 15)]

@@ -1,6 +1,7 @@
 """What needs no second process: the order of buckets, and what FSDP does to a recurrent layer."""
 
 import types
+from pathlib import Path
 
 import pytest
 import torch
@@ -41,7 +42,7 @@ def test_after_the_trial_each_bucket_goes_as_soon_as_its_gradients_have_arrived(
     monkeypatch.setattr(Parallel, "gather_rows", lambda self, rows: (rows, 0))
     parallel, sent_after = Alone(), []
     trainer = trainer_for([*job_of(name, tmp_path), "optim=sgd"], parallel)
-    try_everything(trainer)
+    try_everything(trainer, Path())
     parallel.on_send = lambda: sent_after.append(len(trainer.replica._arrivals))
     trainer._update()
     arrivals = len(trainer.replica._arrivals)

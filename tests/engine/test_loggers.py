@@ -1,41 +1,21 @@
 import json
 import os
-import socket
+import threading
 from pathlib import Path
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from seqtrain.engine.loggers import trackers
+from seqtrain.engine.loggers import background, trackers
 from seqtrain.engine.loggers.logger import Logger
 from tests.support import assert_same_run, finish, rows, start
+
+pytestmark = pytest.mark.usefixtures("local_trackers")
 
 
 @pytest.fixture
 def job(job):
     return [*job, "train.max_updates=4", "train.valid_every=2", "run.dir=run"]
-
-
-@pytest.fixture
-def closed_port():
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield held.getsockname()[1]
-
-
-@pytest.fixture(autouse=True)
-def local_trackers(tmp_path, monkeypatch, closed_port):
-    settings = {
-        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db",
-        "MLFLOW_DISABLE_TELEMETRY": "true",
-        "DO_NOT_TRACK": "true",
-        "WANDB_MODE": "offline",
-        "WANDB_BASE_URL": f"http://127.0.0.1:{closed_port}",  # some versions call it even offline
-        "WANDB_ERROR_REPORTING": "false",
-        **{f"WANDB_{name}_DIR": str(tmp_path / "wandb") for name in ("CONFIG", "CACHE", "DATA")},
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
 
 
 def test_tensorboard_has_hyperparameters_attention_and_changing_outputs(job, cli, crash):
@@ -89,3 +69,28 @@ def test_a_logger_that_fails_warns_once_and_changes_nothing(job, cli, monkeypatc
     assert cli(*job, "run.loggers=[mlflow]").err.count("the server is down") == 1
     cli(*job, "run.dir=plain")
     assert_same_run("run", "plain")
+
+
+def test_a_server_that_never_answers_holds_up_no_update(job, cli, monkeypatch):
+    run_has_ended = threading.Event()
+    stuck = {"__init__": lambda *_: None, "row": lambda *_: run_has_ended.wait()}
+    monkeypatch.setitem(trackers.TRACKERS, "mlflow", type("Stuck", (Logger,), stuck))
+    monkeypatch.setattr(background, "_PATIENCE_SECONDS", 0.1)
+    errors = cli(*job, "run.loggers=[mlflow]").err
+    run_has_ended.set()
+    assert "does not answer" in errors and "done." in errors
+
+
+@pytest.mark.slow
+def test_mlflow_is_told_that_a_run_was_stopped_or_has_failed(job, crash):
+    import mlflow
+
+    def status():
+        id = json.loads(Path("run/trackers.json").read_text())["mlflow"]
+        return mlflow.MlflowClient().get_run(id).info.status
+
+    job = [*job, "run.loggers=[mlflow]", "task._target_=tests.programs.faulty.Buggy"]
+    crash(1, *job)
+    assert status() == "KILLED"
+    finish(start(*job, "parallel.devices=2"), 1)
+    assert status() == "FAILED"

@@ -7,6 +7,7 @@ from seqtrain.distributed.group import Parallel
 from seqtrain.engine import muon
 from seqtrain.engine.memory import container_limit
 from seqtrain.engine.optimizers import SGD, AdamW
+from seqtrain.engine.precision import Precision
 from seqtrain.engine.schedule import (
     CosineConfig,
     InverseSqrtConfig,
@@ -31,6 +32,7 @@ CASES = {
             p,
             AdamW({}, 0.9, 0.98, 0),
             Parallel(torch.device("cpu")),
+            Precision(),
             momentum=0.95,
             weight_decay=0.1,
         ),

@@ -1,7 +1,6 @@
 """What each command does with each kind of folder."""
 
 import errno
-import json
 import os
 import shutil
 from pathlib import Path
@@ -152,12 +151,11 @@ def test_a_damaged_model_is_one_clear_error(finished, refused, name, old, new):
     assert "damaged" in refused("predict", "run", "--input=valid.source")
 
 
-def test_scores_that_are_not_numbers_are_valid_json(finished, cli):
+def test_a_score_that_is_not_a_number_is_an_error(finished, refused):
     save_file({name: tensor * float("nan") for name, tensor in load_file(WEIGHTS).items()}, WEIGHTS)
-    for command in (["evaluate", "run"], ["predict", "run", "--input=test.source", "--jsonl"]):
-        line = cli(*command).out.splitlines()[0]
-        assert "null" in line
-        json.loads(line, parse_constant=pytest.fail)
+    pairs = ["--source=test.source", "--target=test.target"]
+    for command in (["evaluate"], ["predict", "--input=test.source"], ["score", *pairs]):
+        assert "is not finite" in refused(command[0], "run", *command[1:])
 
 
 def test_an_empty_mount_point_takes_an_output(finished, cli, monkeypatch):

@@ -1,15 +1,18 @@
 """What needs CUDA. tests/gpu/test_simulated.py runs all that is not `real_gpu` on its stand-in."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
 import seqtrain
 from seqtrain.distributed.group import Parallel
+from seqtrain.engine.memory import failing_allocations
 from seqtrain.engine.trial import try_everything
 from tests.jobs import JOBS, job_of
 from tests.programs.measure import assert_same, measure
 from tests.programs.on_gpus import on_gpus, train
-from tests.support import rows, trainer_for
+from tests.support import hungry, rows, trainer_for
 
 pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda", 0)
@@ -41,7 +44,7 @@ def test_cudnn_has_no_attention_and_no_tf32_inside_a_pass_and_the_settings_come_
     before, seen = settings(), set()
     trainer = trainer_for([*job, "parallel.precision=float32"], Parallel(CUDA))
     trainer.replica.task.model.encoder.register_forward_hook(lambda *_: seen.add(settings()))
-    try_everything(trainer)
+    try_everything(trainer, Path())
     assert seen == {(False, "ieee", "ieee")}
     assert settings() == before
 
@@ -52,7 +55,7 @@ def test_under_bfloat16_a_recurrent_layer_does_not_fall_to_float16(tmp_path):
     layer = trainer.replica.task.model.encoder[0].ahead
     layer.register_forward_hook(lambda *_: autocasting.add(torch.is_autocast_enabled("cuda")))
     trainer._update()
-    assert autocasting == {trainer.step.precision == torch.float16}
+    assert autocasting == {trainer.step.precision.dtype == torch.float16}
 
 
 def test_the_trial_has_the_batch_with_the_most_sequences(job):
@@ -61,7 +64,7 @@ def test_the_trial_has_the_batch_with_the_most_sequences(job):
     trainer.replica.task.register_forward_pre_hook(
         lambda _, inputs: sequences.append(len(inputs[0].target.layout.lengths))
     )
-    try_everything(trainer)
+    try_everything(trainer, Path())
     tried = max(sequences)
     trainer._update()
     assert max(sequences) == tried > 10
@@ -97,3 +100,36 @@ def test_a_sharded_lstm_learns_as_an_unsharded_one(tmp_path):
         train(job, tmp_path / kind, f"parallel={kind}", "parallel.device=cuda", "optim.lr=1e-2")
     sharded, whole = ([row["loss"] for row in rows(kind)] for kind in ("fsdp", "ddp"))
     assert sharded == pytest.approx(whole, rel=1e-3)
+
+
+def test_an_automatic_precision_gives_way_when_the_model_overflows(job, cli):
+    job = hungry(job, "model._target_=tests.programs.faulty.Overflowing", "train.max_updates=3")
+    cli(*job, "run.dir=cpu")
+    cli(*job, "parallel.device=cuda", "parallel.devices=1", "run.dir=gpu")
+    losses = [[row["loss"] for row in rows(run)] for run in ("gpu", "cpu")]
+    assert losses[0] == pytest.approx(losses[1], rel=0.05)
+    scores = [
+        seqtrain.load("cpu", device=d, trust=True).score("owl", "OWL") for d in ("cuda", "cpu")
+    ]
+    assert scores[0] == pytest.approx(scores[1], rel=0.05)
+
+
+def test_in_float32_muon_takes_the_step_that_it_takes_on_a_cpu(job):
+    job = [*job, "optim=muon", "parallel.precision=float32"]
+    ours, expected = measure(job, Parallel(CUDA))["step"], measure(job)["step"]
+    assert (ours - expected).norm() < 2e-3 * expected.norm()
+
+
+def test_memory_is_capped_at_what_the_card_has_free_during_a_run():
+    free, total = torch.cuda.mem_get_info(0)
+    with failing_allocations(CUDA):
+        allowed = torch.cuda.get_per_process_memory_fraction(0) * total
+        assert 0.9 * free < allowed < free + torch.cuda.memory_reserved(0)
+    assert torch.cuda.get_per_process_memory_fraction(0) == 1
+
+
+def test_attention_does_without_flash_where_torch_has_none(job, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda, "can_use_flash_attention", lambda _: False)
+    monkeypatch.setattr("seqtrain.nn.attention._attend_flash", pytest.fail)
+    outcome, _ = trainer_for([*job, "model.heads=2"], Parallel(CUDA))._update()
+    assert outcome.finite

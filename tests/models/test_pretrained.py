@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +9,8 @@ import transformers as hf
 from safetensors.torch import load_file, save_file
 
 import seqtrain
+from seqtrain.models.pretrained.steppers import has_sound_cache
+from seqtrain.run.loading import load_folder
 from seqtrain.vocab.pretrained import Pretrained
 from tests.jobs import job_of, write_table
 from tests.support import assert_same_run, close_to, final_weights, prepared, rows, write_lines
@@ -277,3 +280,16 @@ def test_a_model_that_does_not_suit_the_job_is_refused(tmp_path, refused, monkey
     )
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert "pip install '.[hf]'" in refused(*job)
+
+
+@pytest.mark.parametrize(
+    ("kind", "uses_cache"), [("mamba", False), ("rwkv", False), ("gpt2", True), ("llama", True)]
+)
+def test_a_search_scores_as_training_does_with_or_without_a_cache(tmp_path, cli, kind, uses_cache):
+    job = [*job_of("lm", tmp_path), f"model.name={tiny_model(tmp_path, kind)}"]
+    cli(*job, *TRAIN)
+    model = seqtrain.load("run")
+    best = [hypotheses[0] for hypotheses in model.n_best(SOURCES, 1, length_penalty=0)]
+    scores = model.score(SOURCES, [hypothesis.text for hypothesis in best])
+    assert [hypothesis.score for hypothesis in best] == pytest.approx(scores, abs=1e-3)
+    assert has_sound_cache(load_folder(Path("run"), trust=False).model) is uses_cache

@@ -9,6 +9,7 @@ import torch
 
 import seqtrain
 from seqtrain.models.transformer import Transformer
+from seqtrain.nn.layers import DecoderLayer
 
 
 def _rank():
@@ -50,6 +51,56 @@ class Flat(seqtrain.EncoderDecoder):
 
     def output_weight(self):
         return self.table.weight
+
+
+class SeesAhead(Flat):
+    """Each state has a share of the next token, as without a causal mask."""
+
+    def forward(self, source, target):
+        return self.table(target.ids) + self.table(target.ids.roll(-1))
+
+
+class _PostNormLayer(DecoderLayer):
+    def forward(self, x, layout, rotation, *memories):
+        x = self.attention_norm(x + self.attention(x, layout, rotation, True))
+        return self.ffn_norm(x + self.ffn(x))
+
+
+class StaleStepper(Hungry):
+    """Its layers are changed, and its cached decoding is not."""
+
+    def __init__(self, vocabulary):
+        super().__init__(vocabulary)
+        for layer in self.decoder.layers:
+            layer.__class__ = _PostNormLayer
+
+
+class WithoutStepper(StaleStepper):
+    start = seqtrain.EncoderDecoder.start
+
+
+class Overflowing(Hungry):
+    """Its activations pass 65,504, as those of Flan-T5 do."""
+
+    def __init__(self, vocabulary):
+        super().__init__(vocabulary)
+
+    def encode(self, source):
+        memory = super().encode(source)
+        identity = torch.eye(memory.shape[1], device=memory.device)
+        return torch.nn.functional.linear(memory * 1e6, identity) / 1e6
+
+
+class Buggy(seqtrain.Seq2Seq):
+    """On the last rank, its second update raises an error."""
+
+    passes = 0
+
+    def backward(self, update):
+        self.passes += 1
+        if self.passes == 3 and _rank() == int(os.environ.get("WORLD_SIZE", 1)) - 1:
+            raise KeyError("a mistake of mine")
+        return super().backward(update)
 
 
 class Scripted(seqtrain.Seq2Seq):

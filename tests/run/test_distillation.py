@@ -77,3 +77,22 @@ def test_another_vocabulary_leaves_only_the_outputs(lesson, refused):
 
 def test_r_drop_refuses_a_typed_dropout_of_zero(job, refused):
     assert "model.dropout above 0" in refused(*job, "task.consistency=1")
+
+
+def test_a_mistake_is_refused_and_a_check_ends_before_the_teacher_writes_the_corpus(
+    lesson, cli, refused, monkeypatch
+):
+    written, write = [], teaching._outputs
+
+    def counted(task, corpus):
+        written.append(len(corpus))
+        return write(task, corpus)
+
+    monkeypatch.setenv("SEQTRAIN_CACHE", "empty")
+    monkeypatch.setattr(teaching, "_outputs", counted)
+    assert "Did you mean encoder?" in refused(*lesson, "train.freeze=[encodr]", "run.dir=run")
+    assert "Did you mean bleu?" in refused(*lesson, "train.best_by=blue", "run.dir=run")
+    cli("check", *lesson)
+    assert 0 < sum(written) <= 5
+    cli(*lesson, "run.dir=run")
+    assert written[-1] == 30

@@ -12,6 +12,7 @@ import psutil
 import pytest
 import torch
 
+import seqtrain
 from seqtrain import allocator
 from seqtrain.engine import memory
 from seqtrain.nn.linear import prefers_onednn
@@ -190,7 +191,7 @@ def test_all_ranks_stop_early_together_while_rank_0_is_slow(job):
     assert logged_updates("run") == 3
 
 
-def test_a_run_that_the_clock_ends_is_saved_on_two_ranks(job):
+def test_a_run_that_the_real_clock_ends_is_saved_on_two_ranks(job):
     keys = ["train.max_minutes=0.1", "train.save_every=5", "parallel.devices=2"]
     assert "done. The best model" in finish(start(*job, *keys, "run.dir=run"))
 
@@ -357,8 +358,21 @@ def test_restarting_smaller_uses_up_none_of_torchruns_restarts(tmp_path, job, cl
     assert_same_run(run, "unbroken", tolerance=1e-4)
 
 
-def test_ranks_whose_weights_have_drifted_apart_do_not_save(tmp_path, job):
-    keys = ["task.rank=1", "task.drift=3", "train.save_every=1", "parallel.devices=2"]
+@pytest.mark.parametrize(("drift", "found"), [(2, 2), (11, 16)])
+def test_ranks_that_drift_apart_are_found_soon_and_rank_0s_weights_are_kept(
+    tmp_path, job, drift, found
+):
+    keys = ["task.rank=1", f"task.drift={drift}", "train.max_updates=99", "parallel.devices=2"]
     errors = finish(start(*job, SCRIPTED, *keys, "run.dir=run"), 1)
-    assert "the ranks' weights differ" in errors
-    assert max(tmp_path.glob("run/checkpoints/*")).name == "update-00000002"
+    for text in (errors, (tmp_path / "run/train.log").read_text()):
+        assert f"after update {found}. Those of rank 0 are kept" in text
+    assert not list(tmp_path.glob("run/checkpoints/update-*"))
+    assert len(seqtrain.load("run/model.kept-1", trust=True).predict(["red fox"])) == 1
+
+
+def test_an_error_that_would_come_again_is_shown_once_logged_and_not_restarted(tmp_path, job):
+    keys = ["task._target_=tests.programs.faulty.Buggy", "parallel.devices=2", "run.dir=run"]
+    errors = finish(start(*job, *keys), 1)
+    for text in (errors, (tmp_path / "run/train.log").read_text()):
+        assert "rank 1 failed with KeyError: 'a mistake of mine'" in text
+        assert text.count("Traceback") == 1 and "Restarting" not in text

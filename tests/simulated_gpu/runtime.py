@@ -21,6 +21,10 @@ def install(cards):
         major, minor = CARDS[cards[number]]
         return types.SimpleNamespace(name=f"simulated {cards[number]}", major=major, minor=minor)
 
+    def has_flash_attention(asked):
+        half = asked.query.dtype in (torch.float16, torch.bfloat16)
+        return half and properties().major >= 8 and torch.backends.cuda.flash_sdp_enabled()
+
     def visible_gpus():
         devices.check_gpus(len(cards))
         return len(cards)
@@ -39,6 +43,12 @@ def install(cards):
     cuda.is_available = cuda.is_bf16_supported = lambda *_, **__: True
     cuda.is_current_stream_capturing = lambda: False
     cuda.current_device = cuda.max_memory_allocated = lambda *_: 0
+    cuda.mem_get_info = lambda _: (12 << 30, 16 << 30)
+    cuda.memory_reserved = lambda _: 0
+    fractions = [1.0]
+    cuda.get_per_process_memory_fraction = lambda _: fractions[-1]
+    cuda.set_per_process_memory_fraction = lambda fraction, _: fractions.append(fraction)
+    torch.backends.cuda.can_use_flash_attention = has_flash_attention
     cuda.device = lambda _: contextlib.nullcontext()
     cuda.device_count = lambda: len(cards)
     cuda.get_arch_list = lambda: ["sm_75", "sm_90"]

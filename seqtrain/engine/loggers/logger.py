@@ -1,9 +1,12 @@
 """What every logger receives. Only rank 0 has loggers."""
 
-from collections.abc import Mapping
+import enum
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from seqtrain.progress import warn_once
 from seqtrain.tasks.task import Heatmap
 
 
@@ -28,6 +31,18 @@ class Row:
         return {f"{self.label}/{key}": v for key, v in values.items() if not isinstance(v, str)}
 
 
+class Ending(enum.Enum):
+    FINISHED = enum.auto()
+    INTERRUPTED = enum.auto()
+    FAILED = enum.auto()
+
+    @classmethod
+    def by(cls, error: BaseException | None) -> "Ending":
+        if error is None:
+            return cls.FINISHED
+        return cls.INTERRUPTED if isinstance(error, KeyboardInterrupt) else cls.FAILED
+
+
 class Logger:
     """A subclass takes what it has a use for."""
 
@@ -46,5 +61,15 @@ class Logger:
     def flush(self) -> None:
         """Store all that has been recorded. A checkpoint follows."""
 
-    def close(self) -> None:
-        """The run has ended or is interrupted."""
+    def close(self, ending: Ending) -> None:
+        """Record how the run has ended."""
+
+
+@contextmanager
+def surviving(name: str) -> Iterator[None]:
+    """A run goes on without any logger but metrics.jsonl."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        warn_once(f"the {name} logger has failed, and the run goes on: {cause}", topic=name)

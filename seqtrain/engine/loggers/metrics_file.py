@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from seqtrain.engine.loggers.logger import Logger, Row
+from seqtrain.engine.loggers.logger import Ending, Logger, Row
 from seqtrain.storage import as_json, staged
 
 
@@ -34,5 +34,5 @@ class MetricsFile(Logger):
             self._stream = self._path.open("a+b")
         os.fsync(self._stream.fileno())
 
-    def close(self) -> None:
+    def close(self, ending: Ending) -> None:
         self._stream.close()

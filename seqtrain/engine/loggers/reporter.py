@@ -1,15 +1,15 @@
 """Hand what a run reports to its loggers, and write its outputs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from operator import methodcaller
-from typing import Any
+from typing import Any, Self
 
 import torch
 
 from seqtrain.data.example import Example
 from seqtrain.engine.evaluation import Evaluation
-from seqtrain.engine.loggers.logger import Logger, Row
+from seqtrain.engine.loggers.logger import Ending, Logger, Row, surviving
 from seqtrain.engine.loggers.metrics_file import MetricsFile
 from seqtrain.engine.state import State
 from seqtrain.folders.run import METRICS, RunFolder
@@ -31,30 +31,29 @@ class Reporter:
         self.folder = folder
         self._metrics = MetricsFile(folder / METRICS, state.metrics_bytes)
         self._loggers: dict[str, Logger] = {}
-        self._failed: set[str] = set()
         for name, make in loggers.items():
-            with self._surviving(name):
+            with surviving(name):
                 self._loggers[name] = make()
 
-    @contextmanager
-    def _surviving(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if name not in self._failed:
-                cause = str(error).strip().partition("\n")[0]
-                log.warning("the %s logger has failed, and the run goes on: %s", name, cause)
-            self._failed.add(name)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with suppress(OSError):
+            self._metrics.close(Ending.by(error))
+        for name, logger in self._loggers.items():
+            with surviving(name):
+                logger.close(Ending.by(error))
 
     def _send(self, call: Callable[[Logger], None]) -> None:
         call(self._metrics)
         for name, logger in self._loggers.items():
-            with self._surviving(name):
+            with surviving(name):
                 call(logger)
 
     def figures(self, update: int, task: Task, examples: Sequence[Example]) -> None:
         """Draw some examples, if the task has a picture of them."""
-        with self._surviving("figures"), torch.no_grad():
+        with surviving("figures"), torch.no_grad():
             for number, example in enumerate(examples, 1):
                 if heatmap := task.heatmap(example):
                     label = f"attention/{number}"
@@ -97,10 +96,6 @@ class Reporter:
         """Put all that has been recorded on the disk, and return the size of metrics.jsonl."""
         self._send(lambda logger: logger.flush())
         return self._metrics.size
-
-    def close(self) -> None:
-        with suppress(OSError):
-            self._send(lambda logger: logger.close())
 
 
 def _number(value: object) -> str:

@@ -17,7 +17,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
-from seqtrain.engine.loggers.logger import Logger, Row
+from seqtrain.engine.loggers.logger import Ending, Logger, Row
 from seqtrain.engine.loggers.picture import draw
 from seqtrain.progress import printable
 from seqtrain.storage import DamagedError, read_json, write_json
@@ -72,7 +72,7 @@ class TensorBoard(Logger):
 
     def _add(self, update: int, *summaries: Any) -> None:
         if not self._path.exists():
-            self.close()
+            self._records.close()
             self._open(update)
         for part in summaries:
             self._write(step=update, summary=part)
@@ -96,5 +96,5 @@ class TensorBoard(Logger):
         """The HParams tab shows each curve's last value, and these are the saved model's."""
         self._add(update, *(summary.scalar(f"best/{key}", value) for key, value in metrics.items()))
 
-    def close(self) -> None:
+    def close(self, ending: Ending) -> None:
         self._records.close()

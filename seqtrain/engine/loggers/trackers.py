@@ -1,17 +1,29 @@
 """Loggers for experiment trackers. Each keeps its run's id in the run folder, for resumes."""
 
+import importlib
 import math
 import os
 import re
+import threading
 import time
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from seqtrain.engine.loggers.logger import Logger, Row
+from seqtrain.engine.loggers.background import Background
+from seqtrain.engine.loggers.logger import Ending, Logger, Row
 from seqtrain.storage import read_json, write_json
+
+_MLFLOW_STATUS = {
+    Ending.FINISHED: "FINISHED",
+    Ending.INTERRUPTED: "KILLED",
+    Ending.FAILED: "FAILED",
+}
+_WANDB_EXIT_CODE = {Ending.FINISHED: 0, Ending.INTERRUPTED: 255, Ending.FAILED: 1}  # 255: killed
+_WRITING_IDS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -24,7 +36,8 @@ class TrackedRun:
         return self._ids().get(tracker)
 
     def remember_id(self, tracker: str, id: str) -> None:
-        write_json(self.folder / "trackers.json", self._ids() | {tracker: id})
+        with _WRITING_IDS:  # each tracker has a thread
+            write_json(self.folder / "trackers.json", self._ids() | {tracker: id})
 
     def _ids(self) -> dict[str, Any]:
         path = self.folder / "trackers.json"
@@ -66,8 +79,8 @@ class MLflow(Logger):
     def samples(self, label: str, update: int, samples: list[dict[str, str]]) -> None:
         self._client.log_dict(self._id, {"samples": samples}, f"{label}/update-{update:08d}.json")
 
-    def close(self) -> None:
-        self._client.set_terminated(self._id)
+    def close(self, ending: Ending) -> None:
+        self._client.set_terminated(self._id, _MLFLOW_STATUS[ending])
 
 
 def _name(key: str) -> str:
@@ -104,8 +117,19 @@ class WandB(Logger):
         )
         self._run.log({"update": update, f"{label}/samples": table})
 
-    def close(self) -> None:
-        self._run.finish()
+    def close(self, ending: Ending) -> None:
+        self._run.finish(exit_code=_WANDB_EXIT_CODE[ending])
 
 
 TRACKERS = {"mlflow": MLflow, "wandb": WandB}  # by the names of their packages and extras
+
+
+def open_tracker(name: str, run: TrackedRun) -> Logger:
+    importlib.import_module(name)  # here, because imports on two threads can deadlock
+    return Background(name, partial(TRACKERS[name], run))
+
+
+def end_for_ranks(run: TrackedRun, ending: Ending) -> None:
+    """Say what a rank that was killed could not. W&B's own service notices that by itself."""
+    if run.known_id("mlflow"):
+        open_tracker("mlflow", run).close(ending)

@@ -77,6 +77,12 @@ class HubConfig(ModelConfig):
         if not self.lora_rank:
             yield ("model.lora_alpha", "model.lora_modules"), "without a rank"
 
+    def advice_to_shrink(self) -> str:
+        return "choose a smaller model.name"
+
+    def advice_to_train_less(self) -> str | None:
+        return None if self.lora_rank else "set model.lora_rank=16"
+
     def automatic(self, config: "Config", scale: Scale) -> dict[str, Any]:
         lr = config.optim.fine_tuning_rate(1e-3 if self.lora_rank else 1e-4)
         return {"optim.lr": lr, "train.max_epochs": 3}

@@ -1,7 +1,7 @@
 """Networks from transformers behind seqtrain's interfaces, so that all searches work on them."""
 
-import inspect
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
 from seqtrain.models.encoder_decoder import EncoderDecoder, joined
+from seqtrain.models.pretrained import steppers
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.padded_dropout import keyed_dropout
 from seqtrain.nn.transfer import to_device
@@ -33,6 +34,11 @@ class Wrapper(nn.Module):
     def read(self, examples: Sequence[Example], end_id: int) -> Any:
         sources = [np.append(self.prefix_ids, joined(e.sources, end_id)) for e in examples]
         return Packed.of(sources, [example.seed for example in examples])
+
+    @property
+    def base(self) -> Any:
+        """The transformers network, which adapters may be wrapped around."""
+        return self.network.model if _is_adapted(self.network) else self.network
 
     def run_network(self, seeds: Array | None, **inputs: Any) -> Any:
         """Call the network on a batch of examples with these seeds, for their dropout masks."""
@@ -69,7 +75,7 @@ class _WithLogits(Wrapper, EncoderDecoder):
 
     def next_log_probs(self, states: Tensor) -> Tensor:
         """A network may have more rows than its tokenizer has entries."""
-        return states[:, -1].log_softmax(1, dtype=torch.float32)[:, : len(self.target)]
+        return states.log_softmax(1, dtype=torch.float32)[:, : len(self.target)]
 
     def generation_settings(self, published: dict[str, Any]) -> dict[str, Any]:
         """Return the published model's settings, with the special tokens of this training."""
@@ -113,33 +119,8 @@ class PretrainedSeq2Seq(_WithLogits):
         return target.layout.unpad(logits[:, -target.layout.longest :])
 
     def start(self, source: Packed) -> Stepper:
-        return _Seq2SeqStepper(self, source)
-
-
-class _Seq2SeqStepper:
-    def __init__(self, model: PretrainedSeq2Seq, source: Any) -> None:
-        inputs, _ = model.encoder_inputs(source)
-        self.model, self.mask = model, inputs.get("attention_mask")
-        self.encoded = model.network.get_encoder()(**inputs)
-        self.cache: Any = None
-
-    def step(self, tokens: Tensor) -> Tensor:
-        ids = tokens.reshape(-1, 1)
-        outputs = self.model.network(
-            encoder_outputs=self.encoded,
-            attention_mask=self.mask,
-            decoder_input_ids=self.model.with_prefix(ids) if self.cache is None else ids,
-            cache=self.cache,
-            use_cache=True,
-        )
-        self.cache = outputs.cache
-        return self.model.next_log_probs(outputs.logits).unflatten(0, tokens.shape)
-
-    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        self.encoded = type(self.encoded)(last_hidden_state=self.encoded.last_hidden_state[rows])
-        self.mask = None if self.mask is None else self.mask[rows]
-        if self.cache is not None:
-            self.cache.reorder_cache(rows)
+        inputs, _ = self.encoder_inputs(source)
+        return steppers.Seq2SeqStepper(self, inputs)
 
 
 class CausalLM(_WithLogits):
@@ -174,7 +155,12 @@ class CausalLM(_WithLogits):
         return self.run_network(seeds, input_ids=ids, attention_mask=mask, use_cache=False).logits
 
     def start(self, source: Packed) -> Stepper:
-        return _CausalStepper(self, source)
+        stepper = steppers.CachedStepper if self._has_sound_cache else steppers.RereadingStepper
+        return stepper(self, source)
+
+    @cached_property
+    def _has_sound_cache(self) -> bool:
+        return steppers.has_sound_cache(self)
 
 
 class ChatLM(CausalLM):
@@ -183,39 +169,6 @@ class ChatLM(CausalLM):
     def forward(self, source: Packed, target: Packed) -> Tensor:
         rows = target.layout.slots // target.layout.longest
         return self.logits(source.padded(), source.layout.seeds)[rows, target.ids]
-
-
-class _CausalStepper:
-    """Contexts are padded on the left, so that all rows grow at the same end."""
-
-    def __init__(self, model: CausalLM, source: Packed) -> None:
-        self.model, mask = model, source.layout.mask.flip(1)
-        self.contexts = torch.zeros_like(mask, dtype=torch.long).masked_scatter(mask, source.ids)
-        self.mask = mask.long()
-        self.cache: Any = None
-        plain = model.network.model if _is_adapted(model.network) else model.network
-        self.accepted = inspect.signature(plain.forward).parameters
-
-    def step(self, tokens: Tensor) -> Tensor:
-        ids = self.contexts
-        if self.cache is not None:
-            ids, self.mask = tokens.reshape(-1, 1), F.pad(self.mask, (0, 1), value=1)
-        places = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        optional = {"position_ids": places, "logits_to_keep": 1}
-        outputs = self.model.network(
-            input_ids=ids,
-            attention_mask=self.mask,
-            cache=self.cache,
-            use_cache=True,
-            **{name: value for name, value in optional.items() if name in self.accepted},
-        )
-        self.cache = outputs.cache
-        return self.model.next_log_probs(outputs.logits).unflatten(0, tokens.shape)
-
-    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        self.contexts, self.mask = self.contexts[rows], self.mask[rows]
-        if self.cache is not None:
-            self.cache.reorder_cache(rows)
 
 
 def _is_adapted(network: Any) -> bool:

@@ -1,0 +1,73 @@
+"""Run a logger on a thread of its own, so that a slow or dead server never holds up training."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Mapping
+from operator import methodcaller
+
+from seqtrain.engine.loggers.logger import Ending, Logger, Row, surviving
+from seqtrain.progress import Progress, log
+
+Call = Callable[[Logger], None]
+_PATIENCE_SECONDS = 10.0
+
+
+class Background(Logger):
+    """Records wait in a queue for as long as the run lasts, so an outage loses none of them."""
+
+    def __init__(self, name: str, make: Callable[[], Logger]) -> None:
+        self._name = name
+        self._logger: Logger | None = None
+        self._calls: queue.SimpleQueue[Call | None] = queue.SimpleQueue()  # None ends it
+        self._last_success = time.monotonic()
+        self._abandoned = threading.Event()
+        self._thread = _started(lambda: self._work(make))
+
+    def _work(self, make: Callable[[], Logger]) -> None:
+        with surviving(self._name):
+            self._logger = make()
+        while (call := self._calls.get()) and not self._abandoned.is_set():
+            self._call(call)
+
+    def _call(self, call: Call) -> None:
+        if self._logger:
+            with surviving(self._name):
+                call(self._logger)
+                self._last_success = time.monotonic()
+
+    def row(self, row: Row) -> None:
+        self._calls.put(methodcaller("row", row))
+
+    def samples(self, label: str, update: int, samples: list[dict[str, str]]) -> None:
+        self._calls.put(methodcaller("samples", label, update, samples))
+
+    def best(self, update: int, metrics: Mapping[str, float]) -> None:
+        self._calls.put(methodcaller("best", update, metrics))
+
+    def close(self, ending: Ending) -> None:
+        """Wait for as long as the server takes records. A signal leaves only a little time."""
+        self._calls.put(None)
+        self._last_success = began = time.monotonic()
+        with Progress(f"sending to {self._name}"):
+            while self._thread.is_alive():
+                since = began if ending is Ending.INTERRUPTED else self._last_success
+                if time.monotonic() - since > _PATIENCE_SECONDS:
+                    self._abandon()
+                    break
+                self._thread.join(0.1)
+            # The first thread may be stuck for minutes, in a request that is being repeated.
+            _started(lambda: self._call(methodcaller("close", ending))).join(_PATIENCE_SECONDS)
+
+    def _abandon(self) -> None:
+        self._abandoned.set()
+        log.warning(
+            "the %s logger does not answer, so it lacks the last records of metrics.jsonl.",
+            self._name,
+        )
+
+
+def _started(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread

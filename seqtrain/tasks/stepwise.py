@@ -1,0 +1,106 @@
+"""Compare a model's scores in a search with those that it is trained on.
+
+Training scores a whole target at once, and a search scores it one token at a time, mostly through
+other code. They differ if that code has a fault, or if the whole pass lets a token see later ones.
+Either way the loss looks good and the outputs are bad.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from seqtrain.data.example import Example
+from seqtrain.data.ragged import Array
+
+if TYPE_CHECKING:
+    from seqtrain.tasks.seq2seq import Seq2Seq
+
+_MOST_TOKENS = 5
+_LEAST_SPREAD = 0.05  # in nats. Where all tokens score alike, rounding is all that is left
+
+
+def stepwise_gap(task: "Seq2Seq", examples: Sequence[Example]) -> float:
+    """The mean difference between the two, over how much the scores of tokens differ among them."""
+    targets = _targets(task, examples)
+    with _without_zeros(task.model):
+        whole = torch.stack([_whole(task, examples, ids) for ids in targets.swapaxes(0, 1)], 1)
+        gaps = list(_gaps_of_steps(task, examples, torch.from_numpy(targets), whole))
+    return float(torch.cat(gaps).mean())
+
+
+def _targets(task: "Seq2Seq", examples: Sequence[Example]) -> Array:
+    """`[sentences, width, length]`: other tokens for each hypothesis, no longer than a real one."""
+    tokenizer = task.vocabulary["target"]
+    ordinary = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.control_ids)
+    longest = max(len(example.ids["target"]) for example in examples)
+    shape = len(examples), min(2, task.hypotheses), min(_MOST_TOKENS, longest)
+    return np.random.default_rng(0).choice(ordinary, shape)
+
+
+@contextmanager
+def _without_zeros(model: nn.Module) -> Iterator[None]:
+    """Weights that start at zero would hide the layers behind them, so they get small values."""
+    parameters = [p for p in model.parameters() if p.requires_grad and not p.any()]
+    random = torch.Generator().manual_seed(0)
+    for parameter in parameters:
+        parameter.copy_(0.05 * torch.randn(parameter.shape, generator=random))
+    try:
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.zero_()
+        torch.clear_autocast_cache()
+
+
+def _whole(task: "Seq2Seq", examples: Sequence[Example], targets: Array) -> Tensor:
+    """`[sentences, labels, vocabulary]`, on the host. A chat's earlier replies are left out."""
+    pairs = [
+        replace(example, ids={**example.ids, "target": ids})
+        for example, ids in zip(examples, targets, strict=True)
+    ]
+    batch = task.to_device(task.collate(pairs))
+    chunks = task.model.log_probs(batch.source, batch.target)
+    log_probs = torch.cat([chunk.to("cpu", torch.float32, copy=True) for chunk in chunks])
+    parts = log_probs.split([task.target_tokens([pair]) for pair in pairs])
+    labels = len(task.labels_of(pairs[0]))
+    return torch.stack([part[-labels:] for part in parts])
+
+
+def _gaps_of_steps(
+    task: "Seq2Seq", examples: Sequence[Example], targets: Tensor, whole: Tensor
+) -> Iterator[Tensor]:
+    """Do all that a beam search does: branch, swap hypotheses, and let a sentence end early."""
+    source = task.to_device(task.read_sources(examples))
+    stepper = task.model.start_search(source, replace(task.decoding, ctc_weight=0.0))
+    first = torch.full((len(examples), 1), task.vocabulary["target"].bos_id)
+    yield _gaps(stepper.step(task.to_device(first)), whole[:, :1, 0])
+
+    width = targets.shape[1]
+    stepper.reorder(task.to_device(torch.arange(len(examples)).repeat_interleave(width)), None)
+    for position in range(1, whole.shape[2]):
+        tokens = targets[:, :, position - 1].contiguous()
+        yield _gaps(stepper.step(task.to_device(tokens)), whole[:, :, position])
+        ended = 1 if position == 2 and len(targets) > 1 else 0
+        rows = torch.arange(tokens.numel()).view_as(tokens)
+        rows, targets, whole = (tensor[ended:].flip(1) for tensor in (rows, targets, whole))
+        remaining = task.to_device(torch.arange(1, len(tokens))) if ended else None
+        stepper.reorder(task.to_device(rows.flatten()), remaining)
+
+
+def _gaps(stepwise: Tensor, whole: Tensor) -> Tensor:
+    """One for each hypothesis. Both are `[sentences, width, vocabulary]`."""
+    stepwise = stepwise.to("cpu", torch.float32)
+    whole = whole[..., : stepwise.shape[2]]  # a network may have more rows than its tokenizer
+    compared = ~(whole.isneginf() | stepwise.isneginf())  # either may rule tokens out
+
+    def mean(values: Tensor) -> Tensor:
+        return values.where(compared, 0).sum(2, keepdim=True) / compared.sum(2, keepdim=True)
+
+    distances = mean((stepwise - whole).square()).sqrt()
+    spreads = mean((whole - mean(whole)).square()).sqrt().clamp(min=_LEAST_SPREAD)
+    return (distances / spreads).flatten()
