@@ -16,13 +16,15 @@ from omegaconf import DictConfig
 from seqtrain.allocator import tune_memory
 from seqtrain.config.compose import Request, request_of
 from seqtrain.config.loader import hydra_in_use
-from seqtrain.distributed.devices import find_hardware
+from seqtrain.distributed.devices import find_hardware, under_torchrun
 from seqtrain.distributed.signals import interrupt, on_stop_signals
 from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.progress import console, has_console, log
 from seqtrain.run.start import start
+from seqtrain.sweeps.folders import folder_of_job
 from seqtrain.sweeps.gpu_pool import own_gpus
 from seqtrain.sweeps.results import read_result
+from seqtrain.sweeps.slurm import take_own_gpu
 
 
 class Outcome(float):
@@ -39,12 +41,14 @@ class Job:
     Attributes:
         shared: The values of `run.dir` that several jobs have, which get numbered folders.
         swept: The keys that differ between jobs.
+        earlier: The runs that were in the sweep's folders before it began.
         worst: The score of a job that fails, so that a search goes on and looks elsewhere.
         stops_at_mistake: Whether a `UserError` also ends the later jobs of this process.
     """
 
     shared: frozenset[str]
     swept: frozenset[str]
+    earlier: list[Path]
     worst: float = math.inf
     stops_at_mistake: bool = True
     _mistake: UserError | None = None
@@ -73,15 +77,21 @@ class Job:
         with hydra_in_use():
             request = request_of(config, hydra)
         run = request.config.run
-        if run.dir is None:
-            run.dir = hydra.runtime.output_dir
-        elif run.dir in self.shared:
-            run.dir = str(Path(run.dir) / str(hydra.job.num))
+        run.dir = str(self._folder(request, hydra))
         values = [o.lstrip("+") for o in hydra.overrides.task]
         swept = [value for value in values if value.partition("=")[0] in self.swept]
         log.info("job %d: %s", hydra.job.num + 1, " ".join(swept))
         tune_memory()
         return launcher.train(request)
+
+    def _folder(self, request: Request, hydra: Any) -> Path:
+        named, number = request.config.run.dir, str(hydra.job.num)
+        if named and named not in self.shared:
+            return Path(named)
+        folder = Path(named, number) if named else Path(hydra.runtime.output_dir)
+        if folder.name != number:  # by the user's hydra.sweep.subdir
+            return folder
+        return folder_of_job(folder, self.earlier, request, self.swept)
 
 
 def _is_main() -> bool:
@@ -139,6 +149,11 @@ class Submitit(Launcher):
             raise
         finally:
             signal.signal(signal.SIGUSR2, requeue)
+
+    def train(self, request: Request) -> Path:
+        if under_torchrun():
+            take_own_gpu(request.config.parallel)
+        return start(request).path
 
 
 _REQUEUE_SECONDS = 60

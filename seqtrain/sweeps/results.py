@@ -15,7 +15,7 @@ from seqtrain.storage import DamagedError, read_json
 from seqtrain.tasks.config import HIGHER_IS_BETTER
 
 _NOT_SCORES = ("split", "set", "update", "epoch")
-_RUNS = (Kind.UNDER_WAY, Kind.FINISHED, Kind.WITHOUT_CHECKPOINTS)
+RUN_KINDS = (Kind.UNDER_WAY, Kind.FINISHED, Kind.WITHOUT_CHECKPOINTS)
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,17 @@ class Result:
     vocabulary: object
 
 
+def runs_inside(folder: Path) -> list[Path]:
+    children = folder.iterdir() if folder.is_dir() else ()
+    return sorted((path for path in children if kind_of(path) in RUN_KINDS), key=natural_order)
+
+
 def runs_in(folder: Path) -> list[Path]:
-    """The run that a folder is, or the runs of a sweep's folder."""
-    children = folder.iterdir() if kind_of(folder) is Kind.EMPTY and folder.is_dir() else ()
-    runs = [path for path in children if kind_of(path) in _RUNS]
-    return sorted(runs, key=natural_order) or [find_run(folder).path]
+    """The run that a folder is, and the runs of a sweep's folder."""
+    inside = runs_inside(folder)
+    if inside and kind_of(folder) is Kind.EMPTY:
+        return inside
+    return [find_run(folder).path, *inside]
 
 
 def read_result(folder: Path) -> Result:

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ from seqtrain.progress import count
 from seqtrain.run.start import new_folder
 from seqtrain.sweeps.compare import comparison
 from seqtrain.sweeps.job import Job
-from seqtrain.sweeps.results import runs_in
+from seqtrain.sweeps.results import RUN_KINDS, runs_in, runs_inside
+from seqtrain.sweeps.slurm import task_for_each_gpu
 
 _MOST_REQUEUES = 100
 
@@ -54,13 +56,15 @@ class Sweep:
         """Run all jobs, and yield the lines of a table that compares them."""
         requests = list(self.requests())  # a mistake in the last job shows before the first
         dirs = Counter(request.config.run.dir for request in requests)
-        shared = {name for name, jobs in dirs.items() if name and (jobs > 1 or not self.is_grid)}
+        shared = {name for name, jobs in dirs.items() if name and self._is_shared(name, jobs)}
         named = self._named_folder([name for name in dirs if name])
         folder = named or new_folder(requests[0].config)
         created = [path for path in (folder, *folder.parents) if not path.exists()]
         settings = {"hydra.sweep.dir": in_grammar("run.dir", str(folder))}
         swept = frozenset(o.key_or_group for o in self._parsed if o.is_sweep_override())
-        job = Job(frozenset(shared), swept, stops_at_mistake=self.is_grid)
+        parents = {folder, *map(Path, shared)} if None in dirs else set(map(Path, shared))
+        earlier = [run for parent in parents for run in _earlier_runs(parent)]
+        job = Job(frozenset(shared), swept, earlier, stops_at_mistake=self.is_grid)
         if not self.is_grid:
             settings |= self._search_settings(requests[0], job)
         settings |= self._launcher_settings()
@@ -85,6 +89,11 @@ class Sweep:
         if not any(kind_of(run) is Kind.FINISHED for run in runs):
             raise RunError("no job has finished. Their warnings give the causes.")
 
+    def _is_shared(self, run_dir: str, jobs: int) -> bool:
+        """Whether the jobs with this `run.dir` get folders inside it."""
+        has_jobs = kind_of(Path(run_dir)) is Kind.EMPTY and runs_inside(Path(run_dir))
+        return jobs > 1 or not self.is_grid or bool(has_jobs)
+
     def _named_folder(self, dirs: list[str]) -> Path | None:
         """Where Hydra keeps its own files, and the jobs that have no `run.dir`."""
         with as_current(self.master):
@@ -100,6 +109,7 @@ class Sweep:
 
     def _search_settings(self, request: Request, job: Job) -> dict[str, Any]:
         sweeper, config, settings = self.master.hydra.sweeper, request.config, {}
+        _check_storage(sweeper.get("storage"))
         maximizes = config.task.direction_of(config.train.best_by.rpartition("/")[2])
         direction = "maximize" if maximizes else "minimize"
         if "direction" in sweeper and not self._is_typed("hydra.sweeper.direction"):
@@ -112,18 +122,39 @@ class Sweep:
         return settings
 
     def _launcher_settings(self) -> dict[str, Any]:
-        launcher, settings = self.master.hydra.launcher, {}
+        launcher = self.master.hydra.launcher
+        settings: dict[str, Any] = {}
         if launcher.get("max_num_timeout") == 0 and not self._is_typed(
             "hydra.launcher.max_num_timeout"
         ):
             settings["hydra.launcher.max_num_timeout"] = _MOST_REQUEUES
-        gpus = launcher.get("gpus_per_node") or 1
-        if launcher.get("nodes", 1) > 1 and launcher.tasks_per_node == 1:  # one rank for each GPU
-            settings["hydra.launcher.tasks_per_node"] = gpus
+        for name, value in task_for_each_gpu(launcher).items():
+            settings[f"hydra.launcher.{name}"] = value
         return settings
 
     def _is_typed(self, key: str) -> bool:
         return any(override.lstrip("+").startswith(f"{key}=") for override in self.overrides)
+
+
+def _earlier_runs(folder: Path) -> list[Path]:
+    if kind_of(folder) in (*RUN_KINDS, Kind.DAMAGED):
+        raise UserError(
+            f"run.dir: {folder} is a run, and a sweep's jobs need a folder of their own. Choose "
+            "another run.dir."
+        )
+    return runs_inside(folder)
+
+
+def _check_storage(storage: str | None) -> None:
+    """Hydra's sweeper needs Optuna 2, which fails on SQLAlchemy 2 with a bare assertion."""
+    if not storage or storage.startswith("redis"):
+        return
+    if version("optuna").startswith("2.") and not version("sqlalchemy").startswith("1."):
+        raise UserError(
+            f"hydra.sweeper.storage: Optuna {version('optuna')} cannot use a database with "
+            f"SQLAlchemy {version('sqlalchemy')}. Remove the key: the runs in run.dir are the "
+            "record, and the same command goes on with the search."
+        )
 
 
 def _first_value(override: Any) -> object:

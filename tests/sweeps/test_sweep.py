@@ -157,3 +157,35 @@ def test_submitit_saves_before_the_time_limit_and_goes_on_exactly(sweep, cli):
     finish(process)
     assert "resuming" in Path("sweep/train.log").read_text()
     assert_same_run("sweep", "unbroken")
+
+
+def test_more_values_for_a_finished_sweep_run_only_the_new_jobs(sweep, cli):
+    sweep = [*sweep, "run.dir=sweep"]
+    cli(*sweep, "seed=1,2")
+    finished = rows("sweep/0"), rows("sweep/1")
+    assert cli(*sweep, "seed=3,1,2").err.count("done. ") == 1
+    assert cli(*sweep, "seed=4").err.count("done. ") == 1
+    assert seeds("sweep") == {"0": 1, "1": 2, "0_2": 3, "0_3": 4}
+    assert (rows("sweep/0"), rows("sweep/1")) == finished
+    assert len(cli("compare", "sweep").out.splitlines()) == 5
+
+
+def test_a_swept_limit_tells_jobs_apart_and_one_for_all_goes_on(sweep, cli):
+    cli(*sweep, "train.max_updates=1,2", "run.dir=limits")
+    cli(*sweep, "train.max_updates=3,1,2", "run.dir=limits")
+    assert [logged_updates(f"limits/{name}") for name in ("0", "1", "0_2")] == [1, 2, 3]
+    for updates in (1, 2):
+        cli(*sweep, "seed=1,2", f"train.max_updates={updates}", "run.dir=seeds")
+    assert [logged_updates(run) for run in Path("seeds").iterdir()] == [2, 2]
+
+
+def test_a_sweep_into_a_runs_folder_is_refused(sweep, cli, refused):
+    cli(*sweep[1:], "run.dir=run")
+    before = snapshot("run")
+    assert "is a run" in refused(*sweep, "seed=1,2", "run.dir=run")
+    assert snapshot("run") == before
+
+
+def test_a_database_that_optuna_cannot_use_is_explained(optuna, refused):
+    search = [*optuna, "optim.lr=interval(1e-3,1e-2)", "hydra.sweeper.storage=sqlite:///x.db"]
+    assert "Remove the key" in refused(*search)

@@ -1,0 +1,44 @@
+"""Which folder a job of a sweep gets, when the sweep may have run before with other values."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from seqtrain.config.compose import Request
+from seqtrain.config.stored import read_config
+from seqtrain.config.tree import flatten, to_tree
+from seqtrain.errors import UserError
+from seqtrain.folders.kinds import Kind, kind_of
+from seqtrain.folders.run import RunFolder
+from seqtrain.run.resume import continued, relocated
+
+
+def folder_of_job(
+    numbered: Path, earlier: Sequence[Path], request: Request, swept: Collection[str]
+) -> Path:
+    """The job's own run if it has one, or else `numbered`, with a suffix if another run has that.
+
+    Hydra's number for a job changes when values are added. `earlier` are the runs from before
+    this sweep began, and `swept` are the keys that differ between its jobs.
+    """
+    names = itertools.chain([numbered], (Path(f"{numbered}_{n}") for n in itertools.count(2)))
+    taken = []
+    while kind_of(free := next(names)) is not Kind.EMPTY:
+        taken.append(free)
+    runs = [*taken, *(run for run in earlier if run.parent == numbered.parent)]
+    return next((run for run in runs if _is_run_of(run, request, swept)), free)
+
+
+def _is_run_of(path: Path, request: Request, swept: Collection[str]) -> bool:
+    folder = RunFolder(path)
+    try:
+        stored = relocated(read_config(path, trust=set(request.config.imports())), folder)
+        config = replace(request.config, run=replace(request.config.run, dir=str(path)))
+        resumed = continued(stored, replace(request, config=config), folder)
+    except UserError:
+        return False
+    # A resume may change such keys as a limit. Between jobs, they tell the runs apart.
+    before, after = flatten(to_tree(stored.config)), flatten(to_tree(resumed.config))
+    changed = [key for key in after if after[key] != before.get(key)]
+    return not any(key in swept or key.partition(".")[0] in swept for key in changed)
