@@ -34,6 +34,7 @@ gpu-check: .venv/dev
 	$(BIN)/python -m benchmarks.gpu_check
 
 soak: .venv/dev
+	OPTIONS_TOGETHER=3 $(PYTEST) tests/options
 	$(BIN)/python -m benchmarks.soak
 
 bench: .venv/dev

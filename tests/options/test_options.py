@@ -1,0 +1,110 @@
+"""Any options on any ranks: a run is refused at once, or it finishes with the same losses."""
+
+import itertools
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+import seqtrain
+from seqtrain.folders.kinds import Kind, kind_of
+from tests.options.cases import covering, name_of, refused_pairs
+from tests.options.ranks import INTERRUPTED_AFTER, Ranks
+from tests.options.table import OPTIONS, PLAIN, export_format
+from tests.options.workshop import Workshop, on_one_plain_rank, train
+from tests.support import logged_updates, rows
+
+STRENGTH = int(os.environ.get("OPTIONS_TOGETHER", 2))  # `make soak` takes 3
+CASES = covering(STRENGTH)
+TOLERANCE = {"float32": 1e-4, "bfloat16": 1e-2, "float16": 3e-3}
+pytestmark = pytest.mark.usefixtures("local_trackers")
+
+
+@pytest.fixture(scope="session")
+def workshop(tmp_path_factory):
+    return Workshop(tmp_path_factory.mktemp("options"))
+
+
+@pytest.fixture(scope="module")
+def ranks():
+    started = Ranks()
+    yield started
+    started.close()
+
+
+def train_on(ranks, case, arguments):
+    legs = [(arguments, int(case["ranks"]), case["interruption"])]
+    if case["interruption"] != "no":
+        other = {"ddp": "fsdp", "fsdp": "ddp"}[case["strategy"]]
+        elsewhere = [*arguments, f"parallel={other}", "parallel.compile=false"]
+        legs.append((elsewhere, int(case["ranks"]) % 3 + 1, "no"))
+    for leg in legs:
+        first, *others = ranks.train(*leg)
+        assert all(other == first for other in others)
+        assert len(first) == INTERRUPTED_AFTER or leg[2] == "no"
+
+
+def assert_same_losses(run, expected, tolerance):
+    for split in ("train", "valid"):
+        for ours, theirs in zip(rows(run, split), rows(expected, split), strict=True):
+            assert (ours["update"], ours["examples"]) == (theirs["update"], theirs["examples"])
+            assert ours["loss"] == pytest.approx(theirs["loss"], rel=tolerance, abs=tolerance)
+
+
+def check_training(case, workshop, ranks):
+    run = Path("run").absolute()
+    train_on(ranks, case, [*workshop.arguments(case), f"run.dir={run}"])
+    assert kind_of(run) is Kind.FINISHED
+    assert logged_updates(run) > INTERRUPTED_AFTER
+    assert "logger has failed" not in (run / "train.log").read_text()
+    if case["limit"] != "minutes":
+        train([*workshop.arguments(on_one_plain_rank(case)), "run.dir=unbroken"])
+        assert_same_losses(run, "unbroken", TOLERANCE[case["precision"]])
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES, ids=name_of)
+def test_it_trains_saves_resumes_predicts_and_exports(case, workshop, ranks, cli, monkeypatch):
+    run = check_training(case, workshop, ranks)
+    monkeypatch.chdir(workshop.folder)  # where any audio is
+    if case["job"] != "blocks":  # a language model of plain text has no inputs
+        table = Path(f"{case['job']}.valid.jsonl").read_text()
+        inputs = list(map(json.loads, table.splitlines()))
+        assert len(seqtrain.load(run).predict(inputs)) == len(inputs)
+    if format := export_format(case):
+        cli("export", run, f"--format={format}", f"--output={run.parent / 'export'}")
+        assert any((run.parent / "export").glob("model.*"))
+
+
+def test_two_ranks_then_three_sharded_ones_give_the_losses_of_one(workshop, ranks):
+    case = PLAIN | {"optimizer": "muon", "ranks": "2", "interruption": "signal"}
+    check_training(case, workshop, ranks)
+
+
+def test_a_run_that_the_clock_ends_is_saved_on_two_ranks(workshop, ranks):
+    check_training(PLAIN | {"limit": "minutes", "ranks": "2"}, workshop, ranks)
+
+
+@pytest.mark.slow
+def test_what_the_table_lists_is_refused_before_update_1(workshop, subtests):
+    for number, (pair, message) in enumerate(refused_pairs()):
+        with subtests.test(str(pair)):
+            with pytest.raises(seqtrain.UserError, match=message):
+                train([*workshop.arguments(PLAIN | pair), f"run.dir={number}"])
+            assert not logged_updates(str(number))
+
+
+def test_every_pair_of_values_meets_unless_no_job_takes_both():
+    refused = {tuple(pair.items()) for pair, _ in refused_pairs()}
+
+    def is_possible(pair):
+        jobs = [value for option, value in pair if option == "job"] or OPTIONS["job"]
+        barred = (any((("job", job), member) in refused for member in pair) for job in jobs)
+        return pair not in refused and not all(barred)
+
+    met = {pair for case in CASES for pair in itertools.combinations(case.items(), 2)}
+    values = [[(option, value) for value in OPTIONS[option]] for option in OPTIONS]
+    for first, second in itertools.combinations(values, 2):
+        assert set(filter(is_possible, itertools.product(first, second))) <= met
