@@ -18,7 +18,7 @@ from seqtrain.config.compose import compose
 from seqtrain.distributed.devices import Hardware
 from seqtrain.distributed.group import Parallel
 from seqtrain.folders.run import RunFolder
-from seqtrain.run.assemble import assemble
+from seqtrain.run.assemble import LOWERED, assemble
 from seqtrain.run.prepare import prepare
 
 
@@ -97,7 +97,7 @@ def main() -> None:
             *write_corpus(folder.path, options.pairs, options.words), *options.keys,
         ])  # fmt: skip
         ready = prepare(config, Hardware(device.type, 1))
-        trainer = assemble(ready.stored, ready.data, folder, Parallel(device))
+        trainer = assemble(ready.stored, ready.data, folder, Parallel(device), folder / LOWERED)
     loops = {
         "seqtrain": lambda: trainer._update()[0].target_tokens,
         "nn.Transformer": stock_loop(ready, device),

@@ -87,7 +87,7 @@ def prepared(arguments):
 def trainer_for(arguments, parallel=None):
     ready = prepared(arguments)
     parallel = parallel or Parallel(torch.device("cpu"))
-    return assemble(ready.stored, ready.data, RunFolder(Path("unused")), parallel)
+    return assemble(ready.stored, ready.data, RunFolder(Path("unused")), parallel, Path("unused"))
 
 
 def rows(run, split=None):

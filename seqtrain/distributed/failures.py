@@ -10,7 +10,9 @@ from seqtrain.errors import UserError, is_out_of_memory
 _CONNECTION_LOST = re.compile(
     "timed out|timeout|connection (was likely )?(closed|reset)|broken pipe|socket closed", re.I
 )
-_DEVICE_FAULT = re.compile("(CUDA|HIP|NCCL|cuDNN) error(?!: device-side assert)")
+_PASSING_FAULT = re.compile(
+    "(CUDA|HIP|NCCL|cuDNN)( driver)? error(?!: device-side assert)|gloo/transport"
+)
 _STORAGE_FAULTS = (errno.EIO, errno.ESTALE, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENETDOWN)
 
 
@@ -54,5 +56,5 @@ def may_pass(error: BaseException) -> bool:
         return True
     if isinstance(error, OSError):
         return error.errno in _STORAGE_FAULTS
-    from_device = isinstance(error, RuntimeError) and _DEVICE_FAULT.search(str(error))
-    return bool(from_device) or is_out_of_memory(error)
+    is_named = isinstance(error, RuntimeError) and _PASSING_FAULT.search(str(error))
+    return bool(is_named) or is_out_of_memory(error)

@@ -191,6 +191,7 @@ def _leave_after(error: BaseException, device: torch.device) -> None:
 
 def _end_group(device: torch.device) -> None:
     if device.type == "cuda":
+        atexit.unregister(signal.alarm)
         dist.distributed_c10d._abort_process_group()
     else:
         dist.destroy_process_group()

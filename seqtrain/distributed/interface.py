@@ -21,11 +21,12 @@ _VARIABLE = "GLOO_SOCKET_IFNAME"
 @contextmanager
 def gloo_interface(store: Any, rank: int, world_size: int) -> Iterator[None]:
     """Set gloo's variable, unless the user has. `store` is that of this attempt."""
-    own = _address_towards(os.environ.get("MASTER_ADDR", "127.0.0.1"))
-    store.set(f"address/{rank}", own)
     if os.environ.get(_VARIABLE):
+        store.set(f"address/{rank}", "127.0.0.1")  # another host may be waiting for the key
         yield
         return
+    own = _address_towards(os.environ.get("MASTER_ADDR", "127.0.0.1"))
+    store.set(f"address/{rank}", own)
     if _is_loopback(own):
         addresses = (store.get(f"address/{other}").decode() for other in range(world_size))
         own = _address_towards(next((a for a in addresses if not _is_loopback(a)), own))

@@ -25,19 +25,25 @@ class Precision:
 
     dtype: torch.dtype = torch.float32
     is_automatic: bool = False
+    has_widened: bool = False
 
     def __str__(self) -> str:
         return str(self.dtype).removeprefix("torch.")
 
+    @property
+    def may_widen(self) -> bool:
+        return self.is_automatic and self.dtype == torch.float16
+
     def run(self, work: Callable[[], T], is_finite: Callable[[T], bool]) -> T:
         """Do the work, and again in float32 if need be. `is_finite` is the same on all ranks."""
         result = work()
-        if not (self.is_automatic and self.dtype == torch.float16) or is_finite(result):
+        if not self.may_widen or is_finite(result):
             return result
         self.dtype = torch.float32
         result = work()
         if is_finite(result):
             log.info("this model overflows in float16, so it goes on in float32")
+            self.has_widened = True
         else:  # the precision was not the cause
             self.dtype = torch.float16
         return result

@@ -27,6 +27,7 @@ class State:
     seconds: float = 0.0  # spent on updates
     elapsed: float = 0.0  # the same, with validations and saves
     loss_scale: float = 1.0
+    overflows_float16: bool = False
     skipped: int = 0
     skip_streak: int = 0
     best: float | None = None

@@ -229,6 +229,7 @@ class Trainer:
 
     def _save(self) -> None:
         state = self.state
+        state.overflows_float16 |= self.step.precision.has_widened
         with writing(self.checkpoints.folder, self.parallel):
             if self.reporter:
                 state.metrics_bytes = self.reporter.sync()

@@ -86,22 +86,29 @@ def _try_batch(trainer: Trainer, indices: Array) -> None:
     step = trainer.step
     spec = UpdateSpec(np.repeat(indices, trainer.parallel.world_size), (0, 0, 0))
     result = step.precision.run(lambda: step.compute(spec), lambda found: found.loss_is_finite)
-    if not result.loss_is_finite:
+    if not (result.loss_is_finite or trainer.state.update):
         first = step.corpus.origin(int(indices[0]))
         raise step.precision.not_finite(f"the loss of the batch that starts with {first}")
 
 
 def try_everything(trainer: Trainer, run_dir: Path) -> None:
-    """Run the costliest batches, which settles their sizes, compute every metric, and save."""
+    """Run the costliest batches, which settles their sizes, compute every metric, and save.
+
+    A run that has had updates is never refused for what its weights compute, or it could not go on.
+    """
     with Progress("trying the costliest batches"):
         _try_training(trainer)
+        tried_in = trainer.step.precision.dtype
         with trainer.replica.unsharded() as task:
             names = _try_evaluation(trainer, task, trainer.valid)
             longest = max(corpus.sizes.max() for corpus in trainer.valid.values())
             if trainer.test and trainer.test.sizes.max() > longest:
                 _try_evaluation(trainer, task, {None: trainer.test})
             _check_best_by(trainer, names)
-            _try_decoding(trainer, task)
+            if not trainer.state.update:
+                _try_decoding(trainer, task)
+        if trainer.step.precision.dtype != tried_in:  # float32 takes more memory
+            _try_training(trainer)
     with Progress("trying a checkpoint"):
         trainer.checkpoints.rehearse(run_dir, trainer.state, trainer.step.token_limits)
 
@@ -127,7 +134,7 @@ def _try_evaluation(trainer: Trainer, task: Task, sets: Mapping[str | None, Corp
         indices = _first_batch(_longest(corpus.sizes, limit), costs, limit, 1)
         indices = _longest(corpus.sizes, len(indices) * trainer.parallel.world_size)
         evaluation = trainer.evaluator(task, corpus, "trying a validation batch", indices)
-        if not evaluation.is_finite:
+        if not (evaluation.is_finite or trainer.state.update):
             first = corpus.origin(int(indices[0]))
             raise trainer.step.precision.not_finite(
                 f"a score in the batch that starts with {first}"
@@ -156,8 +163,8 @@ def _try_decoding(trainer: Trainer, task: Task) -> None:
             raise UserError(f"{problem} Set parallel.precision=float32.")
         raise UserError(
             f"{problem} Either `forward` lets a token see later ones, and needs a causal mask. Or "
-            "the stepper from `start` does not do what `forward` does; a class with "
-            "`start = seqtrain.EncoderDecoder.start` decodes with `forward` itself."
+            "the stepper from `start` does not do what `forward` does; a class of yours whose "
+            "source is a Packed can decode by `forward`: `start = seqtrain.EncoderDecoder.start`."
         )
 
 

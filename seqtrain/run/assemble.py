@@ -35,12 +35,14 @@ from seqtrain.run.teacher import load_teacher
 from seqtrain.storage import DamagedError, read_json, write_json
 from seqtrain.tasks.task import Task
 
-_LOWERED = "checkpoints/lowered.json"  # left by a rank that could only restart
+LOWERED = ".lowered.json"  # the sizes that a rank has left, when it could only restart
 _FIRST_LOSS_SCALE = 2.0**16
 _CALIBRATION_EXAMPLES = 2000
 
 
-def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) -> Trainer:
+def assemble(
+    stored: Stored, data: Data, folder: RunFolder, parallel: Parallel, lowered: Path
+) -> Trainer:
     """Build the trainer, at the newest whole checkpoint if there is one."""
     config = stored.config
     precision = choose_precision(config.parallel.precision, parallel)
@@ -61,6 +63,8 @@ def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) 
     checkpoints = Checkpoints(folder, replica.task, optimizer, parallel, keep=keep, frozen=frozen)
     state = read_state(checkpoint, record) if checkpoint else State()
     state.validation_due |= stored.has_baseline and not checkpoint
+    if state.overflows_float16 and precision.may_widen:
+        precision.dtype = torch.float32
     if precision.dtype != torch.float16:
         state.loss_scale = 1.0
     elif state.loss_scale == 1:  # a new run, or one that has had another precision
@@ -69,7 +73,7 @@ def assemble(stored: Stored, data: Data, folder: RunFolder, parallel: Parallel) 
         checkpoints.load(checkpoint)
         log.info("resuming after update %d", state.update)
 
-    token_limits = _budgets(config, parallel, record, folder, replica.task.cpu_tokens)
+    token_limits = _budgets(config, parallel, record, lowered, replica.task.cpu_tokens)
     stop = StopRequest()
     return Trainer(
         settings=_settings(stored),
@@ -138,13 +142,13 @@ def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
     return replica
 
 
-def remember_lowered(folder: RunFolder, limits: TokenLimits, micro_tokens: int) -> None:
+def remember_lowered(lowered: Path, limits: TokenLimits, micro_tokens: int) -> None:
     """Leave the size of a micro-batch for the ranks to restart with."""
-    write_json(folder / _LOWERED, asdict(replace(limits, micro_tokens=micro_tokens)))
+    write_json(lowered, asdict(replace(limits, micro_tokens=micro_tokens)))
 
 
 def _budgets(
-    config: Config, parallel: Parallel, record: dict[str, Any], folder: RunFolder, cpu_tokens: int
+    config: Config, parallel: Parallel, record: dict[str, Any], lowered: Path, cpu_tokens: int
 ) -> TokenLimits:
     """Sizes that were found for this very set-up stay, so that a resume is bit-identical."""
     batch, options = config.batch, config.parallel
@@ -153,8 +157,8 @@ def _budgets(
         f"{options.activation_checkpointing} {batch.micro_tokens} {batch.valid_tokens}"
     )
     known = [record["budgets"]] if "budgets" in record else []
-    if (folder / _LOWERED).exists():
-        known.append(read_json(folder / _LOWERED))
+    if lowered.exists():
+        known.append(read_json(lowered))
     fitting = [TokenLimits(**found) for found in known if found["hardware"] == hardware]
     fresh = TokenLimits(
         pass_tokens(batch.micro_tokens, parallel.device, cpu_tokens),

@@ -43,9 +43,11 @@ def with_new_limits(
     after, reached = flatten(tree), position.reached(stored.config)
     for key, limit in reached.items():
         if limit != before[key] and position.used[key] > limit:
+            used = position.used[key]
+            least = math.ceil(100 * used) / 100 if key == "train.max_minutes" else math.ceil(used)
             raise UserError(
-                f"{folder.path} has already passed {key}={limit:g}: it stands at "
-                f"{position.used[key]:g}. Give {key}={math.ceil(position.used[key])} or more."
+                f"{folder.path} has already passed {key}={limit:g}: it stands at {used:g}. Give "
+                f"{key}={least} or more."
             )
     if any(after[key] and after[key] != before[key] and key not in reached for key in LIMITS):
         for key in LIMITS:

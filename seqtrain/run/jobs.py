@@ -20,10 +20,9 @@ from seqtrain.engine.loggers.trackers import TrackedRun, open_tracker
 from seqtrain.engine.memory import failing_allocations, preserved_kernels
 from seqtrain.engine.trainer import Trainer
 from seqtrain.engine.trial import try_everything
-from seqtrain.errors import UserError
 from seqtrain.folders.run import RunFolder
 from seqtrain.progress import Progress, log, printable, without_warnings
-from seqtrain.run.assemble import assemble, remember_lowered
+from seqtrain.run.assemble import LOWERED, assemble, remember_lowered
 from seqtrain.run.memory_advice import advice_on_memory, out_of_memory_as
 from seqtrain.run.prepare import Prepared, reopen
 from seqtrain.run.summary import describe_plan, describe_transforms
@@ -33,7 +32,7 @@ from seqtrain.run.teacher import Teaching, with_teacher, with_teacher_tried
 def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> None:
     """`prepared` saves opening the data again, in the process that has filled the folder."""
     prepared = _reopened(folder, parallel, prepared, with_teacher)
-    with _tried(folder, parallel, prepared) as trainer, ExitStack() as stack:
+    with _tried(folder, parallel, prepared, folder / LOWERED) as trainer, ExitStack() as stack:
         if parallel.is_main:
             for line in describe_plan(prepared.stored, prepared.data, trainer):
                 log.info("%s", line)
@@ -53,7 +52,7 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
 
 def check(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> None:
     prepared = _reopened(folder, parallel, prepared, with_teacher_tried)
-    with _tried(folder, parallel, prepared) as trainer:
+    with _tried(folder, parallel, prepared, folder / LOWERED) as trainer:
         if parallel.is_main:
             stored, data = prepared.stored, prepared.data
             examples = describe_transforms(data.train, stored.config.seed)
@@ -62,10 +61,10 @@ def check(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
 
 
 def rehearse(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> None:
-    """As `check`, without a word."""
+    """As `check`, without a word. Its folder lies in the run's, which gets the sizes that fit."""
     with without_warnings():
         prepared = _reopened(folder, parallel, prepared, with_teacher_tried)
-        with _tried(folder, parallel, prepared):
+        with _tried(folder, parallel, prepared, folder.path.parent / LOWERED):
             pass
 
 
@@ -77,18 +76,13 @@ def _reopened(
 ) -> Prepared:
     with parallel.sync_errors(patient=True):
         # This very command has written the config, so its classes are trusted.
-        prepared = prepared or reopen(read_config(folder.path, trust=True), folder, teach)
-    contents = tuple(part.texts.fingerprint for part in prepared.data.train.parts)
-    if len(set(parallel.gather(contents))) > 1:  # files have been compared, so this is a teacher
-        raise UserError(
-            "task.teacher has written other outputs on one host than on another, as other hardware "
-            "can. Set SEQTRAIN_CACHE to a folder that all hosts share."
-        )
-    return prepared
+        return prepared or reopen(read_config(folder.path, trust=True), folder, teach)
 
 
 @contextmanager
-def _tried(folder: RunFolder, parallel: Parallel, prepared: Prepared) -> Iterator[Trainer]:
+def _tried(
+    folder: RunFolder, parallel: Parallel, prepared: Prepared, lowered: Path
+) -> Iterator[Trainer]:
     """Yield a trainer that has been through all that could otherwise fail late."""
     config = prepared.stored.config
     too_large = DoesNotFit("the model does not fit in memory with its gradients and optimizer.")
@@ -96,16 +90,16 @@ def _tried(folder: RunFolder, parallel: Parallel, prepared: Prepared) -> Iterato
         failing_allocations(parallel.device),
         preserved_generators(parallel.device),
         preserved_kernels(),
-        advice_on_memory(config, parallel.world_size),
+        advice_on_memory(config, folder, parallel.world_size),
     ):
         with out_of_memory_as(too_large), Progress("building the model"):
-            trainer = assemble(prepared.stored, prepared.data, folder, parallel)
+            trainer = assemble(prepared.stored, prepared.data, folder, parallel, lowered)
         try:
             with out_of_memory_as(too_large):
                 try_everything(trainer, Path(str(config.run.dir)))
             yield trainer
         except RestartSmaller as restart:
-            remember_lowered(folder, trainer.step.token_limits, restart.micro_tokens)
+            remember_lowered(lowered, trainer.step.token_limits, restart.micro_tokens)
             raise
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from seqtrain.config.schema import Config
 from seqtrain.distributed.failures import DoesNotFit, ExampleDoesNotFit, WeightsDoNotFit
 from seqtrain.errors import UserError, is_out_of_memory
+from seqtrain.folders.run import RunFolder
 
 
 @contextmanager
@@ -20,12 +21,17 @@ def out_of_memory_as(refusal: DoesNotFit) -> Iterator[None]:
 
 
 @contextmanager
-def advice_on_memory(config: Config, ranks: int) -> Iterator[None]:
+def advice_on_memory(config: Config, folder: RunFolder, ranks: int) -> Iterator[None]:
     try:
         yield
     except DoesNotFit as error:
         ways = ", or ".join(_ways_to_make_room(error, config, ranks))
-        raise UserError(f"{error} To make room, {ways}.") from None
+        advice = f"To make room, {ways}."
+        if folder.checkpoints():
+            advice += (
+                f" For more than parallel.*, {folder.advice_to_start_anew.replace('C', 'c', 1)}"
+            )
+        raise UserError(f"{error} {advice}") from None
 
 
 def _ways_to_make_room(error: DoesNotFit, config: Config, ranks: int) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Prepare a run once, for all ranks: read the data, settle the config and fill the folder."""
 
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -38,6 +39,7 @@ from seqtrain.vocab.vocabulary import Vocabulary
 class Prepared:
     stored: Stored
     data: Data
+    teachers_outputs: tuple[Path, ...]
 
     @cached_property
     def report(self) -> Report:
@@ -67,7 +69,8 @@ def reopen(stored: Stored, folder: RunFolder, teach: Teaching = with_teacher) ->
 
 def _planned(stored: Stored, sources: Sources, vocabulary: Vocabulary, train: Corpus) -> Prepared:
     data = open_data(stored.config, sources, vocabulary, train)
-    return Prepared(auto.resolve_auto(stored, auto.for_plan(stored.config, data.plan)), data)
+    stored = auto.resolve_auto(stored, auto.for_plan(stored.config, data.plan))
+    return Prepared(stored, data, sources.teachers_outputs)
 
 
 def prepare(request: Request, hardware: Hardware, teach: Teaching = with_teacher) -> Prepared:
@@ -123,7 +126,7 @@ def prepare(request: Request, hardware: Hardware, teach: Teaching = with_teacher
             "batch.tokens=%d holds only %.1f sentences. To count sentences, use batch.sentences.",
             data.plan.tokens, sentences,
         )  # fmt: skip
-    if uses_existing_vocab(config) and not sources.has_teachers_targets:  # checked before it wrote
+    if uses_existing_vocab(config) and not sources.teachers_outputs:  # checked before it wrote
         _check_coverage(prepared.report, config.vocab.max_unknown_rate)
     return prepared
 
@@ -165,4 +168,8 @@ def fill_folder(prepared: Prepared, folder: Path) -> None:
     if not (folder / "vocab").exists():
         with staged(folder / "vocab") as partial:
             prepared.data.vocabulary.save(partial)
+    for table in prepared.teachers_outputs:
+        if not (folder / table.name).exists():
+            with staged(folder / table.name) as partial:
+                shutil.copyfile(table, partial)
     write_json(folder / "data_report.json", {"splits": prepared.report})

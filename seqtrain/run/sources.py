@@ -24,7 +24,7 @@ class Sources:
     test: list[Selection]
     fingerprints: dict[str, str]
     held_out: bool = False
-    has_teachers_targets: bool = False
+    teachers_outputs: tuple[Path, ...] = ()  # the tables that `train` is read from, if any
 
     @property
     def tags(self) -> list[str]:

@@ -77,6 +77,8 @@ def check(request: Request) -> None:
         for line in describe_report(prepared.report):
             print(printable(line), flush=True)
         _warn(prepared)
+        if request.config.task.learns_teachers_outputs:
+            log.info("this plan is for the given targets. The teacher's outputs can change it")
         _on_ranks(_Job("check", RunFolder(Path(name)), prepared), folder, hardware)
 
 

@@ -68,7 +68,8 @@ def with_teacher(config: Config, sources: Sources) -> Sources:
     writer = _Writer(config, sources.fingerprints["task.teacher"])
     train = [writer.rewritten(selections) for selections in corpora]
     log.info("the training targets are the outputs of task.teacher")
-    return replace(sources, train=train, has_teachers_targets=True)
+    tables = tuple(selection.texts.files.tables[0] for selection in train)
+    return replace(sources, train=train, teachers_outputs=tables)
 
 
 def with_teacher_tried(config: Config, sources: Sources) -> Sources:
@@ -79,7 +80,6 @@ def with_teacher_tried(config: Config, sources: Sources) -> Sources:
     writer = _Writer(config, sources.fingerprints["task.teacher"])
     for selections in corpora:
         writer.rewritten([_few_rows(selection) for selection in selections])
-    log.info("task.teacher has written a few lines. For this trial, the given targets stand in.")
     return sources
 
 
@@ -134,7 +134,21 @@ class _Writer:
 
     def rewritten(self, selections: Sequence[Selection]) -> Selection:
         """Return one selection, with the teacher's output as the target of each source."""
-        tables, first = [], selections[0]
+        first, data = selections[0], self._config.data
+        contents = [
+            [s.texts.fingerprint, s.tag, np.flatnonzero(s.chosen).tolist()] for s in selections
+        ]
+        name = f"teacher-outputs-{digest([self._identity, contents])[:12]}.jsonl"
+        # Other hardware may decide a near tie otherwise, so a run keeps what it began with.
+        table = Path(self._config.run.dir or "", name)
+        if not table.is_file():
+            table = self._table(selections, name)
+        format = Format(normalize=data.normalize, lists=tuple(data.lists))
+        texts = Texts(Files(first.fields.names, tables=(table,)), format)
+        return Selection.whole(first.name, texts, first.fields, first.tag)
+
+    def _table(self, selections: Sequence[Selection], name: str) -> Path:
+        tables = []
         for selection in selections:
             inputs = replace(selection, fields=FieldSet(selection.fields.inputs, {}))
             rows = np.flatnonzero(selection.chosen)
@@ -150,11 +164,8 @@ class _Writer:
                     folder = cached("teacher", key, functools.partial(self._write, inputs, chunk))
                     tables.append(folder / _OUTPUTS)
                     progress.advance(len(chunk))
-        whole = cached("teacher", [t.parent.name for t in tables], functools.partial(_join, tables))
-        data = self._config.data
-        format = Format(normalize=data.normalize, lists=tuple(data.lists))
-        texts = Texts(Files(first.fields.names, tables=(whole / _OUTPUTS,)), format)
-        return Selection.whole(first.name, texts, first.fields, first.tag)
+        key = [name, *(table.parent.name for table in tables)]
+        return cached("teacher", key, functools.partial(_join, tables, name)) / name
 
     def _write(self, inputs: Selection, rows: Array, folder: Path) -> None:
         loaded, task = self._teacher
@@ -171,9 +182,9 @@ class _Writer:
         write_text(folder / _OUTPUTS, "".join(lines))
 
 
-def _join(tables: Sequence[Path], folder: Path) -> None:
+def _join(tables: Sequence[Path], name: str, folder: Path) -> None:
     """The data report then names one file, whose lines count the corpus's examples."""
-    with (folder / _OUTPUTS).open("wb") as joined:
+    with (folder / name).open("wb") as joined:
         for table in tables:
             joined.write(table.read_bytes())
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from seqtrain.config.compose import Request
-from seqtrain.config.stored import read_config
+from seqtrain.config.stored import Stored, parse_config, read_config
 from seqtrain.config.tree import flatten, to_tree
 from seqtrain.errors import UserError
 from seqtrain.folders.kinds import Kind, kind_of
@@ -27,7 +27,19 @@ def folder_of_job(
     while kind_of(free := next(names)) is not Kind.EMPTY:
         taken.append(free)
     runs = [*taken, *(run for run in earlier if run.parent == numbered.parent)]
+    swept = {*swept, *_varied_keys(earlier)}
     return next((run for run in runs if _is_run_of(run, request, swept)), free)
+
+
+def _varied_keys(runs: Sequence[Path]) -> set[str]:
+    """Those that an earlier sweep has varied. A single run may have moved to other devices."""
+    asked = [_as_asked(parse_config(run)) for run in runs]
+    varied = {key for keys in asked for key in keys if keys[key] != asked[0].get(key, keys[key])}
+    return varied - {"run.dir", "parallel.device", "parallel.devices"}
+
+
+def _as_asked(stored: Stored) -> dict[str, object]:
+    return flatten(to_tree(stored.config)) | dict.fromkeys(stored.chosen, "auto")
 
 
 def _is_run_of(path: Path, request: Request, swept: Collection[str]) -> bool:
@@ -35,10 +47,10 @@ def _is_run_of(path: Path, request: Request, swept: Collection[str]) -> bool:
     try:
         stored = relocated(read_config(path, trust=set(request.config.imports())), folder)
         config = replace(request.config, run=replace(request.config.run, dir=str(path)))
-        resumed = continued(stored, replace(request, config=config), folder)
+        continued(stored, replace(request, config=config), folder)
     except UserError:
         return False
     # A resume may change such keys as a limit. Between jobs, they tell the runs apart.
-    before, after = flatten(to_tree(stored.config)), flatten(to_tree(resumed.config))
-    changed = [key for key in after if after[key] != before.get(key)]
+    before, wanted = _as_asked(stored), flatten(to_tree(config))
+    changed = [key for key in wanted if wanted[key] != before.get(key)]
     return not any(key in swept or key.partition(".")[0] in swept for key in changed)

@@ -7,6 +7,7 @@ from typing import Any
 from seqtrain.distributed import devices
 from seqtrain.distributed.config import ParallelConfig
 from seqtrain.errors import UserError
+from seqtrain.progress import count
 
 
 def task_for_each_gpu(launcher: Any) -> dict[str, object]:
@@ -18,20 +19,24 @@ def task_for_each_gpu(launcher: Any) -> dict[str, object]:
     gpus = _gpus_per_node(launcher)
     if not gpus or nodes * tasks == 1:
         return {}
-    if tasks not in (1, gpus):
+    if tasks not in (1, gpus) or _count(_options(launcher).get("gpus_per_task")) > 1:
         raise UserError(
-            f"hydra.launcher.tasks_per_node={tasks}, but each node gets {gpus} GPUs, and a task "
-            f"uses one. Set hydra.launcher.gpus_per_node={gpus}, and remove "
-            "hydra.launcher.tasks_per_node and hydra.launcher.gpus_per_task."
+            f"hydra.launcher: each node gets {gpus} GPUs for {count(tasks, 'task')}, and a task "
+            f"uses one. Set hydra.launcher.gpus_per_node={gpus}, and remove any tasks_per_node "
+            "and gpus_per_task."
         )
     if launcher.get("gpus_per_task"):  # it hides the GPUs from each other, which NCCL needs to see
         return {"tasks_per_node": gpus, "gpus_per_node": gpus, "gpus_per_task": "null"}
     return {"tasks_per_node": gpus}
 
 
-def _gpus_per_node(launcher: Any) -> int:
+def _options(launcher: Any) -> dict[str, Any]:
     further = launcher.get("additional_parameters") or {}
-    options = {**launcher, **{name.replace("-", "_"): value for name, value in further.items()}}
+    return {**launcher, **{name.replace("-", "_"): value for name, value in further.items()}}
+
+
+def _gpus_per_node(launcher: Any) -> int:
+    options = _options(launcher)
     if options.get("gpus_per_node"):
         return _count(options["gpus_per_node"])
     if options.get("gpus_per_task"):

@@ -20,17 +20,17 @@ from seqtrain.data.ragged import Array
 if TYPE_CHECKING:
     from seqtrain.tasks.seq2seq import Seq2Seq
 
-_MOST_TOKENS = 5
+_MOST_TOKENS = 12
 _LEAST_SPREAD = 0.05  # in nats. Where all tokens score alike, rounding is all that is left
 
 
 def stepwise_gap(task: "Seq2Seq", examples: Sequence[Example]) -> float:
-    """The mean difference between the two, over how much the scores of tokens differ among them."""
+    """The difference between the two at the worst step, over the spread of the tokens' scores."""
     targets = _targets(task, examples)
     with _without_zeros(task.model):
         whole = torch.stack([_whole(task, examples, ids) for ids in targets.swapaxes(0, 1)], 1)
         gaps = list(_gaps_of_steps(task, examples, torch.from_numpy(targets), whole))
-    return float(torch.cat(gaps).mean())
+    return float(torch.stack([step.mean() for step in gaps]).max())
 
 
 def _targets(task: "Seq2Seq", examples: Sequence[Example]) -> Array:
@@ -38,7 +38,7 @@ def _targets(task: "Seq2Seq", examples: Sequence[Example]) -> Array:
     tokenizer = task.vocabulary["target"]
     ordinary = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.control_ids)
     longest = max(len(example.ids["target"]) for example in examples)
-    shape = len(examples), min(2, task.hypotheses), min(_MOST_TOKENS, longest)
+    shape = len(examples), 2, min(_MOST_TOKENS, longest)
     return np.random.default_rng(0).choice(ordinary, shape)
 
 

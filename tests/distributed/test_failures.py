@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from seqtrain.distributed import group
+from seqtrain.distributed import group, interface
 from seqtrain.distributed.failures import lost_contact, may_pass
 from seqtrain.distributed.launcher import first_cause
 from seqtrain.distributed.rendezvous import meet
@@ -72,6 +72,7 @@ def test_ranks_meet_afresh_in_a_store_that_earlier_attempts_have_used():
     ("error", "is_restarted"),
     [
         (RuntimeError("CUDA error: uncorrectable ECC error encountered"), True),
+        (RuntimeError("[gloo/transport/tcp/pair.cc:144] No route to host"), True),
         (OSError(errno.ESTALE, "Stale file handle"), True),
         (RuntimeError("CUDA error: device-side assert triggered"), False),
         (FileNotFoundError(errno.ENOENT, "No such file"), False),
@@ -88,3 +89,16 @@ def test_an_error_under_nccl_is_raised_without_a_collective(monkeypatch):
     monkeypatch.setattr(group.atexit, "register", lambda *call: exits.append(call))
     group._leave_after(UserError("mine"), torch.device("cuda"))
     assert exits == [(signal.alarm, 15)]
+
+
+def test_where_the_masters_name_is_a_loopback_gloo_faces_another_host(monkeypatch):
+    routes = {"master": "127.0.1.1", "192.0.2.2": "192.0.2.1"}
+    monkeypatch.setattr(interface, "_address_towards", routes.get)
+    monkeypatch.setattr(interface, "_interface_with", {"192.0.2.1": "eth0"}.get)
+    monkeypatch.setenv("MASTER_ADDR", "master")
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME")
+    store = dist.HashStore()
+    store.set("address/1", "192.0.2.2")
+    with interface.gloo_interface(store, 0, 2):
+        assert os.environ["GLOO_SOCKET_IFNAME"] == "eth0"
+    assert "GLOO_SOCKET_IFNAME" not in os.environ

@@ -7,7 +7,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from seqtrain.engine.loggers import background, trackers
-from seqtrain.engine.loggers.logger import Logger
+from seqtrain.engine.loggers.logger import Ending, Logger
 from tests.support import assert_same_run, finish, rows, start
 
 pytestmark = pytest.mark.usefixtures("local_trackers")
@@ -94,3 +94,26 @@ def test_mlflow_is_told_that_a_run_was_stopped_or_has_failed(job, crash):
     assert status() == "KILLED"
     finish(start(*job, "parallel.devices=2"), 1)
     assert status() == "FAILED"
+
+
+def test_records_outlast_an_outage(monkeypatch):
+    outage, rows_sent, all_sent = iter([True, True, False, True]), [], threading.Event()
+
+    class Flaky(Logger):
+        def __init__(self):
+            self.row(None)
+
+        def row(self, row):
+            if next(outage, False):
+                raise ConnectionError
+            rows_sent.append(row)
+            if row == 3:
+                all_sent.set()
+
+    monkeypatch.setattr(background, "_PAUSES", (0, 0, 0))
+    logger = background.Background("flaky", Flaky)
+    for number in (1, 2, 3):
+        logger.row(number)
+    assert all_sent.wait(60)
+    logger.close(Ending.FINISHED)
+    assert rows_sent == [None, 1, 2, 3]

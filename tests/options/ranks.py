@@ -22,7 +22,7 @@ from seqtrain.engine import trainer
 from seqtrain.errors import Interrupted
 from tests.options.workshop import train
 
-INTERRUPTED_AFTER = 2
+INTERRUPTED_AFTER = 3  # one update after a save
 _SECONDS = 300
 
 

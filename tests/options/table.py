@@ -12,10 +12,10 @@ _TAGS = ["data.corpora.a.tag=a", "data.corpora.b.tag=b", "decode.tag=a"]
 OPTIONS = {
     "job": {name: [] for name in JOBS},
     "limit": {
-        "updates": ["train.max_updates=4"],
+        "updates": ["train.max_updates=5"],
         "epochs": ["train.max_epochs=2"],
         "minutes": ["train.max_minutes=0.1"],
-        "patience": ["train.max_updates=5", "train.patience=1"],
+        "patience": ["train.max_updates=99", "train.patience=1"],
     },
     "optimizer": {name: [f"optim={name}"] for name in ("adamw", "muon", "sgd")},
     "schedule": {

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 import pytest
+from safetensors.torch import load_file
 
 import seqtrain
 from seqtrain.folders.kinds import Kind, kind_of
@@ -13,7 +14,7 @@ from tests.options.cases import covering, name_of, refused_pairs
 from tests.options.ranks import INTERRUPTED_AFTER, Ranks
 from tests.options.table import OPTIONS, PLAIN, export_format
 from tests.options.workshop import Workshop, on_one_plain_rank, train
-from tests.support import logged_updates, rows
+from tests.support import final_weights, logged_updates, rows
 
 STRENGTH = int(os.environ.get("OPTIONS_TOGETHER", 2))  # `make soak` takes 3
 CASES = covering(STRENGTH)
@@ -43,6 +44,8 @@ def train_on(ranks, case, arguments):
         first, *others = ranks.train(*leg)
         assert all(other == first for other in others)
         assert len(first) == INTERRUPTED_AFTER or leg[2] == "no"
+    goes_on_after = {"no": 0, "signal": INTERRUPTED_AFTER, "crash": INTERRUPTED_AFTER - 1}
+    assert first[0]["update"] == goes_on_after[case["interruption"]] + 1
 
 
 def assert_same_losses(run, expected, tolerance):
@@ -50,6 +53,20 @@ def assert_same_losses(run, expected, tolerance):
         for ours, theirs in zip(rows(run, split), rows(expected, split), strict=True):
             assert (ours["update"], ours["examples"]) == (theirs["update"], theirs["examples"])
             assert ours["loss"] == pytest.approx(theirs["loss"], rel=tolerance, abs=tolerance)
+            assert ours.get("grad_norm") == pytest.approx(
+                theirs.get("grad_norm"), rel=10 * tolerance
+            )
+
+
+def assert_same_steps(run, expected, tolerance):
+    """The weights are far closer to those expected than these have moved since update 2."""
+    ours, theirs = final_weights(run), final_weights(expected)
+    earlier = load_file(f"{expected}/checkpoints/update-00000002/model.safetensors")
+
+    def distance(weights):
+        return sum((weights[name] - theirs[name]).square().sum() for name in theirs) ** 0.5
+
+    assert distance(ours) < tolerance * distance(earlier)
 
 
 def check_training(case, workshop, ranks):
@@ -57,10 +74,13 @@ def check_training(case, workshop, ranks):
     train_on(ranks, case, [*workshop.arguments(case), f"run.dir={run}"])
     assert kind_of(run) is Kind.FINISHED
     assert logged_updates(run) > INTERRUPTED_AFTER
-    assert "logger has failed" not in (run / "train.log").read_text()
+    log = (run / "train.log").read_text()
+    assert "logger has failed" not in log
+    assert ("stopping early" in log) == (case["limit"] == "patience")
     if case["limit"] != "minutes":
         train([*workshop.arguments(on_one_plain_rank(case)), "run.dir=unbroken"])
         assert_same_losses(run, "unbroken", TOLERANCE[case["precision"]])
+        assert_same_steps(run, "unbroken", 0.05 if case["precision"] == "float32" else 0.3)
     return run
 
 

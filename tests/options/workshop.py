@@ -1,21 +1,30 @@
 """Turn a case into arguments, with the files and the parent run that they name."""
 
 import hashlib
+from unittest import mock
 
 import seqtrain
+from seqtrain.engine.trainer import Trainer
 from tests.jobs import JOBS, job_of, write_table
 from tests.options.table import NEUTRAL, OF_THE_MODEL, OPTIONS, PLAIN
 
 _COMMON = [
     "model.dropout=0.1", "optim.lr=1e-3", "train.max_epochs=null", "train.max_updates=null",
-    "train.max_minutes=null", "train.patience=null", "train.valid_every=3",
-    "train.save_every_minutes=0.002",
+    "train.max_minutes=null", "train.patience=null", "train.valid_every=4",
+    "train.save_every=2", "train.save_every_minutes=0.03", "train.keep_checkpoints=9",
 ]  # fmt: skip
 
 
 def train(arguments):
+    """The choice of the best model sees a loss that only rises, so that patience runs out."""
     recipe, *overrides = arguments
-    return seqtrain.train(recipe.removeprefix("+recipe="), overrides)
+    evaluate = Trainer._evaluate
+
+    def worsening(self, *sets):
+        return evaluate(self, *sets) | {"loss": float(self.state.update)}
+
+    with mock.patch.object(Trainer, "_evaluate", worsening):
+        return seqtrain.train(recipe.removeprefix("+recipe="), overrides)
 
 
 def on_one_plain_rank(case):

@@ -96,3 +96,10 @@ def test_a_mistake_is_refused_and_a_check_ends_before_the_teacher_writes_the_cor
     assert 0 < sum(written) <= 5
     cli(*lesson, "run.dir=run")
     assert written[-1] == 30
+
+
+def test_another_host_takes_the_teachers_outputs_from_the_run(lesson, cli, crash, monkeypatch):
+    crash(3, *lesson, "train.save_every=2", "run.dir=run")
+    monkeypatch.setenv("SEQTRAIN_CACHE", "elsewhere")
+    monkeypatch.setattr(teaching, "_outputs", pytest.fail)
+    cli("resume", "run")

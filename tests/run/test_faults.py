@@ -347,8 +347,9 @@ def test_two_torchrun_nodes_survive_a_killed_rank_while_the_other_cannot_notice(
     assert_same_run(run, "unbroken", tolerance=1e-4)
 
 
-def test_restarting_smaller_uses_up_none_of_torchruns_restarts(tmp_path, job, cli):
-    job = hungry(job, "train.max_updates=6", "optim=sgd")
+def test_restarting_smaller_uses_up_none_of_torchruns_restarts(tmp_path, job, cli, trained):
+    """It is a student, which is tried out in a folder of its own first."""
+    job = hungry(job, "train.max_updates=6", "optim=sgd", f"task.teacher={trained}")
     cli(*job, "run.dir=unbroken")
     keys = ["model.room=20", "model.rank=1", "model.where=backward", "parallel=fsdp"]
     for node in torchrun_nodes([*job, *keys], "static"):

@@ -96,3 +96,9 @@ def test_the_time_until_the_next_save_counts_from_the_end_of_a_slow_one(job, cli
     cli(*job, "train.max_updates=30", "train.save_every_minutes=0.5")
     assert len(rows("run", "train")) == 30
     assert saved == [10, 20, 30]
+
+
+def test_a_run_that_has_had_updates_is_not_refused_for_its_scores(job, cli, crash, monkeypatch):
+    crash(3, *job, "train.save_every=2")
+    monkeypatch.setattr(seqtrain.Seq2Seq, "decoding_gap", lambda *_: 1.0)
+    assert "done." in cli(*job).err

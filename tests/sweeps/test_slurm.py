@@ -27,7 +27,7 @@ def changes(keys):
         ("nodes=2 additional_parameters.gpus-per-node=h100:8", EIGHT),
         ("nodes=2 additional_parameters.gpus=16", EIGHT),
         ("gpus_per_task=1 tasks_per_node=8", BY_NODE),
-        ("nodes=2 gpus_per_task=8", BY_NODE),
+        ("tasks_per_node=8 additional_parameters.gpus-per-task=1", EIGHT),
         ("gres=gpu:8", {}),
         ("nodes=2 tasks_per_node=4", {}),
     ],
@@ -36,9 +36,10 @@ def test_each_gpu_gets_a_task_however_it_was_asked_for(keys, expected):
     assert changes(keys) == expected
 
 
-def test_tasks_that_would_leave_gpus_idle_are_refused():
+@pytest.mark.parametrize("keys", ["gres=gpu:8 tasks_per_node=2", "nodes=2 gpus_per_task=8"])
+def test_tasks_that_would_leave_gpus_idle_are_refused(keys):
     with pytest.raises(UserError, match="gpus_per_node=8"):
-        changes("gres=gpu:8 tasks_per_node=2")
+        changes(keys)
 
 
 @pytest.mark.parametrize(("visible", "own"), [(1, "0"), (4, "3"), (8, None)])

@@ -173,7 +173,8 @@ def test_more_values_for_a_finished_sweep_run_only_the_new_jobs(sweep, cli):
 def test_a_swept_limit_tells_jobs_apart_and_one_for_all_goes_on(sweep, cli):
     cli(*sweep, "train.max_updates=1,2", "run.dir=limits")
     cli(*sweep, "train.max_updates=3,1,2", "run.dir=limits")
-    assert [logged_updates(f"limits/{name}") for name in ("0", "1", "0_2")] == [1, 2, 3]
+    cli(*sweep, "train.max_updates=4", "run.dir=limits")
+    assert [logged_updates(f"limits/{name}") for name in ("0", "1", "0_2", "0_3")] == [1, 2, 3, 4]
     for updates in (1, 2):
         cli(*sweep, "seed=1,2", f"train.max_updates={updates}", "run.dir=seeds")
     assert [logged_updates(run) for run in Path("seeds").iterdir()] == [2, 2]

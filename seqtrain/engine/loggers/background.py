@@ -11,30 +11,36 @@ from seqtrain.progress import Progress, log
 
 Call = Callable[[Logger], None]
 _PATIENCE_SECONDS = 10.0
+_PAUSES = (1, 4, 15, 60, 120)  # seconds between attempts
 
 
 class Background(Logger):
-    """Records wait in a queue for as long as the run lasts, so an outage loses none of them."""
+    """Records wait in a queue. One that fails is tried again for some minutes, then left out."""
 
     def __init__(self, name: str, make: Callable[[], Logger]) -> None:
         self._name = name
+        self._make = make
         self._logger: Logger | None = None
         self._calls: queue.SimpleQueue[Call | None] = queue.SimpleQueue()  # None ends it
         self._last_success = time.monotonic()
+        self._closing = threading.Event()
         self._abandoned = threading.Event()
-        self._thread = _started(lambda: self._work(make))
+        self._calls.put(methodcaller("flush"))  # which opens the logger at once
+        self._thread = _started(self._work)
 
-    def _work(self, make: Callable[[], Logger]) -> None:
-        with surviving(self._name):
-            self._logger = make()
+    def _work(self) -> None:
         while (call := self._calls.get()) and not self._abandoned.is_set():
-            self._call(call)
+            for pause in (*_PAUSES, 0):
+                if self._try(call) or self._closing.wait(pause):
+                    break
 
-    def _call(self, call: Call) -> None:
-        if self._logger:
-            with surviving(self._name):
-                call(self._logger)
-                self._last_success = time.monotonic()
+    def _try(self, call: Call) -> bool:
+        with surviving(self._name):
+            self._logger = self._logger or self._make()
+            call(self._logger)
+            self._last_success = time.monotonic()
+            return True
+        return False
 
     def row(self, row: Row) -> None:
         self._calls.put(methodcaller("row", row))
@@ -48,6 +54,7 @@ class Background(Logger):
     def close(self, ending: Ending) -> None:
         """Wait for as long as the server takes records. A signal leaves only a little time."""
         self._calls.put(None)
+        self._closing.set()
         self._last_success = began = time.monotonic()
         with Progress(f"sending to {self._name}"):
             while self._thread.is_alive():
@@ -57,17 +64,20 @@ class Background(Logger):
                     break
                 self._thread.join(0.1)
             # The first thread may be stuck for minutes, in a request that is being repeated.
-            _started(lambda: self._call(methodcaller("close", ending))).join(_PATIENCE_SECONDS)
+            if self._logger:
+                _started(lambda: self._try(methodcaller("close", ending))).join(_PATIENCE_SECONDS)
 
     def _abandon(self) -> None:
         self._abandoned.set()
         log.warning(
-            "the %s logger does not answer, so it lacks the last records of metrics.jsonl.",
+            "the %s logger does not answer, so it lacks %s. Check its server. metrics.jsonl has "
+            "all records.",
             self._name,
+            "the last records" if self._logger else "this run",
         )
 
 
-def _started(work: Callable[[], None]) -> threading.Thread:
+def _started(work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     return thread

@@ -16,6 +16,7 @@ from seqtrain.models.pretrained import steppers
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.padded_dropout import keyed_dropout
 from seqtrain.nn.transfer import to_device
+from seqtrain.progress import log
 from seqtrain.search.stepper import Stepper
 from seqtrain.vocab.pretrained import Pretrained
 
@@ -160,7 +161,10 @@ class CausalLM(_WithLogits):
 
     @cached_property
     def _has_sound_cache(self) -> bool:
-        return steppers.has_sound_cache(self)
+        is_sound = steppers.has_sound_cache(self)
+        if not is_sound:
+            log.info("this model has no cache that a search can use, so long outputs are slow")
+        return is_sound
 
 
 class ChatLM(CausalLM):
