@@ -53,8 +53,8 @@ def assert_same_losses(run, expected, tolerance):
         for ours, theirs in zip(rows(run, split), rows(expected, split), strict=True):
             assert (ours["update"], ours["examples"]) == (theirs["update"], theirs["examples"])
             assert ours["loss"] == pytest.approx(theirs["loss"], rel=tolerance, abs=tolerance)
-            assert ours.get("grad_norm") == pytest.approx(
-                theirs.get("grad_norm"), rel=10 * tolerance
+            assert ours.get("grad_norm", 0) == pytest.approx(
+                theirs.get("grad_norm", 0), rel=10 * tolerance
             )
 
 
