@@ -17,9 +17,9 @@ from seqtrain.allocator import tune_memory
 from seqtrain.config.compose import compose
 from seqtrain.distributed.devices import Hardware
 from seqtrain.distributed.group import Parallel
-from seqtrain.folders.run import RunFolder
-from seqtrain.run.assemble import LOWERED, assemble
-from seqtrain.run.prepare import prepare
+from seqtrain.store.run_folder import RunFolder
+from seqtrain.training.assemble import LOWERED, assemble
+from seqtrain.training.prepare import prepare
 
 
 def write_corpus(folder: Path, pairs: int, words: int) -> list[str]:

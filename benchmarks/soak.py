@@ -20,7 +20,7 @@ import torch
 
 import seqtrain
 from seqtrain.errors import Interrupted
-from seqtrain.folders.run import RunFolder
+from seqtrain.store.run_folder import RunFolder
 from tests.support import after_update, die, finish, rows, start, toy_job, wait_until
 
 WAYS = ["SIGKILL of a rank", "SIGKILL of the launcher", "SIGTERM", "SIGHUP"]

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from seqtrain.config.compose import compose, with_values
 from seqtrain.errors import UserError
 from seqtrain.progress import console
-from seqtrain.run.start import start
-from seqtrain.storage import Folder
+from seqtrain.store.files import Folder
+from seqtrain.training.start import start
 
 if TYPE_CHECKING:
     from seqtrain.inference.model import Model

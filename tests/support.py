@@ -21,9 +21,9 @@ from seqtrain.distributed.devices import Hardware
 from seqtrain.distributed.group import Parallel
 from seqtrain.engine.trainer import Trainer
 from seqtrain.errors import Interrupted
-from seqtrain.folders.run import RunFolder
-from seqtrain.run.assemble import assemble
-from seqtrain.run.prepare import prepare
+from seqtrain.store.run_folder import RunFolder
+from seqtrain.training.assemble import assemble
+from seqtrain.training.prepare import prepare
 
 ROOT = Path(__file__).parent.parent
 WORDS = [

@@ -13,8 +13,8 @@ def main(arguments: list[str]) -> None:
     )
     options = parser.parse_args(arguments)
     from seqtrain.config.compose import compose
-    from seqtrain.data.cache import cache_folder
-    from seqtrain.run.prepare import fill_cache
+    from seqtrain.store.cache import cache_folder
+    from seqtrain.training.prepare import fill_cache
 
     for line in fill_cache(compose(options.keys)):
         print(line)

@@ -7,8 +7,8 @@ from pathlib import Path
 from seqtrain.cli.shell import run_command
 from seqtrain.cli.tools import tool_parser
 from seqtrain.data.datasets import DATASETS, prepare_dataset
-from seqtrain.folders.kinds import require_empty
-from seqtrain.storage import staged
+from seqtrain.store.files import staged
+from seqtrain.store.kinds import require_empty
 
 
 def main(arguments: list[str]) -> None:

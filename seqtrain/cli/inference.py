@@ -13,10 +13,10 @@ from seqtrain.cli.shell import Parser
 from seqtrain.data.files import READING_KEYS, Reading
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
-from seqtrain.folders.kinds import refuse_overwriting
 from seqtrain.inference.streaming import windows
 from seqtrain.progress import Progress, log
-from seqtrain.storage import as_json, one_line, text_output
+from seqtrain.store.files import as_json, one_line, text_output
+from seqtrain.store.kinds import refuse_overwriting
 
 if TYPE_CHECKING:
     from seqtrain.data.corpus import Corpus
@@ -52,14 +52,14 @@ def _runner(options: Namespace, folders: list[Path], keys: tuple[str, ...] = _KE
     from seqtrain.config.compose import override
     from seqtrain.config.overrides import split_override
     from seqtrain.data.config import Split
+    from seqtrain.inference.hub_models import MODEL_KEYS, is_hub_model
     from seqtrain.inference.loading import load_folders
-    from seqtrain.inference.published import MODEL_KEYS, is_published
     from seqtrain.inference.runner import Runner
 
     tune_memory()
     # The `model.*` keys say how to use a published model, which has no config of ours.
     named = options.run, *options.ensemble, getattr(options, "compare", None)
-    is_baseline = any(map(is_published, filter(None, named)))
+    is_baseline = any(map(is_hub_model, filter(None, named)))
     keyed = [(split_override(argument)[0], argument) for argument in options.overrides]
     for_model = [argument for key, argument in keyed if is_baseline and key in MODEL_KEYS]
     overrides = [argument for argument in options.overrides if argument not in for_model]
@@ -133,7 +133,7 @@ def predict(arguments: list[str]) -> None:
     if options.path and options.input:
         parser.error("give --input or --path, not both")
     refuse_overwriting([*options.input, options.path, options.prefixes], [options.output])
-    from seqtrain.cli.inputs import PredictionInput, count_rows, with_prefixes
+    from seqtrain.inference.files import PredictionInput, count_rows, with_prefixes
 
     runner = _runner(options, [options.run, *options.ensemble])
     config, fields = runner.config, runner.inputs.fields
@@ -173,9 +173,9 @@ def score(arguments: list[str]) -> None:
     if len(options.target) > 1 or bool(options.path) == bool(options.source or options.target):
         parser.error("give --source and one --target, or --path")
     refuse_overwriting([*options.source, *options.target, options.path], [options.output])
-    from seqtrain.cli.inputs import count_rows, given_files, rows_of
     from seqtrain.data.fields.field_type import FieldSet
     from seqtrain.data.fields.text import Text
+    from seqtrain.inference.files import count_rows, given_files, rows_of
 
     runner = _runner(options, [options.run, *options.ensemble])
     runner.seq2seq()
@@ -215,9 +215,9 @@ def evaluate(arguments: list[str]) -> None:
     aligned = options.source or options.target
     if sum(map(bool, (aligned, options.path, options.split))) > 1:
         parser.error("give --source and --target, or --path, or --split")
-    from seqtrain.cli.inputs import given_files
     from seqtrain.inference import evaluate as scoring
     from seqtrain.inference.error_report import System, page
+    from seqtrain.inference.files import given_files
     from seqtrain.inference.intervals import intervals
 
     def opened(folders: list[Path]) -> tuple["Runner", "Corpus"]:
@@ -285,7 +285,7 @@ def export(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     if options.int8 and options.format != "ctranslate2":
         parser.error("--int8 needs --format ctranslate2")
-    from seqtrain.inference import export as exporting
+    from seqtrain.inference.exports import export as exporting
     from seqtrain.inference.loading import load_folders
 
     loaded = load_folders([options.run], options.trust)

@@ -13,7 +13,7 @@ from typing import NoReturn
 from seqtrain.distributed.signals import interrupt, on_stop_signals
 from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.progress import console, printable
-from seqtrain.storage import DISK_FULL
+from seqtrain.store.files import DISK_FULL
 
 _USERS_FAULT = (
     errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.EROFS, errno.EEXIST,

@@ -63,7 +63,7 @@ def corpus_config(options: Namespace, more_keys: tuple[str, ...] = ()) -> "Confi
 
 
 def corpus_files(options: Namespace) -> tuple["Files", "Format"]:
-    from seqtrain.run.sources import files_of
+    from seqtrain.training.sources import files_of
 
     config = corpus_config(options)
     try:

@@ -21,13 +21,13 @@ from seqtrain.config.stored import as_yaml, read_config
 from seqtrain.config.tree import to_tree
 from seqtrain.distributed.devices import under_torchrun
 from seqtrain.errors import RunError, UserError
-from seqtrain.folders.kinds import find_run, refuse_overwriting, require_trainable
-from seqtrain.run import start
-from seqtrain.run.resume import relocated
-from seqtrain.storage import text_output
+from seqtrain.store.files import text_output
+from seqtrain.store.kinds import find_run, refuse_overwriting, require_trainable
 from seqtrain.sweeps.compare import FORMATS, comparison
 from seqtrain.sweeps.results import runs_in
 from seqtrain.sweeps.sweep import Sweep
+from seqtrain.training import start
+from seqtrain.training.resume import relocated
 
 _INFO = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
 

@@ -7,7 +7,7 @@ from seqtrain.config.schema import Config
 from seqtrain.config.stored import read_config
 from seqtrain.config.tree import Tree, flatten, put, to_tree
 from seqtrain.errors import UserError
-from seqtrain.folders.kinds import Kind, find_model, kind_of
+from seqtrain.store.kinds import Kind, find_model, kind_of
 
 # What a fine-tuning run decides for itself. The rest of these sections comes with the model.
 _OWN_KEYS = (

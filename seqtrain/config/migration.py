@@ -1,7 +1,7 @@
 """Give a stored config that lacks a newer key the behaviour that it had when it was written."""
 
 from seqtrain.config.tree import Tree
-from seqtrain.search.config import EXTRA_LENGTH
+from seqtrain.generation.config import EXTRA_LENGTH
 
 
 def migrate(tree: Tree) -> None:

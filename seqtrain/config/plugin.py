@@ -9,9 +9,9 @@ from typing import Any
 
 from seqtrain.config.schema import PLUGGABLE, Config
 from seqtrain.errors import UserError
+from seqtrain.generation.config import Decoding
 from seqtrain.imports import import_object
 from seqtrain.keys import Section
-from seqtrain.search.config import Decoding
 from seqtrain.vocab.vocabulary import Vocabulary
 
 

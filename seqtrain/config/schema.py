@@ -11,6 +11,7 @@ from seqtrain.distributed.config import ParallelConfig
 from seqtrain.engine.config import BatchConfig, TrainConfig
 from seqtrain.engine.optimizers_config import AdamWConfig, MuonConfig, OptimConfig, SGDConfig
 from seqtrain.engine.schedule import CosineConfig, InverseSqrtConfig, LinearConfig, ScheduleConfig
+from seqtrain.generation.config import DecodeConfig
 from seqtrain.keys import Section, key
 from seqtrain.models.config import ModelConfig
 from seqtrain.models.conformer_config import ConformerConfig
@@ -19,7 +20,6 @@ from seqtrain.models.lstm_config import LSTMConfig
 from seqtrain.models.pretrained.config import PretrainedConfig
 from seqtrain.models.pretrained.whisper_config import WhisperConfig
 from seqtrain.models.transformer_config import TransformerConfig
-from seqtrain.search.config import DecodeConfig
 from seqtrain.tasks.chat_config import ChatConfig
 from seqtrain.tasks.config import Stage, TaskConfig
 from seqtrain.tasks.contrastive_config import ContrastiveConfig

@@ -13,8 +13,8 @@ from seqtrain.config.migration import migrate
 from seqtrain.config.schema import Config
 from seqtrain.config.tree import flatten, to_config, to_tree
 from seqtrain.errors import UserError
-from seqtrain.folders.run import CONFIG
-from seqtrain.storage import FORMAT, damaged, without_format, write_text
+from seqtrain.store.files import FORMAT, damaged, without_format, write_text
+from seqtrain.store.run_folder import CONFIG
 
 _CHOSEN_ONCE = ("model.", "batch.tokens", "optim.lr", "decode.max_")  # never stored as `auto`
 _TEXTS = ("model.name", "model.decoder", "model.prompt", "model.separator")

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from seqtrain.data.cache import cache_folder, cached, sha256
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress
-from seqtrain.storage import DISK_FULL
+from seqtrain.store.cache import cache_folder, cached, sha256
+from seqtrain.store.files import DISK_FULL
 
 _MOST_BYTES = 1 << 30
 _ATTEMPTS = 3

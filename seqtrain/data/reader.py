@@ -8,10 +8,10 @@ from pathlib import Path
 from seqtrain.data.files import Files, Format, Reading, Row
 from seqtrain.data.formats.aligned import read_aligned
 from seqtrain.data.formats.chats import read_chats
+from seqtrain.data.formats.detection import format_of
 from seqtrain.data.formats.kaldi import read_kaldi
 from seqtrain.data.formats.recordings import read_recordings
 from seqtrain.data.formats.source import Source
-from seqtrain.data.formats.table import format_of
 from seqtrain.data.strings import join_items, normalize, split_items
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress, count

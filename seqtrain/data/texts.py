@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.data.cache import cached, digest, fingerprint
 from seqtrain.data.files import Files, Format, Reading, Row
 from seqtrain.data.oddities import Oddities
 from seqtrain.data.ragged import Array, Ragged, RaggedWriter, map_array
 from seqtrain.data.reader import read_rows, reading_progress
 from seqtrain.errors import UserError
-from seqtrain.storage import read_json, write_json
+from seqtrain.store.cache import cached, digest, fingerprint
+from seqtrain.store.files import read_json, write_json
 from seqtrain.vocab.spelling import control_characters
 
 BLANK = 0  # the hash of a text with nothing but white space

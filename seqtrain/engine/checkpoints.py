@@ -16,10 +16,9 @@ from seqtrain.distributed.shards import local, local_part, whole
 from seqtrain.engine.optimizers import Optimizer
 from seqtrain.engine.state import State, TokenLimits
 from seqtrain.errors import RunError, UserError
-from seqtrain.folders.best_model import BestModel, Published
-from seqtrain.folders.run import CONFIG, FROZEN, OPTIMIZER, STATE, WEIGHTS, RunFolder
 from seqtrain.nn.weights import check_shapes, load_tensors, save_tensors, task_weights
-from seqtrain.storage import (
+from seqtrain.store.best_model import Best, BestModel
+from seqtrain.store.files import (
     DISK_FULL,
     PARTIAL,
     checksum,
@@ -29,8 +28,9 @@ from seqtrain.storage import (
     staged,
     write_json,
 )
+from seqtrain.store.run_folder import CONFIG, FROZEN, OPTIMIZER, STATE, WEIGHTS, RunFolder
 
-Files = dict[str, dict[str, Tensor]]  # the tensors of a checkpoint, by file and name
+Tensors = dict[str, dict[str, Tensor]]  # the tensors of a checkpoint, by file and name
 
 
 @contextmanager
@@ -152,10 +152,10 @@ class Checkpoints:
             finally:
                 remove(trial)
 
-    def _collect_files(self) -> Files:
+    def _collect_files(self) -> Tensors:
         return {name: self._collect(tensors) for name, tensors in self._files.items()}
 
-    def _write(self, files: Files, position: dict[str, object], checkpoint: Path) -> None:
+    def _write(self, files: Tensors, position: dict[str, object], checkpoint: Path) -> None:
         with staged(checkpoint) as partial:
             partial.mkdir()
             for name, tensors in files.items():
@@ -189,20 +189,20 @@ class Checkpoints:
                 write_json(path, read_json(path) | _position(state, token_limits))
                 self._prune(state)
 
-    def published(self) -> Published | None:
+    def best_model(self) -> Best | None:
         """What `model/` holds, after any files that have gone from it are written again."""
         with writing(self.folder, self.parallel):
             found = self._best.restore() if self.parallel.is_main else None
         return self.parallel.of_main(found)
 
-    def publish(self, update: int, score: float | None) -> None:
+    def keep_as_best(self, update: int, score: float | None) -> None:
         """Make the weights of a checkpoint those of `model/`."""
         with writing(self.folder, self.parallel):
             if self.parallel.is_main:
-                self._best.publish(update, score)
+                self._best.keep_as_best(update, score)
 
     @contextmanager
-    def published_weights(self) -> Iterator[None]:
+    def best_weights(self) -> Iterator[None]:
         """Give the model the weights of `model/` for a while."""
         stored, weights = load_tensors(self.folder / "model" / WEIGHTS), self._files[WEIGHTS]
         with torch.no_grad():

@@ -21,8 +21,8 @@ from seqtrain.errors import is_out_of_memory
 from seqtrain.nn.transfer import to_device
 from seqtrain.progress import Progress, log
 from seqtrain.tasks.metrics import Metrics
-from seqtrain.tasks.output import is_finite
 from seqtrain.tasks.task import Task
+from seqtrain.text.output import is_finite
 
 T = TypeVar("T")
 

@@ -25,7 +25,7 @@ class UpdateSpec:
 
 
 @dataclass(frozen=True)
-class Share:
+class RankBatches:
     """One rank's part of an update: the examples of each micro-batch, and each one collated."""
 
     groups: list[list[Example]]
@@ -40,7 +40,7 @@ class Feeder:
     def __init__(self, corpus: Corpus, task: Task, parallel: Parallel) -> None:
         self.corpus, self._task, self._parallel = corpus, task, parallel
         self._thread = ThreadPoolExecutor(1, "seqtrain-data")
-        self._ahead: dict[tuple[tuple[int, ...], int], Future[Share]] = {}
+        self._ahead: dict[tuple[tuple[int, ...], int], Future[RankBatches]] = {}
 
     def prefetch(self, spec: UpdateSpec, micro_tokens: int) -> None:
         """Begin on the share that `take` will be asked for next."""
@@ -50,20 +50,20 @@ class Feeder:
                 self._prepare, spec, micro_tokens
             )
 
-    def take(self, spec: UpdateSpec, micro_tokens: int) -> Share:
+    def take(self, spec: UpdateSpec, micro_tokens: int) -> RankBatches:
         """Return the share, with its batches on the device."""
         future = self._ahead.pop((spec.seed, micro_tokens), None)
         share = future.result() if future else self._prepare(spec, micro_tokens)
         if self._task.collates_ahead:
-            return Share(share.groups, to_device(share.batches, self._parallel.device))
-        return Share(share.groups, [self.collate(group) for group in share.groups])
+            return RankBatches(share.groups, to_device(share.batches, self._parallel.device))
+        return RankBatches(share.groups, [self.collate(group) for group in share.groups])
 
     def collate(self, examples: Sequence[Example]) -> Any:
         """Collate on the training thread, with the global generators seeded by these examples."""
         seed_generators([example.seed for example in examples], self._parallel.device)
         return to_device(self._task.collate(examples), self._parallel.device)
 
-    def _prepare(self, spec: UpdateSpec, micro_tokens: int) -> Share:
+    def _prepare(self, spec: UpdateSpec, micro_tokens: int) -> RankBatches:
         """All that is safe on another thread."""
         task, parallel = self._task, self._parallel
         mine = split_over_ranks(spec.indices, self.corpus.sizes, parallel.world_size)[parallel.rank]
@@ -71,4 +71,4 @@ class Feeder:
         cuts = micro_batches(list(map(task.cost, examples)), micro_tokens, task.padding)
         groups = [examples[cut] for cut in cuts]
         batches = [task.collate(group) for group in groups] if task.collates_ahead else []
-        return Share(groups, pinned(batches, parallel.device))
+        return RankBatches(groups, pinned(batches, parallel.device))

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from seqtrain.folders.run import STATE
-from seqtrain.storage import damaged
+from seqtrain.store.files import damaged
+from seqtrain.store.run_folder import STATE
 
 
 @dataclass

@@ -25,7 +25,7 @@ from seqtrain.data.example import Example
 from seqtrain.distributed.failures import DoesNotFit, ExampleDoesNotFit, OutOfMemory, RestartSmaller
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import Replica
-from seqtrain.engine.feeder import Feeder, Share, UpdateSpec
+from seqtrain.engine.feeder import Feeder, RankBatches, UpdateSpec
 from seqtrain.engine.generators import seed_generators
 from seqtrain.engine.memory import release_memory
 from seqtrain.engine.precision import Precision, autocast, kernel_settings
@@ -155,7 +155,7 @@ class TrainStep:
         """Let go of the gradients, so that the replica can free them."""
         self._gradients = []
 
-    def _attempt(self, spec: UpdateSpec, share: Share, loss_scale: float) -> StepResult:
+    def _attempt(self, spec: UpdateSpec, share: RankBatches, loss_scale: float) -> StepResult:
         replica, parallel, task = self.replica, self.parallel, self.replica.task
         counts = parallel.sum(task.counts(share.examples))
         batches = list(share.batches)
@@ -202,7 +202,7 @@ class TrainStep:
         first, *others = torch.stack([square, *sums]).tolist()
         return first, dict(zip(names, others, strict=True))
 
-    def _smaller_limit(self, share: Share) -> int:
+    def _smaller_limit(self, share: RankBatches) -> int:
         cost = self.replica.task.cost
         totals = [sum(map(cost, group)) for group in share.groups if len(group) > 1]
         if not totals:
@@ -210,7 +210,7 @@ class TrainStep:
             raise ExampleDoesNotFit(_describe(self.corpus, longest))
         return max(totals) // 2
 
-    def _shrink(self, share: Share, cause: str) -> None:
+    def _shrink(self, share: RankBatches, cause: str) -> None:
         limit = self.token_limits.micro_tokens
         with self.parallel.sync_errors():
             if cause and share.groups:

@@ -281,11 +281,11 @@ class Trainer:
         if matches(state.best):
             state.best_update = state.update
         self._keep_for_comparison(metrics)
-        published = self.checkpoints.published()
-        if matches(published.score if published else None):
+        best = self.checkpoints.best_model()
+        if matches(best.score if best else None):
             if not self.checkpoints.has(state.update):
                 self._save()
-            self.checkpoints.publish(state.update, score if math.isfinite(score) else None)
+            self.checkpoints.keep_as_best(state.update, score if math.isfinite(score) else None)
             if self.reporter:
                 self.reporter.best(state.update, metrics)
             if not matches(state.best):  # a better one has been deleted, with its checkpoint
@@ -319,12 +319,12 @@ class Trainer:
 
     def _finish(self) -> int:
         state, settings = self.state, self.settings
-        published = self.checkpoints.published()
-        if state.validated_update != state.update or not (published or state.diverged):
+        best = self.checkpoints.best_model()
+        if state.validated_update != state.update or not (best or state.diverged):
             self._validate()
-            published = self.checkpoints.published()
-        if state.diverged or not published:
-            kept = f"The model of update {published.update:,} is intact. " if published else ""
+            best = self.checkpoints.best_model()
+        if state.diverged or not best:
+            kept = f"The model of update {best.update:,} is intact. " if best else ""
             raise RunError(
                 f"the run has diverged: its validation loss at update {state.update:,} is beyond "
                 f"all bounds. {kept}Start again in another run.dir, with a lower optim.lr."
@@ -336,13 +336,13 @@ class Trainer:
                 settings.patience,
             )
         if self.test and state.tested != settings.test_data:
-            with self.checkpoints.published_weights():
+            with self.checkpoints.best_weights():
                 self._evaluate("test", {None: self.test})
             state.tested = settings.test_data
         state.finished_under = [*astuple(settings.limits), settings.patience]
         self._save()
-        self.checkpoints.published()
-        return published.update
+        self.checkpoints.best_model()
+        return best.update
 
 
 def _every(period: int | None, update: int) -> bool:

@@ -18,9 +18,9 @@ from seqtrain.errors import UserError
 from seqtrain.inference.robustness import MOST_LINES, Robustness
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import count, log
-from seqtrain.run.corpora import evaluation_corpus
-from seqtrain.run.sources import read_sources, read_texts, source_tag
 from seqtrain.tasks.metrics import bleu_scorer, reference_streams
+from seqtrain.training.corpora import evaluation_corpus
+from seqtrain.training.sources import read_sources, read_texts, source_tag
 
 _RESAMPLES = 1000
 

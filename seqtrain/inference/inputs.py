@@ -13,9 +13,9 @@ from seqtrain.data.fields.text import Text
 from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
-from seqtrain.run.limits import input_limits, too_long
-from seqtrain.run.sources import source_tag
-from seqtrain.steps.segments import is_in_capitals
+from seqtrain.text.segments import is_in_capitals
+from seqtrain.training.limits import input_limits, too_long
+from seqtrain.training.sources import source_tag
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _FAR_LONGER = 1.5

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from seqtrain.inference.published import is_published, load_published
-from seqtrain.run.loading import Loaded, ensemble_of, load_folder
-from seqtrain.storage import Folder
+from seqtrain.inference.hub_models import is_hub_model, load_hub_model
+from seqtrain.store.files import Folder
+from seqtrain.training.loading import Loaded, ensemble_of, load_folder
 
 
 def load_folders(folders: Sequence[Folder], trust: bool, model_keys: Sequence[str] = ()) -> Loaded:
@@ -14,7 +14,7 @@ def load_folders(folders: Sequence[Folder], trust: bool, model_keys: Sequence[st
     `model_keys` are overrides for any that is a Hugging Face model's name or folder.
     """
     members = [
-        load_published(str(path), model_keys) if is_published(path) else load_folder(path, trust)
+        load_hub_model(str(path), model_keys) if is_hub_model(path) else load_folder(path, trust)
         for path in (Path(folder).expanduser() for folder in folders)
     ]
     return ensemble_of(members, folders)

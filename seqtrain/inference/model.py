@@ -11,7 +11,7 @@ from seqtrain.data.fields.text import Text
 from seqtrain.data.ragged import Array
 from seqtrain.errors import UserError
 from seqtrain.inference.runner import Hypothesis, Runner
-from seqtrain.run.loading import Loaded
+from seqtrain.training.loading import Loaded
 
 # A text, the path of an audio file, or several fields by name.
 Source = str | os.PathLike[str] | Mapping[str, str | Sequence[str]]

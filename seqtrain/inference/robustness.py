@@ -12,9 +12,9 @@ import numpy as np
 from seqtrain.data.transforms.lexicon import WORD, Lexicon, links
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import Progress
-from seqtrain.steps.glossary import times_used
-from seqtrain.storage import as_json, write_text
+from seqtrain.store.files import as_json, write_text
 from seqtrain.tasks.metrics import measures
+from seqtrain.text.glossary import times_used
 
 Random = np.random.Generator
 MOST_LINES = 1000

@@ -26,11 +26,11 @@ from seqtrain.inference.inputs import Inputs
 from seqtrain.nn.transfer import to_device
 from seqtrain.nn.weights import task_weights
 from seqtrain.progress import count
-from seqtrain.run import build
-from seqtrain.run.loading import Loaded
-from seqtrain.tasks.output import is_finite
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.tasks.task import Task
+from seqtrain.text.output import is_finite
+from seqtrain.training import build
+from seqtrain.training.loading import Loaded
 
 T = TypeVar("T")
 

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.fields.audio import AUDIO
 from seqtrain.data.fields.log_mel import MELS, SUBSAMPLING
+from seqtrain.generation.config import Decoding
 from seqtrain.models.transformer import CachedDecoder, Transformer
 from seqtrain.nn.layers import ConformerLayer, Stack
 from seqtrain.nn.linear import Linear
 from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, scored_sums
 from seqtrain.nn.packed import Layout, Packed
-from seqtrain.search.config import Decoding
 from seqtrain.search.ctc import WithCTC
 from seqtrain.search.stepper import Stepper
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -85,7 +85,7 @@ class Conformer(Transformer):
         self.deviation.copy_((square - mean**2).clamp(min=1e-4).sqrt())
 
     @thread_safe
-    def read(self, examples: Sequence[Example], end_id: int) -> Utterances:
+    def read(self, examples: Sequence[Example], eos_id: int) -> Utterances:
         frames = [torch.from_numpy(_levelled(example)) for example in examples]
         lengths = [len(utterance) for utterance in frames]
         states = [-(-length // SUBSAMPLING) for length in lengths]

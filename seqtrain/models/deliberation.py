@@ -86,7 +86,7 @@ class Deliberation(Transformer):
         self.drafter = _Looped([DecoderLayer(*shape) for _ in range(decoder_layers)], dim)
 
     @thread_safe
-    def read(self, examples: Sequence[Example], end_id: int) -> Conversations:
+    def read(self, examples: Sequence[Example], eos_id: int) -> Conversations:
         """Turns and passages are matched from the end. The last passage is the reply's."""
         known: dict[bytes, Array] = {}
         texts: list[Array] = []
@@ -98,7 +98,7 @@ class Deliberation(Transformer):
                 texts.append(ids)
             return known[ids.tobytes()]
 
-        talks = [_aligned(example, end_id) for example in examples]
+        talks = [_aligned(example, eos_id) for example in examples]
         seeds = [example.seed for example in examples]
         steps: list[_Step] = []
         outputs: dict[int, Array] = {}
@@ -186,13 +186,13 @@ class Deliberation(Transformer):
         return CachedDecoder(self, self.decoder, *self._memories(source)[1])
 
 
-def _aligned(example: Example, end_id: int) -> tuple[list[Array], list[Array]]:
+def _aligned(example: Example, eos_id: int) -> tuple[list[Array], list[Array]]:
     """An example's turns, and one passage more than those. Blanks fill up at the start."""
 
     def items(ids: Array) -> list[Array]:
-        return np.split(np.append(ids, end_id), np.flatnonzero(ids == end_id) + 1)
+        return np.split(np.append(ids, eos_id), np.flatnonzero(ids == eos_id) + 1)
 
-    blank = np.array([end_id])
+    blank = np.array([eos_id])
     turns, passages, *_ = *map(items, example.sources), [blank]
     steps = max(len(turns), len(passages) - 1)
     return [blank] * (steps - len(turns)) + turns, [blank] * (steps + 1 - len(passages)) + passages

@@ -8,16 +8,16 @@ from torch import Tensor, nn
 
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
+from seqtrain.generation.config import Decoding
 from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, log_probs_of, scored_sums
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
-from seqtrain.search.config import Decoding
 from seqtrain.search.stepper import Stepper
 
 
-def joined(sources: Sequence[Array], end_id: int) -> Array:
+def joined(sources: Sequence[Array], eos_id: int) -> Array:
     """Several sources as one, each with EOS."""
-    return np.concatenate([part for ids in sources for part in (ids, (end_id,))])
+    return np.concatenate([part for ids in sources for part in (ids, (eos_id,))])
 
 
 class EncoderDecoder(nn.Module):
@@ -37,16 +37,16 @@ class EncoderDecoder(nn.Module):
     least_size = 0
 
     @thread_safe
-    def read(self, examples: Sequence[Example], end_id: int) -> Any:
+    def read(self, examples: Sequence[Example], eos_id: int) -> Any:
         """Make the `source` that the other methods get, on the CPU.
 
         By default it is a `Packed` in which an example's sources follow each other.
 
         Args:
             examples: Those of one micro-batch, longest first.
-            end_id: The source tokenizer's EOS.
+            eos_id: The source tokenizer's EOS.
         """
-        sources = [joined(example.sources, end_id) for example in examples]
+        sources = [joined(example.sources, eos_id) for example in examples]
         return Packed.of(sources, [example.seed for example in examples])
 
     def forward(self, source: Any, target: Packed) -> Tensor:

@@ -24,8 +24,8 @@ class Ensemble(EncoderDecoder):
         self.members, self._registered = members, nn.ModuleList(members)
 
     @thread_safe
-    def read(self, examples: Sequence[Example], end_id: int) -> Any:
-        return [member.read(examples, end_id) for member in self.members]
+    def read(self, examples: Sequence[Example], eos_id: int) -> Any:
+        return [member.read(examples, eos_id) for member in self.members]
 
     def log_probs(self, source: Any, target: Packed) -> Iterator[Tensor]:
         chunks = [m.log_probs(own, target) for m, own in zip(self.members, source, strict=True)]

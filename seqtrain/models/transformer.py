@@ -97,8 +97,8 @@ class CachedDecoder:
         self.model, self.norm = model, stack.norm
         self.masks = [layout.mask for _, layout in memories]
         device = self.masks[0].device
-        self.past = KVCache(len(stack.layers), len(self.masks[0]), device)
-        self.layers = [CachedLayer(x, n, self.past, memories) for n, x in enumerate(stack.layers)]
+        self.cache = KVCache(len(stack.layers), len(self.masks[0]), device)
+        self.layers = [CachedLayer(x, n, self.cache, memories) for n, x in enumerate(stack.layers)]
         self.position = torch.zeros(1, dtype=torch.long, device=device)
         self.log_probs = torch.empty(0, device=device)
 
@@ -106,7 +106,7 @@ class CachedDecoder:
     def step(self, tokens: Tensor) -> Tensor:
         model, weight = self.model, self.model.output_weight()
         x, rotation = model.place(model.target_embedding(tokens.flatten()), self.position)
-        self.past.advance()
+        self.cache.advance()
         for layer in self.layers:
             x = layer.step(x, rotation, self.masks)
         self.position += 1
@@ -116,7 +116,7 @@ class CachedDecoder:
         return log_probs.unflatten(0, tokens.shape)
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        self.past.select(rows, sentences)
+        self.cache.select(rows, sentences)
         if sentences is not None:
             self.masks = [mask[sentences] for mask in self.masks]
             for layer in self.layers:

@@ -70,7 +70,7 @@ class TransformerConfig(AttentionConfig):
         return model
 
     def export(self, format: str, exported: Exported, folder: Path) -> str:
-        from seqtrain.models.transformer_ctranslate2 import export_ctranslate2
+        from seqtrain.inference.exports.transformer import export_ctranslate2
 
         if format == "ctranslate2":
             return export_ctranslate2(exported, folder)

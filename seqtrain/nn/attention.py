@@ -74,9 +74,9 @@ class SelfAttention(nn.Module):
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor, causal: bool) -> Tensor:
         return self.out(attend(*self._project(x, rotation), layout, layout, causal))
 
-    def step(self, x: Tensor, rotation: Tensor, past: KVCache, layer: int) -> Tensor:
+    def step(self, x: Tensor, rotation: Tensor, cache: KVCache, layer: int) -> Tensor:
         """`x` is `[rows, dim]`: the newest token of each hypothesis."""
-        return self.out(past.attend(layer, *self._project(x, rotation)))
+        return self.out(cache.attend(layer, *self._project(x, rotation)))
 
 
 class CrossAttention(nn.Module):

@@ -127,13 +127,13 @@ class DecoderLayer(nn.Module):
 class CachedLayer:
     """A decoder layer in a search, with the keys and values that it has seen."""
 
-    def __init__(self, layer: Any, number: int, past: KVCache, memories: Sequence[Memory]) -> None:
-        self.layer, self.number, self.past = layer, number, past
+    def __init__(self, layer: Any, number: int, cache: KVCache, memories: Sequence[Memory]) -> None:
+        self.layer, self.number, self.cache = layer, number, cache
         self.memories = [cross.start(*m) for cross, m in zip(layer.cross, memories, strict=True)]
 
     def step(self, x: Tensor, rotation: Tensor, masks: Sequence[Tensor]) -> Tensor:
         layer = self.layer
-        x = x + layer.attention.step(layer.attention_norm(x), rotation, self.past, self.number)
+        x = x + layer.attention.step(layer.attention_norm(x), rotation, self.cache, self.number)
         for norm, cross, *memory in zip(
             layer.cross_norm, layer.cross, self.memories, masks, strict=True
         ):

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from seqtrain.storage import FORMAT, damaged
+from seqtrain.store.files import FORMAT, damaged
 
 TASK_PREFIX = "task."
 

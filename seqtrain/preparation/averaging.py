@@ -7,11 +7,11 @@ from torch import Tensor
 
 from seqtrain.config.stored import parse_config
 from seqtrain.errors import UserError
-from seqtrain.folders.kinds import find_model, find_run, require_empty
-from seqtrain.folders.run import CONFIG, FROZEN, WEIGHTS, RunFolder, read_checkpoint
 from seqtrain.nn.weights import load_tensors, save_tensors
 from seqtrain.progress import Progress, count
-from seqtrain.storage import staged
+from seqtrain.store.files import staged
+from seqtrain.store.kinds import find_model, find_run, require_empty
+from seqtrain.store.run_folder import CONFIG, FROZEN, WEIGHTS, RunFolder, read_checkpoint
 from seqtrain.vocab.vocabulary import Vocabulary
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from seqtrain.data.files import Files, Format, Reading, Row, regular_file
 from seqtrain.data.formats.aligned import kind_of_table
+from seqtrain.data.formats.detection import DELIMITED, format_of
 from seqtrain.data.formats.source import Source
-from seqtrain.data.formats.table import DELIMITED, format_of
 from seqtrain.data.reader import read_rows, reading_progress
 from seqtrain.data.strings import normalize
 from seqtrain.data.texts import text_hash

@@ -10,12 +10,12 @@ from seqtrain.config.stored import Stored
 from seqtrain.data.fields.text import Tokens, describe_unknown
 from seqtrain.data.files import Files
 from seqtrain.data.texts import Texts
-from seqtrain.folders.kinds import require_empty
 from seqtrain.progress import count
-from seqtrain.run import auto
-from seqtrain.run.sources import read_given_sources
-from seqtrain.run.vocabularies import build_vocabulary, text_bytes
-from seqtrain.storage import staged
+from seqtrain.store.files import staged
+from seqtrain.store.kinds import require_empty
+from seqtrain.training import auto
+from seqtrain.training.sources import read_given_sources
+from seqtrain.training.vocabularies import build_vocabulary, text_bytes
 
 
 def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]:

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from seqtrain.data.files import Files, Row
-from seqtrain.folders.kinds import refuse_overwriting
-from seqtrain.storage import text_output
+from seqtrain.store.files import text_output
+from seqtrain.store.kinds import refuse_overwriting
 
 
 class Outputs(ExitStack):

@@ -11,7 +11,7 @@ from typing import Any
 
 from seqtrain.config.tree import flatten, shown, to_tree
 from seqtrain.progress import log, printable
-from seqtrain.storage import as_json
+from seqtrain.store.files import as_json
 from seqtrain.sweeps.results import Result, read_result
 
 Row = dict[str, Any]

@@ -9,9 +9,9 @@ from seqtrain.config.compose import Request
 from seqtrain.config.stored import Stored, parse_config, read_config
 from seqtrain.config.tree import flatten, to_tree
 from seqtrain.errors import UserError
-from seqtrain.folders.kinds import Kind, kind_of
-from seqtrain.folders.run import RunFolder
-from seqtrain.run.resume import continued, relocated
+from seqtrain.store.kinds import Kind, kind_of
+from seqtrain.store.run_folder import RunFolder
+from seqtrain.training.resume import continued, relocated
 
 
 def folder_of_job(

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from filelock import FileLock, Timeout
 
-from seqtrain.data.cache import cache_folder
 from seqtrain.distributed import devices
 from seqtrain.distributed.devices import Hardware
 from seqtrain.progress import Progress
+from seqtrain.store.cache import cache_folder
 
 
 @contextmanager

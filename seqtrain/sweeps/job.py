@@ -20,11 +20,11 @@ from seqtrain.distributed.devices import find_hardware, under_torchrun
 from seqtrain.distributed.signals import interrupt, on_stop_signals
 from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.progress import console, has_console, log
-from seqtrain.run.start import start
 from seqtrain.sweeps.folders import folder_of_job
 from seqtrain.sweeps.gpu_pool import own_gpus
 from seqtrain.sweeps.results import read_result
 from seqtrain.sweeps.slurm import take_own_gpu
+from seqtrain.training.start import start
 
 
 class Outcome(float):

@@ -8,10 +8,10 @@ from typing import Any
 
 from seqtrain.config.stored import Stored, parse_config
 from seqtrain.data.files import natural_order
-from seqtrain.folders.best_model import RECORD
-from seqtrain.folders.kinds import Kind, find_run, kind_of
-from seqtrain.folders.run import METRICS, STATE, RunFolder
-from seqtrain.storage import DamagedError, read_json
+from seqtrain.store.best_model import RECORD
+from seqtrain.store.files import DamagedError, read_json
+from seqtrain.store.kinds import Kind, find_run, kind_of
+from seqtrain.store.run_folder import METRICS, STATE, RunFolder
 from seqtrain.tasks.config import HIGHER_IS_BETTER
 
 _NOT_SCORES = ("split", "set", "update", "epoch")

@@ -19,13 +19,13 @@ from seqtrain.config.compose import Request, as_current, request_of
 from seqtrain.config.loader import Loader
 from seqtrain.config.overrides import in_grammar
 from seqtrain.errors import RunError, UserError
-from seqtrain.folders.kinds import Kind, kind_of
 from seqtrain.progress import count
-from seqtrain.run.start import new_folder
+from seqtrain.store.kinds import Kind, kind_of
 from seqtrain.sweeps.compare import comparison
 from seqtrain.sweeps.job import Job
 from seqtrain.sweeps.results import RUN_KINDS, runs_in, runs_inside
 from seqtrain.sweeps.slurm import task_for_each_gpu
+from seqtrain.training.start import new_folder
 
 _MOST_REQUEUES = 100
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, ClassVar
 from seqtrain.data.fields.chat import Conversation, Reply
 from seqtrain.data.fields.field_type import FieldType
 from seqtrain.errors import UserError
+from seqtrain.generation.config import Decoding
 from seqtrain.keys import Idle
-from seqtrain.search.config import Decoding
 from seqtrain.tasks.config import Stage
 from seqtrain.tasks.generation_config import GenerationConfig
 from seqtrain.vocab.vocabulary import Vocabulary

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from seqtrain.config.schema import Config
-    from seqtrain.search.config import Decoding
+    from seqtrain.generation.config import Decoding
     from seqtrain.tasks.task import Task
 
 HIGHER_IS_BETTER = frozenset(

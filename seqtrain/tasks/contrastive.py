@@ -53,7 +53,7 @@ class Contrastive(Task):
         self, model: nn.Module, vocabulary: Vocabulary, temperature: float, pooling: str
     ) -> None:
         super().__init__(model)
-        self.end_id, self.temperature = vocabulary["source"].eos_id, temperature
+        self.eos_id, self.temperature = vocabulary["source"].eos_id, temperature
         self.pooling = pooling
         self.padding, self.cpu_tokens = self.model.padding, self.model.cpu_tokens
 
@@ -79,7 +79,7 @@ class Contrastive(Task):
                     text = replace(example, ids={"source": ids}, update_seed=seed)
                     texts[_ROLES * number + role] = text
                     hashes[number, role] = _hash(ids)
-        packed = self.model.read(list(texts.values()), self.end_id)
+        packed = self.model.read(list(texts.values()), self.eos_id)
         return Batch(packed, torch.tensor(list(texts)), torch.from_numpy(hashes))
 
     def counts(self, examples: Sequence[Example]) -> dict[str, float]:
@@ -135,7 +135,7 @@ class Contrastive(Task):
 
     def vectors(self, texts: Sequence[Array]) -> Array:
         """`[texts, dim]`, each of length 1."""
-        packed = self.model.read([Example(0, {"source": ids}) for ids in texts], self.end_id)
+        packed = self.model.read([Example(0, {"source": ids}) for ids in texts], self.eos_id)
         return self._embed(self.to_device(packed)).cpu().numpy()
 
     def answers(self, examples: Sequence[Example]) -> list[Array]:

@@ -8,8 +8,8 @@ from seqtrain.data.fields.field_type import FieldType
 from seqtrain.data.fields.number import Number
 from seqtrain.data.fields.text import Text
 from seqtrain.errors import UserError
+from seqtrain.generation.config import Decoding
 from seqtrain.keys import Idle, key
-from seqtrain.search.config import Decoding
 from seqtrain.tasks.config import Stage, TaskConfig
 from seqtrain.vocab.vocabulary import Vocabulary
 

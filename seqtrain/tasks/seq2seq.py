@@ -14,12 +14,13 @@ from seqtrain.data.example import Example, holds_tokens, is_thread_safe, thread_
 from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
+from seqtrain.generation.config import Decoding
+from seqtrain.generation.stepwise import stepwise_gap
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.nn.loss import label_scores
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.soft_targets import SoftTargets, soft_loss
 from seqtrain.search.beam import beam_search
-from seqtrain.search.config import Decoding
 from seqtrain.search.consensus import by_consensus
 from seqtrain.search.constraints import BeamHypothesis, Constraints
 from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
@@ -32,11 +33,10 @@ from seqtrain.tasks.metrics import (
     perplexity,
     score,
 )
-from seqtrain.tasks.output import Output
-from seqtrain.tasks.segmented_search import SegmentedSearch
 from seqtrain.tasks.seq2seq_config import Seq2SeqConfig
-from seqtrain.tasks.stepwise import stepwise_gap
 from seqtrain.tasks.task import Heatmap, Task
+from seqtrain.text.output import Output
+from seqtrain.text.steps import SegmentedSearch
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _LONGEST_PICTURE = 1000  # tokens or frames

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from seqtrain.data.config import Paths
 from seqtrain.data.fields.field_type import FieldType
 from seqtrain.errors import UserError
+from seqtrain.generation.config import Decoding
 from seqtrain.keys import Auto, Idle, key
-from seqtrain.search.config import Decoding
 from seqtrain.tasks.config import Stage
 from seqtrain.tasks.generation_config import GenerationConfig
 from seqtrain.vocab.vocabulary import Vocabulary

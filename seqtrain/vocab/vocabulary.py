@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from seqtrain.errors import UserError, suggestion
-from seqtrain.storage import damaged, read_json, write_json
+from seqtrain.store.files import damaged, read_json, write_json
 from seqtrain.vocab.pretrained import Pretrained
 from seqtrain.vocab.subwords import Subwords
 from seqtrain.vocab.symbols import Symbols

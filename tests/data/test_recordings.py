@@ -11,7 +11,7 @@ from seqtrain.config.compose import compose
 from seqtrain.data.fields.audio import Audio, Recordings
 from seqtrain.data.fields.log_mel import BadAudio, log_mel, read_audio
 from seqtrain.errors import UserError
-from seqtrain.run.sources import read_given_sources
+from seqtrain.training.sources import read_given_sources
 from tests.support import write_lines
 
 RATE = 16_000

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import seqtrain
 from seqtrain.models.pretrained.steppers import has_sound_cache
-from seqtrain.run.loading import load_folder
+from seqtrain.training.loading import load_folder
 from seqtrain.vocab.pretrained import Pretrained
 from tests.jobs import job_of, write_table
 from tests.support import assert_same_run, close_to, final_weights, prepared, rows, write_lines

@@ -9,7 +9,7 @@ import pytest
 from safetensors.torch import load_file
 
 import seqtrain
-from seqtrain.folders.kinds import Kind, kind_of
+from seqtrain.store.kinds import Kind, kind_of
 from tests.options.cases import covering, name_of, refused_pairs
 from tests.options.ranks import INTERRUPTED_AFTER, Ranks
 from tests.options.table import OPTIONS, PLAIN, export_format

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import seqtrain
-from seqtrain.storage import FORMAT
+from seqtrain.store.files import FORMAT
 from tests.jobs import job_of
 from tests.support import rows
 from tests.tiny_models import tiny_model

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from seqtrain.storage import FORMAT
+from seqtrain.store.files import FORMAT
 from tests.release import public, runs
 from tests.support import rows
 

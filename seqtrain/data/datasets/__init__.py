@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqtrain.data.cache import cached
 from seqtrain.data.datasets import (
     an4,
     cmu_dog,
@@ -17,6 +16,7 @@ from seqtrain.data.datasets import (
 from seqtrain.data.datasets.rows import write_rows
 from seqtrain.errors import UserError, suggestion
 from seqtrain.progress import Progress
+from seqtrain.store.cache import cached
 
 Converter = Callable[[str, Path], None]  # writes a language's files into a folder
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from seqtrain.data.datasets.published import Archive
+from seqtrain.data.datasets.origins import Archive
 from seqtrain.data.datasets.rows import write_rows
 from seqtrain.errors import import_extra
 

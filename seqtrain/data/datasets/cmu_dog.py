@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from seqtrain.data.datasets.published import Archive
+from seqtrain.data.datasets.origins import Archive
 from seqtrain.data.datasets.rows import write_rows
 from seqtrain.data.strings import join_items
 

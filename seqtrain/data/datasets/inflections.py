@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from seqtrain.data.datasets.published import published
+from seqtrain.data.datasets.origins import fetch_public
 from seqtrain.data.datasets.rows import write_rows
 from seqtrain.data.lines import read_lines
 
@@ -17,6 +17,6 @@ _ENDINGS = {"train": "_large.train", "valid": ".dev", "test": ".gold"}
 def convert(language: str, folder: Path) -> None:
     splits = {}
     for split, ending in _ENDINGS.items():
-        path = published(f"sigmorphon2022/part1/development_languages/{language}{ending}")
+        path = fetch_public(f"sigmorphon2022/part1/development_languages/{language}{ending}")
         splits[split] = [line.split("\t") for line in read_lines(path) if line.strip()]
     write_rows(folder, splits, ("source", "target", "features"))

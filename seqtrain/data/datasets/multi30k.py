@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import permutations
 
-from seqtrain.data.datasets.published import published
+from seqtrain.data.datasets.origins import fetch_public
 from seqtrain.data.lines import read_lines
 
 TERMS = "Elliott et al. 2016; for non-commercial research and education"
@@ -13,7 +13,7 @@ _SPLITS = {"train": "train", "valid": "val", "test": "test_2016_flickr"}
 
 def _read(pattern: str, pair: str) -> dict[str, Iterable[tuple[str, str]]]:
     def lines(split: str, language: str) -> Iterable[str]:
-        return read_lines(published("multi30k/data/task1/" + pattern.format(split, language)))
+        return read_lines(fetch_public("multi30k/data/task1/" + pattern.format(split, language)))
 
     source, target = pair.split("-")
     return {  # not strict, since some files end in a blank line

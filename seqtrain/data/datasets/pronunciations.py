@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from seqtrain.data.datasets.published import published
+from seqtrain.data.datasets.origins import fetch_public
 from seqtrain.data.lines import read_lines
 from seqtrain.data.texts import text_hash
 from seqtrain.errors import install_hint
@@ -40,7 +40,7 @@ def read_cmudict(_: str) -> dict[str, Pairs]:
     train, test = (
         [
             (word.lower(), sounds)
-            for word, sounds in _entries(published(f"cmudict-0.7b/cmudict-0.7b.{split}"), " ")
+            for word, sounds in _entries(fetch_public(f"cmudict-0.7b/cmudict-0.7b.{split}"), " ")
         ]
         for split in ("train", "test")
     )
@@ -60,6 +60,8 @@ def read_current(_: str) -> dict[str, Pairs]:
 
 def read_sigmorphon(language: str) -> dict[str, Iterable[tuple[str, str]]]:
     return {
-        split: _entries(published(f"sigmorphon2020/task1/data/{name}/{language}_{name}.tsv"), "\t")
+        split: _entries(
+            fetch_public(f"sigmorphon2020/task1/data/{name}/{language}_{name}.tsv"), "\t"
+        )
         for split, name in {"train": "train", "valid": "dev", "test": "test"}.items()
     }

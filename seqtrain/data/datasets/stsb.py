@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from seqtrain.data.datasets.published import published
+from seqtrain.data.datasets.origins import fetch_public
 from seqtrain.data.datasets.rows import write_rows
 from seqtrain.data.files import Files, Format
 from seqtrain.data.reader import read_rows
@@ -16,7 +16,7 @@ def convert(_: str, folder: Path) -> None:
     def read(name: str) -> list[list[str]]:
         files = Files(
             ("sentence1", "sentence2", "score"),
-            tables=(published(f"stsb/data/stsb-en-{name}.csv"),),
+            tables=(fetch_public(f"stsb/data/stsb-en-{name}.csv"),),
         )
         return [list(row.texts) for row in read_rows(files, Format(delimiter=",", header=False))]
 

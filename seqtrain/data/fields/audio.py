@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from seqtrain.data.cache import cached, digest, sha256
 from seqtrain.data.fields.field_type import Column, FieldType, Origin, Variation
-from seqtrain.data.fields.log_mel import MELS, SUBSAMPLING, BadAudio, Segment, log_mel, read_audio
+from seqtrain.data.fields.log_mel import MELS, SUBSAMPLING, BadAudio, Excerpt, log_mel, read_audio
 from seqtrain.data.formats.recordings import SEGMENT
 from seqtrain.data.ragged import Array, Ragged, RaggedWriter
 from seqtrain.data.texts import Texts
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress, count
-from seqtrain.storage import write_text
+from seqtrain.store.cache import cached, digest, sha256
+from seqtrain.store.files import write_text
 from seqtrain.vocab.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -88,13 +88,13 @@ class Audio(FieldType):
         return 20_000  # its frames far outweigh its path
 
 
-def locate(name: str, origin: Origin) -> tuple[Path, Segment | None]:
+def locate(name: str, origin: Origin) -> tuple[Path, Excerpt | None]:
     """Return the file and the part of it that a name stands for."""
     path, marked = _find(name, origin), SEGMENT.fullmatch(name)
     if not marked or not _lacks(path):
         return path, None
     file, unit, start, end = marked.groups()
-    return _find(file, origin), Segment(
+    return _find(file, origin), Excerpt(
         float(start), float(end) if end else None, unit == "samples"
     )
 
@@ -130,7 +130,7 @@ def _lacks(path: Path) -> bool:
         return True
 
 
-def _recordings(texts: Texts, field: str) -> dict[int, tuple[Path, Segment | None]]:
+def _recordings(texts: Texts, field: str) -> dict[int, tuple[Path, Excerpt | None]]:
     found, faults = {}, {}
     for row, name in enumerate(texts.read(field, range(len(texts)))):
         if name:

@@ -25,7 +25,7 @@ class BadAudio(UserError, ValueError):
 
 
 @dataclass(frozen=True)
-class Segment:
+class Excerpt:
     start: float
     end: float | None
     in_samples: bool = False  # or in seconds
@@ -43,7 +43,7 @@ class Segment:
         return round(start), min(round(end), samples)
 
 
-def read_audio(path: Path, segment: Segment | None = None) -> tuple[Array, int]:
+def read_audio(path: Path, segment: Excerpt | None = None) -> tuple[Array, int]:
     """Return the mean of the channels, and the sample rate."""
     soundfile = import_extra("soundfile", "reading audio", "speech")
     if not os.path.isfile(path):

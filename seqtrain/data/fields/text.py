@@ -12,13 +12,13 @@ from typing import Any, ClassVar
 import numpy as np
 from rapidfuzz.distance import Prefix
 
-from seqtrain.data.cache import cached
 from seqtrain.data.fields.field_type import Column, FieldType, Origin, Variation
 from seqtrain.data.ragged import Array, Ragged, RaggedWriter, map_array
 from seqtrain.data.strings import checked_string, join_items, normalize, split_items
 from seqtrain.data.texts import Texts
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress
+from seqtrain.store.cache import cached
 from seqtrain.vocab.tokenizer import Tokenizer
 
 _BLOCK_BYTES = 1 << 19

@@ -6,9 +6,9 @@ from itertools import islice, zip_longest
 
 from seqtrain.data.files import Row
 from seqtrain.data.formats.delimited import DELIMITERS, sample_rows
+from seqtrain.data.formats.detection import DELIMITED, format_of
 from seqtrain.data.formats.grid import HEADER_WORD, TITLE_ROWS, column_name
 from seqtrain.data.formats.source import Source
-from seqtrain.data.formats.table import DELIMITED, format_of
 from seqtrain.data.lines import read_lines
 from seqtrain.errors import UserError
 from seqtrain.progress import count

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from seqtrain.data.cache import cached, digest
 from seqtrain.data.scripts import UNSPACED
 from seqtrain.data.selection import Selection, sample_rows
 from seqtrain.progress import Progress
-from seqtrain.storage import read_json, write_json
+from seqtrain.store.cache import cached, digest
+from seqtrain.store.files import read_json, write_json
 
 WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 _STEM = 6  # characters, so that the forms of a word count together

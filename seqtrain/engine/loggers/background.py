@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from operator import methodcaller
 
-from seqtrain.engine.loggers.logger import Ending, Logger, Row, surviving
+from seqtrain.engine.loggers.logger import Ending, Logger, MetricsRow, surviving
 from seqtrain.progress import Progress, log
 
 Call = Callable[[Logger], None]
@@ -42,7 +42,7 @@ class Background(Logger):
             return True
         return False
 
-    def row(self, row: Row) -> None:
+    def row(self, row: MetricsRow) -> None:
         self._calls.put(methodcaller("row", row))
 
     def samples(self, label: str, update: int, samples: list[dict[str, str]]) -> None:

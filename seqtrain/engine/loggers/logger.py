@@ -11,7 +11,7 @@ from seqtrain.tasks.task import Heatmap
 
 
 @dataclass(frozen=True)
-class Row:
+class MetricsRow:
     """One line of metrics.jsonl. `name` is that of a named validation set."""
 
     split: str
@@ -46,7 +46,7 @@ class Ending(enum.Enum):
 class Logger:
     """A subclass takes what it has a use for."""
 
-    def row(self, row: Row) -> None:
+    def row(self, row: MetricsRow) -> None:
         """Record metrics."""
 
     def samples(self, label: str, update: int, samples: list[dict[str, str]]) -> None:

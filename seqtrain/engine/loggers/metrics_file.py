@@ -4,8 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from seqtrain.engine.loggers.logger import Ending, Logger, Row
-from seqtrain.storage import as_json, staged
+from seqtrain.engine.loggers.logger import Ending, Logger, MetricsRow
+from seqtrain.store.files import as_json, staged
 
 
 class MetricsFile(Logger):
@@ -20,7 +20,7 @@ class MetricsFile(Logger):
     def size(self) -> int:
         return self._stream.tell()
 
-    def row(self, row: Row) -> None:
+    def row(self, row: MetricsRow) -> None:
         named = {"set": row.name} if row.name else {}
         head = {"split": row.split, **named, "update": row.update, "epoch": row.epoch}
         self._stream.write(as_json({**head, **row.values}).encode() + b"\n")

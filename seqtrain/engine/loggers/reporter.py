@@ -9,12 +9,12 @@ import torch
 
 from seqtrain.data.example import Example
 from seqtrain.engine.evaluation import Evaluation
-from seqtrain.engine.loggers.logger import Ending, Logger, Row, surviving
+from seqtrain.engine.loggers.logger import Ending, Logger, MetricsRow, surviving
 from seqtrain.engine.loggers.metrics_file import MetricsFile
 from seqtrain.engine.state import State
-from seqtrain.folders.run import METRICS, RunFolder
 from seqtrain.progress import log
-from seqtrain.storage import one_line, write_text
+from seqtrain.store.files import one_line, write_text
+from seqtrain.store.run_folder import METRICS, RunFolder
 from seqtrain.tasks.task import Task
 
 _SAMPLES, _SAMPLE_CHARACTERS = 5, 500
@@ -66,7 +66,7 @@ class Reporter:
     def row(
         self, split: str, state: State, values: Mapping[str, Any], name: str | None = None
     ) -> None:
-        row = Row(split, name, state.update, state.epoch, values)
+        row = MetricsRow(split, name, state.update, state.epoch, values)
         self._send(lambda logger: logger.row(row))
         shown = ", ".join(
             f"{key} {_number(value)}"

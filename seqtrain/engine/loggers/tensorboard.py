@@ -17,10 +17,10 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
-from seqtrain.engine.loggers.logger import Ending, Logger, Row
+from seqtrain.engine.loggers.logger import Ending, Logger, MetricsRow
 from seqtrain.engine.loggers.picture import draw
 from seqtrain.progress import printable
-from seqtrain.storage import DamagedError, read_json, write_json
+from seqtrain.store.files import DamagedError, read_json, write_json
 from seqtrain.tasks.task import Heatmap
 
 _HISTORY, _MOST_CHANGES = "outputs.json", 30
@@ -77,7 +77,7 @@ class TensorBoard(Logger):
         for part in summaries:
             self._write(step=update, summary=part)
 
-    def row(self, row: Row) -> None:
+    def row(self, row: MetricsRow) -> None:
         self._add(row.update, *(summary.scalar(tag, value) for tag, value in row.curves.items()))
 
     def samples(self, label: str, update: int, samples: list[dict[str, str]]) -> None:

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from seqtrain.engine.loggers.background import Background
-from seqtrain.engine.loggers.logger import Ending, Logger, Row
-from seqtrain.storage import read_json, write_json
+from seqtrain.engine.loggers.logger import Ending, Logger, MetricsRow
+from seqtrain.store.files import read_json, write_json
 
 _MLFLOW_STATUS = {
     Ending.FINISHED: "FINISHED",
@@ -70,7 +70,7 @@ class MLflow(Logger):
         run.remember_id("mlflow", id)
         return str(id)
 
-    def row(self, row: Row) -> None:
+    def row(self, row: MetricsRow) -> None:
         now = time.time_ns() // 10**6
         curves = {_name(tag): value for tag, value in row.curves.items() if math.isfinite(value)}
         metrics = [self._entities.Metric(tag, v, now, row.update) for tag, v in curves.items()]
@@ -108,7 +108,7 @@ class WandB(Logger):
         # Its own step may only grow, but a resume goes back to its checkpoint.
         self._run.define_metric("*", step_metric="update")
 
-    def row(self, row: Row) -> None:
+    def row(self, row: MetricsRow) -> None:
         self._run.log({"update": row.update, **row.curves})
 
     def samples(self, label: str, update: int, samples: list[dict[str, str]]) -> None:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from seqtrain.config.schema import Config
-    from seqtrain.models.pretrained.export import Usage
+    from seqtrain.inference.exports.pretrained import Usage
 
 _LONG_ANSWER = 512  # tokens that a language model may write, however short the prompt
 
@@ -88,7 +88,7 @@ class HubConfig(ModelConfig):
         return {"optim.lr": lr, "train.max_epochs": 3}
 
     def export(self, format: str, exported: Exported, folder: Path) -> str:
-        from seqtrain.models.pretrained.export import export_pretrained
+        from seqtrain.inference.exports.pretrained import export_pretrained
 
         return export_pretrained(self, format, exported, folder)
 
@@ -217,7 +217,7 @@ class PretrainedConfig(HubConfig):
         return build_pretrained(self, config, vocabulary, stored)
 
     def usage(self, exported: Exported) -> "Usage":
-        from seqtrain.models.pretrained.programs import usage_of
+        from seqtrain.inference.exports.programs import usage_of
 
         return usage_of(self, exported)
 

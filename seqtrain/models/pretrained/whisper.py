@@ -11,8 +11,8 @@ from torch import Tensor
 
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
+from seqtrain.inference.exports.pretrained import Usage
 from seqtrain.models.pretrained import networks
-from seqtrain.models.pretrained.export import Usage
 from seqtrain.models.pretrained.whisper_config import FEATURES, SPELLINGS, WhisperConfig
 from seqtrain.models.pretrained.wrappers import PretrainedSeq2Seq
 from seqtrain.nn.transfer import to_device
@@ -37,7 +37,7 @@ print(processor.decode(result[0].sequences_ids[0], skip_special_tokens=True).str
 
 
 @dataclass(frozen=True)
-class Features:
+class Spectrograms:
     values: Tensor  # [clips, mels, frames], padded with silence to the model's whole window
     seeds: Array
 
@@ -52,13 +52,13 @@ class Whisper(PretrainedSeq2Seq):
         self.cpu_tokens = 4 * self.least_size
 
     @thread_safe
-    def read(self, examples: Sequence[Example], end_id: int) -> Features:
+    def read(self, examples: Sequence[Example], eos_id: int) -> Spectrograms:
         clips = [example.sources[0].ravel() for example in examples]
         with torch.autocast("cpu", enabled=False):  # the extractor multiplies with torch
             values = self.extractor(clips, sampling_rate=16_000, return_tensors="pt").input_features
-        return Features(values, np.array([example.seed for example in examples], np.uint64))
+        return Spectrograms(values, np.array([example.seed for example in examples], np.uint64))
 
-    def encoder_inputs(self, source: Features) -> tuple[dict[str, Tensor], Array | None]:
+    def encoder_inputs(self, source: Spectrograms) -> tuple[dict[str, Tensor], Array | None]:
         return {"input_features": source.values}, source.seeds
 
     def start(self, source: Any) -> Stepper:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from seqtrain.config.schema import Config
-    from seqtrain.models.pretrained.export import Usage
+    from seqtrain.inference.exports.pretrained import Usage
 
 FEATURES, SPELLINGS = "preprocessor_config.json", "normalizer.json"
 _TOKENS_PER_FRAME = 0.15  # the decoder's 448 positions for the encoder's 30 seconds

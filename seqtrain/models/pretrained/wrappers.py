@@ -32,8 +32,8 @@ class Wrapper(nn.Module):
         self.prefix_ids = np.array(source.prefix_ids + source.encode(prompt), np.int64)
 
     @thread_safe
-    def read(self, examples: Sequence[Example], end_id: int) -> Any:
-        sources = [np.append(self.prefix_ids, joined(e.sources, end_id)) for e in examples]
+    def read(self, examples: Sequence[Example], eos_id: int) -> Any:
+        sources = [np.append(self.prefix_ids, joined(e.sources, eos_id)) for e in examples]
         return Packed.of(sources, [example.seed for example in examples])
 
     @property
@@ -132,7 +132,7 @@ class CausalLM(_WithLogits):
         self.separator = np.array(tokenizer.encode(separator), np.int64)
 
     @thread_safe
-    def read(self, examples: Sequence[Example], end_id: int) -> Packed:
+    def read(self, examples: Sequence[Example], eos_id: int) -> Packed:
         contexts = [
             np.concatenate(
                 [self.prefix_ids, *(p for ids in e.sources for p in (ids, self.separator))]

@@ -1,1 +1,0 @@
-"""Run folders and model folders: what lies where, and what may be written over."""

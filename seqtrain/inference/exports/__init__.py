@@ -1,0 +1,1 @@
+"""Write a trained model in the formats of other libraries."""

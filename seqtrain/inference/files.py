@@ -1,0 +1,159 @@
+"""The files or the stream that a command reads for a model."""
+
+import json
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+
+from seqtrain.config.schema import Config
+from seqtrain.data.fields.field_type import FieldSet
+from seqtrain.data.files import Files, Reading, regular_file
+from seqtrain.data.formats.aligned import read_side
+from seqtrain.data.formats.grid import HEADER_WORD, column_name
+from seqtrain.data.formats.records import json_rows
+from seqtrain.data.formats.source import Source
+from seqtrain.data.lines import stream_lines
+from seqtrain.data.reader import read_rows
+from seqtrain.data.strings import Fields
+from seqtrain.errors import UserError
+from seqtrain.training.sources import tables_of
+
+_TITLE_ROWS = 3
+
+
+def given_files(options: Namespace, field_set: FieldSet) -> Files:
+    """From `--path`, or from a `--source` for each input and one or more `--target`."""
+    fields, sources = field_set.names, list(field_set.inputs)
+    if options.path:
+        return tables_of(str(options.path), "--path", field_set)
+    if len(options.source) != len(sources) or not options.target:
+        each = f"one --source for each of {', '.join(sources)}, and " if sources else ""
+        raise UserError(f"give {each}--target; or a table as --path.")
+    names = (*fields, *(f"target {n}" for n in range(2, len(options.target) + 1)))
+    sides = [(regular_file(path, "--source"),) for path in options.source]
+    sides += [(regular_file(path, "--target"),) for path in options.target]
+    return Files(names, aligned=tuple(sides))
+
+
+def rows_of(files: Files, config: Config, reading: Reading) -> Iterator[Fields]:
+    for row in read_rows(files, config.data.format(), reading):
+        yield dict(zip(files.fields, row.texts, strict=True))
+
+
+def count_rows(read: Callable[[Reading], Iterable[Fields]]) -> int:
+    """A first pass, which finds faults before any work and tells the user what is odd."""
+    reading = Reading()
+    total = sum(1 for _ in read(reading))
+    reading.log_findings()
+    return total
+
+
+class PredictionInput:
+    """One field comes as lines. Several come as aligned files, or as JSON Lines on stdin."""
+
+    def __init__(self, options: Namespace, config: Config) -> None:
+        self._config, self._paths = config, options.input
+        self._types = config.fields("predict").inputs
+        self._fields, self._labels = tuple(self._types), tuple(config.fields("train").labels)
+        self._is_encoding_typed = any(key.startswith("data.encoding") for key in options.overrides)
+        table, key = options.path, "--path"
+        if len(self._paths) == 1 < len(self._fields):
+            table, key = self._paths[0], "--input"
+        self._table = None
+        if table:
+            files = tables_of(str(table), key, FieldSet(self._types, {}))
+            self._table = replace(files, unused=self._labels)
+        named = self._table.paths if self._table else self._paths
+        self.listing = named[0] if named else Path("stdin")
+        self.can_be_read_twice = bool(named) and all(map(Path.is_file, named))
+
+    def rows(self, reading: Reading) -> Iterator[Fields]:
+        fields, paths = self._fields, self._paths
+        if self._table:
+            return rows_of(self._table, self._config, reading)
+        if len(fields) == 1 and paths and all(map(self._types[fields[0]].is_value, paths)):
+            return ({fields[0]: str(path.absolute())} for path in paths)
+        if len(paths) not in (0, len(fields)):
+            raise UserError(f"--input: give one file, or one for each of {', '.join(fields)}.")
+        columns = [lines_of(path, self._config, reading) for path in paths] or [self._stdin()]
+        if len(fields) == 1:
+            return ({fields[0]: line} for line in self._unless_a_table(columns[0]))
+        if paths:
+            return _side_by_side(columns, fields, paths)
+        source = Source(self.listing, fields, self._config.data.format(), reading)
+        rows = json_rows(source, columns[0])
+        return (dict(zip_longest(fields, row.texts, fillvalue="")) for row in rows)
+
+    def _stdin(self) -> Iterator[str]:
+        # Python would wait at exit for the lock of sys.stdin itself.
+        stdin = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
+        if not self._is_encoding_typed:
+            return stream_lines(stdin, "stdin")
+        data = self._config.data
+        return stream_lines(stdin, "stdin", data.encoding, data.force_encoding)
+
+    def _unless_a_table(self, lines: Iterator[str]) -> Iterator[str]:
+        """A stream is judged by its first line alone, which has to be answered at once."""
+        top = list(islice(lines, _TITLE_ROWS if self.can_be_read_twice else 1))
+        if any(map(self._names_the_columns, top)):
+            raise UserError(
+                f"{self.listing} is a table with the run's columns, and --input takes one text a "
+                "line. Give it as --path, for one output a row."
+            )
+        yield from chain(top, lines)
+
+    def _names_the_columns(self, line: str) -> bool:
+        data = self._config.data
+        source, *labels = (
+            column_name(data.columns.get(field, field)) for field in (*self._fields, *self._labels)
+        )
+        with suppress(ValueError, RecursionError):
+            record = json.loads(line)
+            record = record[0] if isinstance(record, list) and record else record
+            if isinstance(record, dict):
+                return source.partition(".")[0] in map(column_name, record)
+        marks = re.escape(data.format().delimiter or "\t") + r"|\|\|\||[\t,;|]"
+        cells = [column_name(cell.strip(' "')) for cell in re.split(marks, line)]
+        others = [cell for cell in cells if cell != source]
+        is_header = any(cell in labels or HEADER_WORD.fullmatch(cell) for cell in others)
+        return source in cells and not source.isdecimal() and is_header
+
+
+def lines_of(path: Path, config: Config, reading: Reading) -> Iterator[str]:
+    """The lines of a file, or of a pipe."""
+    data = config.data
+    if path.is_file():
+        yield from read_side(Source(path, (), data.format(), reading), "source")[0]
+        return
+    try:
+        with path.open("rb") as stream:
+            yield from stream_lines(stream, str(path), data.encoding, data.force_encoding)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def _side_by_side(
+    columns: list[Iterator[str]], fields: tuple[str, ...], paths: list[Path]
+) -> Iterator[Fields]:
+    for number, texts in enumerate(zip_longest(*columns), 1):
+        if None in texts:
+            raise UserError(
+                f"{paths[texts.index(None)]} has no line {number}. Line-aligned files need the "
+                "same number."
+            )
+        yield dict(zip(fields, texts, strict=True))
+
+
+def with_prefixes(rows: Iterable[Fields], path: Path, config: Config) -> Iterator[Fields]:
+    prefixes = lines_of(path, config, Reading())
+    for number, (row, prefix) in enumerate(zip_longest(rows, prefixes), 1):
+        if row is None or prefix is None:
+            raise UserError(
+                f"{path}, line {number}: it needs one line, even a blank one, for each input line."
+            )
+        yield {**row, "prefix": prefix}

@@ -1,0 +1,64 @@
+"""Use a Hugging Face model as it is published, with the settings of the recipe that suits it."""
+
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from seqtrain.config.compose import compose
+from seqtrain.config.stored import Stored
+from seqtrain.errors import UserError
+from seqtrain.models.sizes import Scale
+from seqtrain.resources import RECIPES
+from seqtrain.store.run_folder import CONFIG
+from seqtrain.training.auto import input_length, resolve_auto
+from seqtrain.training.build import build_model
+from seqtrain.training.loading import Loaded
+from seqtrain.vocab import hub
+
+MODEL_KEYS = ("model.prompt", "model.separator", "model.source_language", "model.target_language")
+# Without a corpus to measure, the cap only has to stop an output that never ends.
+_DECODING = {"decode.max_length_ratio": 3.0, "decode.extra_length": 128}
+
+
+def is_hub_model(path: Path) -> bool:
+    """A name such as `runs/typo` is taken for a path, if there is a folder `runs`."""
+    if path.exists():
+        return (path / "config.json").is_file() and not (path / CONFIG).exists()
+    is_name = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", str(path))
+    return bool(is_name and not Path(path.parts[0]).exists() and find_spec("transformers"))
+
+
+def _recipe_for(name: str) -> str:
+    try:
+        with hub.loading(name, "as a Hugging Face model"):
+            tokenizer, network = hub.read_tokenizer(name)
+    except UserError as error:
+        raise UserError(
+            f"{name} is not a run or model folder: it has no trained model. Taken {error}"
+        ) from None
+    if network.model_type == "whisper":
+        return "finetune_whisper"
+    if network.is_encoder_decoder:
+        return "finetune_seq2seq"
+    if hub.is_encoder(network):
+        return "simcse"
+    return "finetune_chat" if tokenizer.chat_template else "finetune_lm"
+
+
+def load_hub_model(name: str, model_keys: Sequence[str]) -> Loaded:
+    recipe = RECIPES / f"{_recipe_for(name)}.yaml"  # whatever the user's own recipes are called
+    keys = [f"+recipe={recipe}", f"model.name={name}", "parallel.devices=1", *model_keys]
+    config = compose(keys).config
+    if config.task.writes_text and not config.task.arguments()["metrics"]:
+        config = compose([*keys, "task.metrics=[bleu,chrf]"]).config
+    vocabulary = config.model.own_vocabulary(config)
+    values = {
+        **_DECODING,
+        "decode.max_input_length": input_length(config),
+        "decode.control_characters": config.model.control_characters,
+        **config.model.automatic(config, Scale(0)),
+        **config.model.automatic_for_vocabulary(config, vocabulary),
+    }
+    config = resolve_auto(Stored(config), values).config
+    return Loaded(config, vocabulary, build_model(config, vocabulary).eval(), {})

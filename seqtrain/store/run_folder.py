@@ -1,0 +1,130 @@
+"""Where things lie in a run folder, and which of its checkpoints are whole."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from seqtrain.errors import UserError
+from seqtrain.progress import log
+from seqtrain.store.files import DamagedError, checksum, damaged, read_json, staged
+
+CONFIG = "config.yaml"
+WEIGHTS = "model.safetensors"
+OPTIMIZER = "optimizer.safetensors"
+STATE = "state.json"
+METRICS = "metrics.jsonl"
+FROZEN = "frozen"  # in a checkpoint's record: the hash of the weights that it leaves out
+ENTRIES = (
+    CONFIG, "train.log", METRICS, "data_report.json", "tensorboard", "checkpoints",
+    "model", "vocab", "outputs",
+)  # fmt: skip
+
+
+def read_checkpoint(folder: Path) -> dict[str, Any]:
+    """Return a checkpoint's record, once its files have proved to be as they were written."""
+    record = read_json(folder / STATE)
+    for name in (WEIGHTS, OPTIMIZER):
+        try:
+            if checksum(folder / name) != record["checksums"][name]:
+                raise damaged(folder / name, "its checksum has changed")
+        except (OSError, KeyError) as error:
+            raise damaged(folder / name, error) from None
+    return record
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    @property
+    def resume_command(self) -> str:
+        return f"seqtrain resume {shlex.quote(str(self.path))}"
+
+    @property
+    def advice_to_start_anew(self) -> str:
+        if (self / "model" / WEIGHTS).is_file():
+            return (
+                f"Choose another run.dir, with train.init_from={self.path} to start from its model."
+            )
+        return "Choose another run.dir."
+
+    def checkpoint(self, update: int) -> Path:
+        return self.path / "checkpoints" / f"update-{update:08d}"
+
+    def checkpoints(self) -> dict[int, Path]:
+        """All checkpoints by update, oldest first."""
+        names = (re.fullmatch(r"update-(\d+)", p.name) for p in self.path.glob("checkpoints/*"))
+        return {update: self.checkpoint(update) for update in sorted(int(n[1]) for n in names if n)}
+
+    def newest_checkpoint(self) -> tuple[Path, dict[str, Any]] | None:
+        """The newest whole checkpoint and its record, or None if the run has saved none."""
+        checkpoints = self.checkpoints()
+        for folder in reversed(checkpoints.values()):
+            try:
+                return folder, read_checkpoint(folder)
+            except DamagedError as error:
+                log.warning("skipping a checkpoint: %s", error)
+        if checkpoints:
+            raise UserError(
+                f"every checkpoint in {self / 'checkpoints'} is damaged. Restore one from a copy. "
+                + self.advice_to_start_anew.replace("Choose", "Or choose", 1)
+            )
+        return None
+
+    def unlink_shared(self) -> None:
+        """Replace links by copies, so that writing to the run changes nothing outside it."""
+        for link in (self / "checkpoints", *self.checkpoints().values()):
+            if link.is_symlink():
+                raise UserError(
+                    f"run.dir: {link} is a link, and a run removes old checkpoints. Put the folder "
+                    "itself there. To keep a run on another disk, link the whole run folder."
+                )
+        for path in (self / name for name in ENTRIES):
+            appended_to = path.name in (METRICS, "train.log") and path.is_file()
+            if not (path.is_symlink() or (appended_to and path.stat().st_nlink > 1)):
+                continue
+            if not path.exists():
+                path.unlink()
+            elif path.is_dir():
+                target = path.resolve()
+                path.unlink()
+                with staged(path) as partial:
+                    shutil.copytree(target, partial)
+            else:
+                with staged(path) as partial:
+                    shutil.copyfile(path, partial)
+            log.info("%s was a link, and is now the run's own", path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder for one run. If the run leaves nothing in it, it goes again."""
+        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        lock = FileLock(self / ".lock", timeout=3)  # a killed run's ranks take a moment to go
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"run.dir: {self.path} is in use by another run. Wait for it, or choose another."
+            ) from None
+        except OSError as error:
+            raise UserError(f"run.dir: cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+            if not any((self / name).exists() for name in ENTRIES):
+                with suppress(OSError):
+                    (self / ".lock").unlink(missing_ok=True)
+                    for folder in created:
+                        folder.rmdir()

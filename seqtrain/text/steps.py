@@ -1,0 +1,151 @@
+"""Search an input's segments, force in what their outputs lack, and join them again."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from seqtrain.data.example import Example
+from seqtrain.data.plan import micro_batches
+from seqtrain.errors import UserError
+from seqtrain.text import forcing
+from seqtrain.text.output import Output
+from seqtrain.text.segments import Segment, Segmenter, joined
+from seqtrain.text.spans import is_icu_message
+
+if TYPE_CHECKING:
+    from seqtrain.tasks.seq2seq import Seq2Seq
+
+_SCORED_TOKENS = 2048  # in one pass
+
+
+class SegmentedSearch:
+    def __init__(self, task: "Seq2Seq") -> None:
+        self._task, self._decoding = task, task.decoding
+        self._source, self._target = task.vocabulary["source"], task.vocabulary["target"]
+        self._segments_of = Segmenter(
+            split_sentences=self._decoding.split_sentences,
+            protect=self._decoding.protect,
+            patterns=self._decoding.protect_patterns,
+            fold_capitals=self._decoding.fold_capitals,
+            glossary=self._decoding.terms,
+            unknown=self._source.unknown,
+        )
+
+    def candidates(self, examples: Sequence[Example]) -> list[list[Output]]:
+        inputs = [self._segments_of(example.text or "") for example in examples]
+        asked = [
+            (segment, self._example(example, segment, is_first=not number))
+            for example, segments in zip(examples, inputs, strict=True)
+            for number, segment in enumerate(segments)
+        ]
+        # Its batches need no more memory than the one that it was given.
+        found = iter(self._search(asked, sum(example.size for example in examples)))
+        return [self._joined(segments, [next(found) for _ in segments]) for segments in inputs]
+
+    def _example(self, whole: Example, segment: Segment, is_first: bool) -> Example:
+        name, source = next(iter(whole.ids.items()))
+        tag = [id for id in source[:1].tolist() if id in self._source.tags.values()]
+        ids = {name: np.array(tag + self._source.encode(segment.source), np.int64)}
+        if not is_first:
+            ids["prefix"] = np.zeros(0, np.int64)
+        elif "prefix" in whole.ids:
+            ids["prefix"] = whole.ids["prefix"]
+        spelling = self._source.spell(segment.source) if self._decoding.needs_spelling else []
+        return Example(whole.index, ids, [""] * len(tag) + spelling)
+
+    def _search(self, asked: Sequence[tuple[Segment, Example]], tokens: int) -> list[list[Output]]:
+        found = [[Output(segment.source)] for segment, _ in asked]
+        places = [
+            n for n, (segment, _) in enumerate(asked) if segment.source and segment.needs_model
+        ]
+        examples = {place: self._cut(asked[place][1]) for place in places}
+        places.sort(key=lambda place: -examples[place].size)
+        for cut in micro_batches([examples[p].size for p in places], tokens, 2) if places else ():
+            batch = places[cut]
+            faults = [asked[place][0].faults for place in batch]
+            lists = self._task.search([examples[place] for place in batch], faults)
+            for place, outputs in zip(batch, lists, strict=True):
+                segment, uncut = asked[place]
+                was_cut = len(examples[place].sources[0]) < len(uncut.sources[0])
+                found[place] = [
+                    self._completed(segment, examples[place], o, was_cut) for o in outputs
+                ]
+        return found
+
+    def _cut(self, example: Example) -> Example:
+        (name, ids), limit = next(iter(example.ids.items())), self._decoding.max_source_length
+        if limit is None or len(ids) <= limit + 1:  # a tag does not count
+            return example
+        if self._decoding.too_long == "refuse":
+            raise UserError(
+                f"input {example.index + 1} has a sentence of more than {limit} tokens. Raise "
+                "decode.max_input_length, or set decode.too_long=truncate."
+            )
+        return replace(example, ids={**example.ids, name: ids[:limit]})
+
+    def _completed(
+        self, segment: Segment, example: Example, found: Output, was_cut: bool
+    ) -> Output:
+        text = segment.cleaned(found.text)
+        items, terms = segment.missing_items(text), segment.missing_terms(text)
+        for term in terms:
+            text = self._likeliest(example, forcing.with_term(segment, text, term))
+        for placeholder in items:
+            text = self._likeliest(example, forcing.with_item(segment, text, placeholder))
+        counts = {"forced": len(items), "terms forced": len(terms), "sentences cut": int(was_cut)}
+        return replace(found, text=text, counts=counts, segments=[(example, text)])
+
+    def _likeliest(self, example: Example, texts: Sequence[str]) -> str:
+        scores = list(self._log_probs(example, texts))
+        return texts[int(np.argmax(scores))]
+
+    def _log_probs(self, example: Example, texts: Sequence[str]) -> Iterator[float]:
+        task, most = self._task, self._decoding.max_positions
+        targets = (np.array(self._target.encode(text)[:most], np.int64) for text in texts)
+        pairs = [replace(example, ids={**example.ids, "target": ids}) for ids in targets]
+        for cut in micro_batches([pair.size for pair in pairs], _SCORED_TOKENS):
+            gold, _ = task.token_scores(task.to_device(task.collate(pairs[cut])))
+            parts = gold.cpu().split([task.target_tokens([pair]) for pair in pairs[cut]])
+            yield from (part.sum().item() for part in parts)
+
+    def _joined(self, segments: Sequence[Segment], lists: Sequence[list[Output]]) -> list[Output]:
+        items = [item for segment in segments for item in segment.items.values()]
+        asked = {
+            "items": len(items),
+            "messages kept whole": sum(map(is_icu_message, items)),
+            "terms": sum(len(segment.terms) for segment in segments),
+        }
+        outputs = []
+        for chosen in self._combinations(lists):
+            counts = Counter(asked)
+            for output in chosen:
+                counts.update(output.counts)
+            texts = [s.restored(o.text) for s, o in zip(segments, chosen, strict=True)]
+            outputs.append(
+                Output(
+                    joined(segments, texts),
+                    capped=any(output.capped for output in chosen),
+                    score=sum(output.score for output in chosen),
+                    counts=counts,
+                    segments=[pair for output in chosen for pair in output.segments],
+                )
+            )
+        return outputs if self._decoding.sample else list(dict.fromkeys(outputs))
+
+    def _combinations(self, lists: Sequence[list[Output]]) -> list[list[Output]]:
+        """One output of each segment: those that lose least against each segment's first."""
+        most = self._decoding.n_best
+        if self._decoding.sample or most == 1:  # samples are independent already
+            return [[outputs[n % len(outputs)] for outputs in lists] for n in range(most)]
+        best: list[tuple[float, list[Output]]] = [(0.0, [])]
+        for outputs in lists:
+            longer = [
+                (loss + max(0, outputs[0].score - output.score), [*chosen, output])
+                for loss, chosen in best
+                for output in outputs
+            ]
+            best = sorted(longer, key=lambda combination: combination[0])[:most]
+        return [chosen for _, chosen in best]

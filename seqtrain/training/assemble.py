@@ -1,0 +1,187 @@
+"""Build a trainer from a run's config and data, at its newest checkpoint."""
+
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from seqtrain.config.schema import Config
+from seqtrain.config.stored import Stored
+from seqtrain.distributed.devices import pass_tokens
+from seqtrain.distributed.failures import WeightsDoNotFit
+from seqtrain.distributed.group import Parallel
+from seqtrain.distributed.replicas import Replica
+from seqtrain.distributed.signals import StopRequest
+from seqtrain.engine.checkpoints import Checkpoints, Frozen
+from seqtrain.engine.evaluation import Evaluator
+from seqtrain.engine.precision import choose_precision
+from seqtrain.engine.schedule import Limits
+from seqtrain.engine.state import State, TokenLimits, read_state
+from seqtrain.engine.train_step import TrainStep
+from seqtrain.engine.trainer import Settings, Trainer
+from seqtrain.errors import UserError
+from seqtrain.nn.recompute import recompute_activations
+from seqtrain.nn.weights import blocks
+from seqtrain.progress import log
+from seqtrain.store.files import DamagedError, read_json, write_json
+from seqtrain.store.kinds import find_model
+from seqtrain.store.run_folder import FROZEN, WEIGHTS, RunFolder
+from seqtrain.tasks.task import Task
+from seqtrain.training import build
+from seqtrain.training.corpora import Data
+from seqtrain.training.distillation import load_teacher
+from seqtrain.training.ending import identify_test_data
+from seqtrain.training.memory_advice import out_of_memory_as
+
+LOWERED = ".lowered.json"  # the sizes that a rank has left, when it could only restart
+_FIRST_LOSS_SCALE = 2.0**16
+_CALIBRATION_EXAMPLES = 2000
+
+
+def assemble(
+    stored: Stored, data: Data, folder: RunFolder, parallel: Parallel, lowered: Path
+) -> Trainer:
+    """Build the trainer, at the newest whole checkpoint if there is one."""
+    config = stored.config
+    precision = choose_precision(config.parallel.precision, parallel)
+    with parallel.sync_errors():
+        newest = folder.newest_checkpoint() if parallel.is_main else None
+    checkpoint, record = parallel.of_main(newest) or (None, {})
+
+    with out_of_memory_as(WeightsDoNotFit("the model's weights do not fit in the host's memory.")):
+        if digest := record.get(FROZEN):
+            task, frozen = _task_with_frozen_weights(config, data, folder, digest)
+        else:
+            task, frozen = _task(config, data, checkpoint)
+    if config.task.teachers and (weight := config.task.arguments()["teacher_weight"]):
+        task.learn_from(load_teacher(config).model.to(parallel.device), weight)
+    replica = _replica(config, task, parallel)
+    optimizer = config.optim.build(replica.task, parallel, precision)
+    keep = config.train.keep_checkpoints
+    checkpoints = Checkpoints(folder, replica.task, optimizer, parallel, keep=keep, frozen=frozen)
+    state = read_state(checkpoint, record) if checkpoint else State()
+    state.validation_due |= stored.has_baseline and not checkpoint
+    if state.overflows_float16 and precision.may_widen:
+        precision.dtype = torch.float32
+    if precision.dtype != torch.float16:
+        state.loss_scale = 1.0
+    elif state.loss_scale == 1:  # a new run, or one that has had another precision
+        state.loss_scale = _FIRST_LOSS_SCALE
+    if checkpoint:
+        checkpoints.load(checkpoint)
+        log.info("resuming after update %d", state.update)
+
+    token_limits = _budgets(config, parallel, record, lowered, replica.task.cpu_tokens)
+    stop = StopRequest()
+    return Trainer(
+        settings=_settings(stored),
+        plan=data.plan,
+        step=TrainStep(replica, data.train, parallel, token_limits, precision),
+        optimizer=optimizer,
+        evaluator=Evaluator(parallel, token_limits, precision, stop.check),
+        checkpoints=checkpoints,
+        valid=data.valid,
+        test=data.test,
+        state=state,
+        stop=stop,
+    )
+
+
+def _task(config: Config, data: Data, resumed: Path | None) -> tuple[Task, Frozen | None]:
+    """`resumed` is a folder with all weights of this run, if it has begun."""
+    origin = resumed
+    if origin is None and config.train.init_from:
+        origin = find_model(Path(config.train.init_from), "train.init_from")
+    model = build.build_model(config, data.vocabulary, origin / WEIGHTS if origin else None)
+    task = build.build_task(config, model, data.vocabulary)
+    fixed = [name for name, parameter in model.named_parameters() if not parameter.requires_grad]
+    leaves_out = config.model.frozen_weights_can_be_fetched
+    build.freeze(task, config.train.freeze)
+    if origin is None:
+        task.calibrate(data.train.spread(_CALIBRATION_EXAMPLES))
+    elif resumed is None or leaves_out:
+        build.initialize_from(task, origin / WEIGHTS)
+    return task, Frozen.of(model, fixed) if leaves_out else None
+
+
+def _task_with_frozen_weights(
+    config: Config, data: Data, folder: RunFolder, digest: str
+) -> tuple[Task, Frozen | None]:
+    """What a checkpoint has left out comes from `model/`, or else from where the run began."""
+    with suppress(DamagedError):
+        task, frozen = _task(config, data, folder / "model")
+        if frozen and frozen.digest == digest:
+            return task, frozen
+    problem = f"{folder / 'model' / WEIGHTS} is missing or damaged, and the frozen weights"
+    try:
+        task, frozen = _task(config, data, None)
+    except UserError as error:
+        raise UserError(f"{problem} cannot be fetched again. {error}") from None
+    if not frozen or frozen.digest != digest:
+        raise UserError(
+            f"{problem} of the base model are no longer those that the run began with. Restore "
+            "either of them."
+        )
+    return task, frozen
+
+
+def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
+    replica = config.parallel.build(task, parallel)
+    for name in ("compile", "activation_checkpointing"):
+        if getattr(config.parallel, name) and not list(blocks(task.model)):
+            log.warning(
+                "parallel.%s has no effect: the model has no nn.ModuleList of layers.", name
+            )
+    if config.parallel.compile:
+        for block in blocks(task.model):
+            block.forward = torch.compile(block.forward, dynamic=True)
+    if config.parallel.activation_checkpointing:
+        recompute_activations(task.model)
+    return replica
+
+
+def remember_lowered(lowered: Path, limits: TokenLimits, micro_tokens: int) -> None:
+    """Leave the size of a micro-batch for the ranks to restart with."""
+    write_json(lowered, asdict(replace(limits, micro_tokens=micro_tokens)))
+
+
+def _budgets(
+    config: Config, parallel: Parallel, record: dict[str, Any], lowered: Path, cpu_tokens: int
+) -> TokenLimits:
+    """Sizes that were found for this very set-up stay, so that a resume is bit-identical."""
+    batch, options = config.batch, config.parallel
+    hardware = (
+        f"{parallel.world_size} {parallel.device.type} {options.kind} {options.precision} "
+        f"{options.activation_checkpointing} {batch.micro_tokens} {batch.valid_tokens}"
+    )
+    known = [record["budgets"]] if "budgets" in record else []
+    if lowered.exists():
+        known.append(read_json(lowered))
+    fitting = [TokenLimits(**found) for found in known if found["hardware"] == hardware]
+    fresh = TokenLimits(
+        pass_tokens(batch.micro_tokens, parallel.device, cpu_tokens),
+        pass_tokens(batch.valid_tokens, parallel.device, cpu_tokens),
+        hardware,
+    )
+    return parallel.of_main(min(fitting or [fresh], key=lambda limits: limits.micro_tokens))
+
+
+def _settings(stored: Stored) -> Settings:
+    config = stored.config
+    train = config.train
+    assert train.max_epochs != "auto" and train.valid_every != "auto"
+    return Settings(
+        limits=Limits(train.max_updates, train.max_epochs, train.max_minutes),
+        schedule=config.schedule,
+        peak_lr=float(config.optim.lr),
+        clip_norm=config.optim.clip_norm,
+        log_every=train.log_every,
+        valid_every=train.valid_every,
+        save_every=train.save_every,
+        save_every_minutes=train.save_every_minutes,
+        best_by=train.best_by,
+        patience=train.patience,
+        test_data=identify_test_data(stored),
+    )

@@ -1,0 +1,94 @@
+"""Turn texts and a vocabulary into the corpora and the plan of a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from seqtrain.config.schema import Config
+from seqtrain.config.stored import Stored
+from seqtrain.data.corpus import Blocks, Corpus, Part, Policy
+from seqtrain.data.fields.field_type import Variation
+from seqtrain.data.plan import Plan, mixture
+from seqtrain.data.selection import Selection
+from seqtrain.errors import UserError
+from seqtrain.training.limits import input_limits, too_long, training_limits
+from seqtrain.training.sources import Sources
+from seqtrain.vocab.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Data:
+    vocabulary: Vocabulary
+    train: Corpus
+    valid: dict[str | None, Corpus]  # None names the main set
+    test: Corpus | None
+    plan: Plan
+
+    @property
+    def evaluation_parts(self) -> list[Part]:
+        corpora = [*self.valid.values(), *([self.test] if self.test else [])]
+        return [part for corpus in corpora for part in corpus.parts]
+
+
+def training_corpus(stored: Stored, train: Sequence[Selection], vocabulary: Vocabulary) -> Corpus:
+    config, data = stored.config, stored.config.data
+    limits, variation = training_limits(config, vocabulary), Variation()
+    if stored.varies:
+        has_speeds = any(field.has_speeds for field in config.field_types.values())
+        variation = Variation(config.vocab.sampling_exponent, data.speeds if has_speeds else ())
+    policy = Policy(
+        limits, drop_long=data.too_long == "drop", drop_unusable=True, variation=variation
+    )
+    part_class = Blocks if data.block_size else Part
+    parts = [
+        part_class(chosen, vocabulary, replace(policy, transforms=config.augment.build(chosen)))
+        for chosen in train
+    ]
+    for part in parts:
+        if not len(part.rows):
+            causes = ", ".join(f"{why} {len(r):,}" for why, r in part.dropped.items() if len(r))
+            keys = ", ".join(f"data.max_length.{field}={limits[field]}" for field in part.columns)
+            raise UserError(
+                f"{part.texts.files.paths[0]}: every example is dropped ({causes}). Check the "
+                f"files, or raise {keys}."
+            )
+    return Corpus(parts)
+
+
+def evaluation_corpus(
+    config: Config, selections: Sequence[Selection], vocabulary: Vocabulary
+) -> Corpus:
+    if config.data.block_size:
+        policy = Policy(training_limits(config, vocabulary))
+        return Corpus([Blocks(selection, vocabulary, policy) for selection in selections])
+    decode = config.decode
+    policy = Policy(
+        input_limits(config, vocabulary), spell=decode.needs_spelling, keep_text=bool(decode.steps)
+    )
+    parts = [Part(selection, vocabulary, policy) for selection in selections]
+    for part in parts:
+        for field, rows in zip(part.columns, part.truncated.values(), strict=True):
+            if len(rows) and config.decode.too_long == "refuse":
+                raise too_long(part.texts.origin(rows[0]), policy.max_length[field])
+    return Corpus(parts)
+
+
+def open_data(config: Config, sources: Sources, vocabulary: Vocabulary, train: Corpus) -> Data:
+    weights = [corpus.weight for corpus in config.data.corpora.values() if corpus.weight]
+    shares = mixture([len(part.sizes) for part in train.parts], weights, config.data.temperature)
+    batch = config.batch
+    return Data(
+        vocabulary,
+        train,
+        {
+            name: evaluation_corpus(config, parts, vocabulary)
+            for name, parts in sources.valid.items()
+        },
+        evaluation_corpus(config, sources.test, vocabulary) if sources.test else None,
+        Plan(
+            train.sizes,
+            config.seed,
+            tokens=int(batch.tokens),
+            sentences=batch.sentences,
+            shares=shares,
+        ),
+    )

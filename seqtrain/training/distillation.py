@@ -1,0 +1,208 @@
+"""Distillation: replace the training targets by a teacher's outputs, and load it for its scores."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from seqtrain.config.schema import Config
+from seqtrain.data.corpus import Corpus
+from seqtrain.data.fields.field_type import FieldSet
+from seqtrain.data.files import Files, Format, expand
+from seqtrain.data.ragged import Array
+from seqtrain.data.selection import Selection
+from seqtrain.data.texts import Texts
+from seqtrain.distributed.devices import local_hardware, pass_tokens
+from seqtrain.engine.evaluation import in_batches
+from seqtrain.engine.generators import preserved_generators
+from seqtrain.engine.precision import Precision
+from seqtrain.engine.state import TokenLimits
+from seqtrain.engine.train_step import too_large
+from seqtrain.errors import UserError
+from seqtrain.progress import Progress, log
+from seqtrain.store.cache import cached, digest, fingerprint
+from seqtrain.store.files import as_json, write_text
+from seqtrain.store.kinds import find_model
+from seqtrain.store.run_folder import CONFIG, WEIGHTS
+from seqtrain.tasks.task import Task
+from seqtrain.text.output import is_finite
+from seqtrain.training import build
+from seqtrain.training.corpora import evaluation_corpus
+from seqtrain.training.loading import Loaded, ensemble_of, load_folder
+from seqtrain.training.sources import Sources, read_texts
+
+_CHUNK = 2000  # examples in one entry of the cache, which is all that an interruption loses
+_OUTPUTS = "teacher-outputs.jsonl"
+_TRIED_ROWS = 4
+
+Teaching = Callable[[Config, Sources], Sources]  # `with_teacher` or `with_teacher_tried`
+
+
+def _folders(config: Config) -> list[Path]:
+    return [find_model(Path(path), "task.teacher") for path in config.task.teachers]
+
+
+def load_teacher(config: Config) -> Loaded:
+    """Its own code is trusted only where the student's config names the same."""
+    folders = _folders(config)
+    loaded = ensemble_of(
+        [load_folder(folder, set(config.imports())) for folder in folders], folders
+    )
+    ours, theirs = (list(c.fields("train").types.items()) for c in (config, loaded.config))
+    if not loaded.config.task.writes_text or [f for _, f in ours] != [f for _, f in theirs]:
+        raise UserError(
+            f"task.teacher: {folders[0]} reads and writes other fields than this run, which has "
+            f"{', '.join(name for name, _ in ours)}. Set data.sources as it has them."
+        )
+    return loaded
+
+
+def with_teacher(config: Config, sources: Sources) -> Sources:
+    """Return the sources with the teacher's outputs as their training targets."""
+    sources, corpora = _lessons(config, sources)
+    if not corpora:
+        return sources
+    writer = _Writer(config, sources.fingerprints["task.teacher"])
+    train = [writer.rewritten(selections) for selections in corpora]
+    log.info("the training targets are the outputs of task.teacher")
+    tables = tuple(selection.texts.files.tables[0] for selection in train)
+    return replace(sources, train=train, teachers_outputs=tables)
+
+
+def with_teacher_tried(config: Config, sources: Sources) -> Sources:
+    """Have the teacher write a few lines of each corpus, and keep the given targets."""
+    sources, corpora = _lessons(config, sources)
+    if not corpora:
+        return sources
+    writer = _Writer(config, sources.fingerprints["task.teacher"])
+    for selections in corpora:
+        writer.rewritten([_few_rows(selection) for selection in selections])
+    return sources
+
+
+def _few_rows(selection: Selection) -> Selection:
+    """The first ones, and the longest."""
+    rows = np.flatnonzero(selection.chosen)
+    lengths = np.diff(selection.texts.column(selection.fields.names[0]).offsets)
+    chosen = np.zeros_like(selection.chosen)
+    chosen[[*rows[:_TRIED_ROWS], rows[lengths[rows].argmax()]]] = True
+    return replace(selection, chosen=chosen)
+
+
+def _lessons(config: Config, sources: Sources) -> tuple[Sources, list[list[Selection]]]:
+    """Count the teacher as data, so that a run cannot go on with another.
+
+    Also return, for each corpus, the texts that the teacher has to write for.
+    """
+    if not config.task.teachers:
+        return sources, []
+    files = [folder / name for folder in _folders(config) for name in (CONFIG, WEIGHTS)]
+    fingerprints = {**sources.fingerprints, "task.teacher": digest(list(map(fingerprint, files)))}
+    keys = config.task.arguments()
+    corpora = [[selection] for selection in sources.train] if keys["teacher_outputs"] else []
+    if corpora and keys["source_only"]:
+        first = sources.train[0]
+        inputs = FieldSet(first.fields.inputs, {})
+        further = Files(inputs.names, aligned=(expand(keys["source_only"], "task.source_only"),))
+        texts = read_texts(further, inputs, config.data)
+        fingerprints["task.source_only"] = texts.fingerprint
+        corpora[0].append(Selection.whole(first.name, texts, inputs, first.tag))
+    return replace(sources, fingerprints=fingerprints), corpora
+
+
+class _Writer:
+    """The teacher is loaded only once an output is missing from the cache."""
+
+    def __init__(self, config: Config, identity: str) -> None:
+        self._config, self._identity = config, identity
+
+    @functools.cached_property
+    def _teacher(self) -> tuple[Loaded, Task]:
+        device = torch.device(local_hardware(replace(self._config.parallel, devices=1)).device_type)
+        with preserved_generators(device):
+            loaded = load_teacher(self._config)
+            # The corpus is in sentences already, and the student learns to read it as it is.
+            plain = replace(
+                loaded.config.decode, n_best=1, split_sentences=False, too_long="truncate"
+            )
+            loaded = replace(loaded, config=replace(loaded.config, decode=plain))
+            task = build.build_task(loaded.config, loaded.model, loaded.vocabulary)
+        return loaded, task.to(device).eval()
+
+    def rewritten(self, selections: Sequence[Selection]) -> Selection:
+        """Return one selection, with the teacher's output as the target of each source."""
+        first, data = selections[0], self._config.data
+        contents = [
+            [s.texts.fingerprint, s.tag, np.flatnonzero(s.chosen).tolist()] for s in selections
+        ]
+        name = f"teacher-outputs-{digest([self._identity, contents])[:12]}.jsonl"
+        # Other hardware may decide a near tie otherwise, so a run keeps what it began with.
+        table = Path(self._config.run.dir or "", name)
+        if not table.is_file():
+            table = self._table(selections, name)
+        format = Format(normalize=data.normalize, lists=tuple(data.lists))
+        texts = Texts(Files(first.fields.names, tables=(table,)), format)
+        return Selection.whole(first.name, texts, first.fields, first.tag)
+
+    def _table(self, selections: Sequence[Selection], name: str) -> Path:
+        tables = []
+        for selection in selections:
+            inputs = replace(selection, fields=FieldSet(selection.fields.inputs, {}))
+            rows = np.flatnonzero(selection.chosen)
+            with Progress("the teacher is writing", len(rows), "lines") as progress:
+                for start in range(0, len(rows), _CHUNK):
+                    chunk = rows[start : start + _CHUNK]
+                    key = [
+                        self._identity,
+                        selection.texts.folder.name,
+                        selection.tag,
+                        chunk.tolist(),
+                    ]
+                    folder = cached("teacher", key, functools.partial(self._write, inputs, chunk))
+                    tables.append(folder / _OUTPUTS)
+                    progress.advance(len(chunk))
+        key = [name, *(table.parent.name for table in tables)]
+        return cached("teacher", key, functools.partial(_join, tables, name)) / name
+
+    def _write(self, inputs: Selection, rows: Array, folder: Path) -> None:
+        loaded, task = self._teacher
+        chosen = np.zeros_like(inputs.chosen)
+        chosen[rows] = True
+        tag = inputs.tag if inputs.tag in loaded.vocabulary["source"].tags else None
+        renamed = replace(inputs, chosen=chosen, tag=tag)
+        corpus = evaluation_corpus(loaded.config, [renamed], loaded.vocabulary)
+        outputs, names = _outputs(task, corpus), inputs.fields.names
+        texts = zip(
+            *(inputs.texts.read(name, rows.tolist()) for name in names), outputs, strict=True
+        )
+        lines = (as_json(dict(zip((*names, "target"), row, strict=True))) + "\n" for row in texts)
+        write_text(folder / _OUTPUTS, "".join(lines))
+
+
+def _join(tables: Sequence[Path], name: str, folder: Path) -> None:
+    """The data report then names one file, whose lines count the corpus's examples."""
+    with (folder / name).open("wb") as joined:
+        for table in tables:
+            joined.write(table.read_bytes())
+
+
+@torch.no_grad()
+def _outputs(task: Task, corpus: Corpus) -> list[str]:
+    examples = corpus.examples(np.argsort(-corpus.sizes, kind="stable"))
+    limit = pass_tokens("auto", task.device, 2 * task.cpu_tokens)
+    outputs = [""] * len(examples)
+    for batch, answers in in_batches(
+        task.answers,
+        examples,
+        lambda example: task.cost(example) * task.hypotheses,
+        TokenLimits(limit, limit),
+        lambda example: too_large(corpus, example, "the teacher's decode.beam_size"),
+    ):
+        for example, answer in zip(batch, answers, strict=True):
+            if not is_finite(answer):
+                raise Precision().not_finite(f"{corpus.origin(example.index)}: the teacher's score")
+            outputs[example.index] = task.as_line(answer)
+    return outputs

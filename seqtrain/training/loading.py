@@ -1,0 +1,92 @@
+"""Read a model folder, and join several models into an ensemble."""
+
+import copy
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from seqtrain.config.schema import Config
+from seqtrain.config.stored import Stored, read_config
+from seqtrain.distributed.config import ParallelConfig
+from seqtrain.distributed.devices import local_hardware
+from seqtrain.errors import UserError, is_out_of_memory
+from seqtrain.models.encoder_decoder import EncoderDecoder
+from seqtrain.models.ensemble import Ensemble
+from seqtrain.nn.weights import load_weights
+from seqtrain.store.files import DamagedError, Folder, read_json
+from seqtrain.store.kinds import find_model
+from seqtrain.store.run_folder import WEIGHTS
+from seqtrain.training import build
+from seqtrain.vocab.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Loaded:
+    config: Config
+    vocabulary: Vocabulary
+    model: nn.Module
+    task_weights: dict[str, Tensor]  # by their stored names
+    usual_length: int | None = None  # of a source in training
+
+    def on_devices(self) -> list[nn.Module]:
+        """One model for each of `parallel.devices`. Threads on a CPU share the same one."""
+        hardware = local_hardware(self.config.parallel)
+        if hardware.device_type == "cpu":
+            return [self.model] * hardware.ranks
+        copies = [self.model, *(copy.deepcopy(self.model) for _ in range(1, hardware.ranks))]
+        try:
+            return [model.to(f"cuda:{number}") for number, model in enumerate(copies)]
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise UserError(
+                "the model does not fit in the GPU's memory. Set parallel.device=cpu."
+            ) from None
+
+
+def ensemble_of(members: Sequence[Loaded], folders: Sequence[Folder]) -> Loaded:
+    """It has the settings of the first."""
+    if len(members) == 1:
+        return members[0]
+    models = []
+    for folder, member in zip(folders, members, strict=True):
+        if member.vocabulary.digests != members[0].vocabulary.digests:
+            raise UserError(
+                f"{folder} has another vocabulary than {folders[0]}. Train the members of an "
+                f"ensemble with vocab.path={folders[0]}."
+            )
+        config = member.config
+        reads_text = all(field.is_text for field in config.fields("predict").inputs.values())
+        if not (
+            reads_text and config.task.writes_text and isinstance(member.model, EncoderDecoder)
+        ):
+            raise UserError(f"{folder} is not a text-to-text model, so it cannot join an ensemble.")
+        models.append(member.model)
+    return replace(members[0], model=Ensemble(models))
+
+
+def load_folder(path: Path, trust: bool | Collection[str]) -> Loaded:
+    folder = find_model(path)
+    stored = read_config(folder, trust)
+    config = stored.config
+    # The hardware of training says nothing about this machine.
+    config.parallel, config.batch.valid_tokens = ParallelConfig(devices=1), "auto"
+    vocabulary = Vocabulary.load(folder)
+    model = build.build_model(config, vocabulary, folder / WEIGHTS)
+    task_weights = load_weights(model, folder / WEIGHTS)
+    return Loaded(config, vocabulary, model.eval(), task_weights, _usual_length(stored, folder))
+
+
+def _usual_length(stored: Stored, folder: Path) -> int | None:
+    """Where the config has not recorded it, the run's report may have it, or else its limit."""
+    config = stored.config
+    if stored.usual_length or not config.fields("evaluate").is_text_pair:
+        return stored.usual_length
+    name, field = next(iter(config.fields("evaluate").inputs.items()))
+    with suppress(DamagedError, KeyError, TypeError):
+        report = read_json(folder.parent / "data_report.json")["splits"]
+        return int(report["train"]["fields"][name]["lengths"]["p99"])
+    return config.data.max_length.get(name, field.training_limit)

@@ -1,0 +1,85 @@
+"""The plan that a run prints before its first update."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from seqtrain.config.stored import Stored
+from seqtrain.config.tree import flatten, to_tree
+from seqtrain.data.corpus import Corpus
+from seqtrain.engine.trainer import Trainer
+from seqtrain.progress import count
+from seqtrain.training.auto import planned_updates
+from seqtrain.training.corpora import Data
+from seqtrain.training.vocabularies import uses_existing_vocab
+
+_TRIED_FOR_CHANGES, _SHOWN_CHANGES = 500, 6
+
+
+def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]:
+    config, plan, vocabulary = stored.config, data.plan, data.vocabulary
+    values = flatten(to_tree(config))
+    shown = [key for key in stored.chosen if values.get(key) is not None]
+    shown = [key for key in shown if values[key] != ""]
+    if uses_existing_vocab(config):
+        shown = [key for key in shown if not key.startswith("vocab.")]
+    chosen = [f"{key}={_short(values[key])}" for key in shown]
+    if chosen:
+        yield f"chosen for this corpus: {' '.join(chosen)}"
+    sizes = ", ".join(f"{side} {len(tokenizer):,}" for side, tokenizer in vocabulary.items())
+    yield f"vocabulary: {sizes}{' (shared)' if vocabulary.shared else ''}"
+
+    parameters = list(trainer.replica.task.parameters())
+    frozen = sum(parameter.numel() for parameter in parameters if not parameter.requires_grad)
+    total = count(sum(parameter.numel() for parameter in parameters), "parameter")
+    origin = f"; first weights from {config.train.init_from}" if config.train.init_from else ""
+    yield f"model: {total}" + (f", {frozen:,} of them frozen" if frozen else "") + origin
+    yield from config.model.describe()
+
+    epoch = plan.epoch(trainer.state.epoch)
+    sentences = len(epoch.order) / len(epoch)
+    budget = (
+        f"batch.sentences={plan.sentences}" if plan.sentences else f"batch.tokens={plan.tokens}"
+    )
+    per_epoch = count(len(epoch), "update")
+    yield f"updates: {sentences:,.1f} sentences per update ({budget}), {per_epoch} per epoch"
+    if len(plan.shares) > 1:
+        for part, share in zip(data.train.parts, plan.shares, strict=True):
+            passes = share.drawn / share.examples
+            yield f"  {part.name}: {share.drawn:,} examples per epoch, {passes:.2f} passes"
+
+    updates, minutes = planned_updates(config, plan), config.train.max_minutes
+    ends = []
+    if updates:
+        ends += [f"{updates / len(epoch):,.1f} epochs in all, about {count(updates, 'update')}"]
+    if minutes:
+        ends.append(f"{minutes:g} minutes")
+    best_by = f"{config.train.best_by} ({'higher' if trainer.maximizes else 'lower'} is better)"
+    yield f"length: {', or '.join(ends) or 'no limit'}; best model by {best_by}"
+
+    parallel, token_limits = trainer.parallel, trainer.step.token_limits
+    precision = trainer.step.precision
+    yield (
+        f"hardware: {count(parallel.world_size, 'rank')} on {parallel.device.type}, "
+        f"{config.parallel.kind}, {precision}; batch.micro_tokens={token_limits.micro_tokens} "
+        f"batch.valid_tokens={token_limits.valid_tokens}"
+    )
+
+
+def describe_transforms(train: Corpus, seed: int) -> Iterator[str]:
+    """Yield a few examples of each corpus as the transforms change them."""
+    for part in train.parts:
+        random, shown = np.random.default_rng(seed), 0
+        for row in random.choice(part.rows, _TRIED_FOR_CHANGES if part.policy.transforms else 0):
+            original = part.read(int(row))
+            if (changed := part.transform(original, random)) != original:
+                yield f"transformed, from {part.texts.origin(int(row))}:"
+                yield from (f"  {name}: {text[:200]!r}" for name, text in changed.items())
+                if (shown := shown + 1) == _SHOWN_CHANGES:
+                    break
+
+
+def _short(value: object) -> str:
+    if isinstance(value, str) and not value.isprintable():
+        return repr(value)
+    return f"{value:.3g}" if isinstance(value, float) else str(value).lower()
