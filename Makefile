@@ -41,7 +41,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.peers
 
 docs: .venv/dev
-	$(BIN)/python -m seqtrain.config.reference
+	$(BIN)/python -m docs.reference
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-# The default option of each group. Each option's file lists its keys and their defaults.
+# The default option of each group, and the keys that belong to none.
 defaults:
   - data: files
   - augment: none
@@ -11,3 +11,49 @@ defaults:
   - parallel: ddp
   - decode: beam
   - _self_
+  - override /hydra/job_logging: none
+  - override /hydra/hydra_logging: none
+
+# All randomness in training derives from it.
+seed: 1
+
+run:
+  # The run folder. By default `runs/<recipe>/<time>`.
+  dir: null
+  # The recipe's name, for the default folder.
+  name: run
+  # Loggers beside TensorBoard, each an extra.
+  loggers: []
+
+train:
+  # The first limit that is reached ends the run.
+  max_updates: null
+  # `auto` applies if no other limit is set.
+  max_epochs: auto
+  # Counts validations too, across resumes.
+  max_minutes: null
+  # Updates between rows of training metrics.
+  log_every: 100
+  # Updates between validations.
+  valid_every: auto
+  # Updates between saves. Validations also save.
+  save_every: null
+  # Minutes between saves.
+  save_every_minutes: 15.0
+  # How many of the newest stay, beside the best.
+  keep_checkpoints: 2
+  # The metric that picks the model; `NAME/metric` for a named set.
+  best_by: loss
+  # Stop after this many validations without a gain.
+  patience: null
+  # Start from this run's model and vocabulary.
+  init_from: null
+  # Parts that stay as they are, such as `[encoder,*embedding]`.
+  freeze: []
+
+# A run has its own folder and its own log. An empty name means that the user has set none.
+hydra:
+  job: {name: seqtrain, chdir: false}
+  run: {dir: ""}
+  sweep: {dir: ""}
+  output_subdir: null

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from seqtrain.data.fields.number import Number
     from seqtrain.data.fields.text import Text
     from seqtrain.errors import RunError, UserError
+    from seqtrain.generation.hypotheses import Hypothesis
     from seqtrain.inference.model import Model
-    from seqtrain.inference.runner import Hypothesis
     from seqtrain.keys import key
     from seqtrain.models.config import ModelConfig
     from seqtrain.models.encoder_decoder import EncoderDecoder
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from seqtrain.nn.packed import Packed
     from seqtrain.search.stepper import Stepper
     from seqtrain.tasks.config import TaskConfig
+    from seqtrain.tasks.language_model import LanguageModel
     from seqtrain.tasks.metrics import Metric
     from seqtrain.tasks.seq2seq import Seq2Seq
     from seqtrain.tasks.task import Task, Update
@@ -30,6 +31,7 @@ __all__ = [
     "EncoderDecoder",
     "Example",
     "Hypothesis",
+    "LanguageModel",
     "Metric",
     "Model",
     "ModelConfig",
@@ -59,7 +61,7 @@ _HOMES = {
     "data.fields.text": ("Text",),
     "errors": ("RunError", "UserError"),
     "inference.model": ("Model",),
-    "inference.runner": ("Hypothesis",),
+    "generation.hypotheses": ("Hypothesis",),
     "keys": ("key",),
     "models.config": ("ModelConfig",),
     "models.encoder_decoder": ("EncoderDecoder",),
@@ -67,6 +69,7 @@ _HOMES = {
     "nn.packed": ("Packed",),
     "search.stepper": ("Stepper",),
     "tasks.config": ("TaskConfig",),
+    "tasks.language_model": ("LanguageModel",),
     "tasks.metrics": ("Metric",),
     "tasks.seq2seq": ("Seq2Seq",),
     "tasks.task": ("Task", "Update"),

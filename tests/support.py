@@ -81,7 +81,7 @@ def hungry(job, *keys):
 
 
 def prepared(arguments):
-    return prepare(compose(arguments), Hardware("cpu", 1))
+    return prepare(compose(arguments).config, Hardware("cpu", 1))
 
 
 def trainer_for(arguments, parallel=None):

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from seqtrain.cli.main import _COMMANDS
-from seqtrain.resources import RECIPES, TOOLS
-from tests.release.public import recorded
+from seqtrain.config.options import DEFAULT_OPTIONS
+from seqtrain.config.schema import Config
+from seqtrain.config.tree import known_keys
+from seqtrain.resources import CONF, RECIPES, TOOLS
 from tests.support import ROOT, logged_updates, toy_pairs, write_lines, write_split
 
 TABLE = "data.train.source=null data.train.target=null data.train.path="
@@ -145,12 +147,10 @@ def strings_of_the_source():
 
 
 def test_every_key_option_recipe_and_command_that_any_message_names_exists():
-    offered = recorded()
-    keys = {line.split()[1] for line in offered if line.startswith("key ")}
+    keys = {key.replace("NAME", "*") for key, _ in known_keys(Config, [])}
     sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
-    groups = "|".join(
-        {line.split()[1].partition("=")[0] for line in offered if line.startswith("option ")}
-    )
+    groups = "|".join(DEFAULT_OPTIONS)
+    offered = {f"option {path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml")}
     named = 0
     for path, text in strings_of_the_source():
         for key in re.findall(

@@ -13,11 +13,15 @@ def main(arguments: list[str]) -> None:
     )
     options = parser.parse_args(arguments)
     from seqtrain.config.compose import compose
+    from seqtrain.data.report import describe_report
+    from seqtrain.distributed.devices import Hardware
+    from seqtrain.progress import printable
     from seqtrain.store.cache import cache_folder
-    from seqtrain.training.prepare import fill_cache
+    from seqtrain.training.prepare import prepare
 
-    for line in fill_cache(compose(options.keys)):
-        print(line)
+    prepared = prepare(compose(options.keys).config, Hardware("cpu", 1))
+    for line in describe_report(prepared.report):
+        print(printable(line))
     print(f"the cache is {cache_folder()}")
 
 

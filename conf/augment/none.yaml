@@ -1,24 +1,24 @@
 # Train on the examples as they are.
-{}
+# Choosing this option sets these keys even where a recipe has them.
+_wins_: [join, punctuation, lower, title, upper, typos, copy, hints, stems]
 
-# Its keys, as `make docs` writes them. Set them in a recipe or on the command line.
-# join: 0.0
-#     The share of examples that get another example appended.
-# punctuation: 0.0
-#     The share of examples that lose their final stop.
-# lower: 0.0
-#     The share of examples with the source in lower case.
-# title: 0.0
-#     The share of examples with the source in title case.
-# upper: 0.0
-#     The share of examples with both sides in capitals.
-# typos: 0.0
-#     The share of examples with typing mistakes in the source.
-# copy: 0.0
-#     The share of examples with placeholders to copy, for `decode.protect`.
-# hints: 0.0
-#     The share of examples with terms to use, for `decode.glossary`.
-# stems: 0.0
-#     The share of examples with a made-up start of the stem that both sides share.
-# transforms: {}
-#     Your own transforms by name, in order: each one's `_target_` and its arguments.
+# The share of examples that get another example appended.
+join: 0.0
+# The share of examples that lose their final stop.
+punctuation: 0.0
+# The share of examples with the source in lower case.
+lower: 0.0
+# The share of examples with the source in title case.
+title: 0.0
+# The share of examples with both sides in capitals.
+upper: 0.0
+# The share of examples with typing mistakes in the source.
+typos: 0.0
+# The share of examples with placeholders to copy, for `decode.protect`.
+copy: 0.0
+# The share of examples with terms to use, for `decode.glossary`.
+hints: 0.0
+# The share of examples with a made-up start of the stem that both sides share.
+stems: 0.0
+# Your own transforms by name, in order: each one's `_target_` and its arguments.
+transforms: {}

@@ -1,53 +1,64 @@
 # Your own files.
-dataset: null
-language: null
+# Choosing this option sets these keys even where a recipe has them.
+_wins_: [dataset, language]
 
-# Its keys, as `make docs` writes them. Set them in a recipe or on the command line.
-# dataset: null
-#     A public data set, used unless training files are given.
-# language: null
-#     Which part of the public set, such as `en-fr` or `hun`.
-# train: {}
-#     Training data.
-# valid: {}
-#     Validation data. Without any, 5% (at most 1,000) is held out.
-# test: {}
-#     Test data, scored once with the best model.
-# corpora: {}
-#     Named training corpora, in place of `train`.
-# temperature: 1.0
-#     Draw from corpora by their size to the power 1/T.
-# valid_sets: {}
-#     Further named validation sets.
-# sources: [source]
-#     The source fields, in order. One that is called `audio` holds paths.
-# lists: []
-#     The source fields that hold a list of texts, as JSON.
-# features: []
-#     Those that hold features such as `V;PST;3`, each one token.
-# block_size: null
-#     Train a language model on plain text, in blocks of N tokens.
-# speeds: [0.9, 1.1]
-#     Audio is also trained on at these speeds.
-# columns: {}
-#     A field's column: a name, a number from 1, or a language code.
-# max_length: {}
-#     A field's most tokens in training (256), or frames (3,000).
-# too_long: drop
-#     What training does with longer examples.
-# encoding: utf-8
-#     The encoding of files that are neither UTF-8 nor UTF-16.
-# force_encoding: false
-#     Read every file in `encoding`, even one that is valid UTF-8.
-# normalize: true
-#     Trim each text and bring it into Unicode NFC.
-# delimiter: null
-#     The separator of tables: any string, or `tab`.
-# sheet: null
-#     The sheet of workbooks: a name, or a number from 1.
-# audio_dir: null
-#     Where relative audio paths start.
-# header: null
-#     Whether tables have a header. By default it is detected.
-# quoting: null
-#     Whether tables quote cells. By default it is detected.
+# A public data set, used unless training files are given.
+dataset: null
+# Which part of the public set, such as `en-fr` or `hun`.
+language: null
+# Training data. The other sets of files have the same keys.
+train:
+  # Line-aligned source file, list of files or glob.
+  source: null
+  # The target files that go with them.
+  target: null
+  # The files of further `data.sources`.
+  files: {}
+  # Or tables in any format, or a Kaldi or LJSpeech folder.
+  path: null
+  # Use only the first N examples.
+  limit: null
+  # A token to put before each source, such as its target language.
+  tag: null
+# Validation data. Without any, 5% (at most 1,000) is held out.
+valid: {}
+# Test data, scored once with the best model.
+test: {}
+# Named training corpora, in place of `train`. Each may have a `weight`, its relative share.
+corpora: {}
+# Draw from corpora by their size to the power 1/T.
+temperature: 1.0
+# Further named validation sets.
+valid_sets: {}
+# The source fields, in order. One that is called `audio` holds paths.
+sources: [source]
+# The source fields that hold a list of texts, as JSON.
+lists: []
+# Those that hold features such as `V;PST;3`, each one token.
+features: []
+# Train a language model on plain text, in blocks of N tokens.
+block_size: null
+# Audio is also trained on at these speeds.
+speeds: [0.9, 1.1]
+# A field's column: a name, a number from 1, or a language code.
+columns: {}
+# A field's most tokens in training (256), or frames (3,000).
+max_length: {}
+# What training does with longer examples.
+too_long: drop
+# The encoding of files that are neither UTF-8 nor UTF-16.
+encoding: "utf-8"
+# Read every file in `encoding`, even one that is valid UTF-8.
+force_encoding: false
+# Trim each text and bring it into Unicode NFC.
+normalize: true
+# The separator of tables: any string, or `tab`.
+delimiter: null
+# The sheet of workbooks: a name, or a number from 1.
+sheet: null
+# Where relative audio paths start.
+audio_dir: null
+# Whether tables have a header. By default it is detected.
+header: null
+# Whether tables quote cells. By default it is detected.
+quoting: null

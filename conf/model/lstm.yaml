@@ -1,16 +1,15 @@
 # A stacked LSTM with global attention and input feeding.
 kind: lstm
-encoder_layers: 2
-decoder_layers: 1
+# Choosing this option sets these keys even where a recipe has them.
+_wins_: [encoder_layers, decoder_layers]
 
-# Its keys, as `make docs` writes them. Set them in a recipe or on the command line.
-# dim: auto
-#     The width of the model.
-# encoder_layers: 2
-#     The depth of the encoder.
-# decoder_layers: 1
-#     The depth of the decoder.
-# dropout: auto
-#     A typed 0 also switches off subword sampling and audio speeds.
-# bidirectional: true
-#     Whether the encoder also reads backwards.
+# The width of the model.
+dim: auto
+# The depth of the encoder.
+encoder_layers: 2
+# The depth of the decoder.
+decoder_layers: 1
+# The rate in all layers; `auto` goes by the corpus and the budget.
+dropout: auto
+# Whether the encoder also reads backwards.
+bidirectional: true

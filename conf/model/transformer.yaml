@@ -1,20 +1,19 @@
 # A pre-norm Transformer, sized for the corpus unless you set its keys.
 kind: transformer
 
-# Its keys, as `make docs` writes them. Set them in a recipe or on the command line.
-# dim: auto
-#     The width of the model.
-# encoder_layers: auto
-#     The depth of the encoder.
-# decoder_layers: auto
-#     The depth of the decoder.
-# dropout: auto
-#     A typed 0 also switches off subword sampling and audio speeds.
-# heads: auto
-#     Attention heads.
-# ffn_dim: auto
-#     The width of the feed-forward layers.
-# activation: relu
-#     Of the feed-forward layers.
-# norm: layer
-#     LayerNorm or RMSNorm.
+# The width of the model.
+dim: auto
+# The depth of the encoder.
+encoder_layers: auto
+# The depth of the decoder.
+decoder_layers: auto
+# The rate in all layers; `auto` goes by the corpus and the budget.
+dropout: auto
+# Attention heads.
+heads: auto
+# The width of the feed-forward layers.
+ffn_dim: auto
+# Of the feed-forward layers.
+activation: relu
+# LayerNorm or RMSNorm.
+norm: layer

@@ -1,19 +1,19 @@
 # One id for each word between spaces.
 kind: word
-target_kind: null
+# Choosing this option sets these keys even where a recipe has them.
+_wins_: [target_kind]
 
-# Its keys, as `make docs` writes them. Set them in a recipe or on the command line.
-# size: auto
-#     The most entries that a vocabulary may have.
-# shared: auto
-#     One vocabulary for both sides; `auto`: if they are alike.
-# target_kind: null
-#     Another kind of vocabulary for the target.
-# target_size: null
-#     Another size for the target's vocabulary.
-# path: null
-#     An existing vocabulary, model folder or `.model` file.
-# extend: null
-#     Add up to N entries to an existing vocabulary.
-# max_unknown_rate: 0.05
-#     Refuse an existing vocabulary that lacks more of the training tokens.
+# The most entries that a vocabulary may have.
+size: auto
+# One vocabulary for both sides; `auto`: if they are alike.
+shared: auto
+# Another kind of vocabulary for the target.
+target_kind: null
+# Another size for the target's vocabulary.
+target_size: null
+# An existing vocabulary, model folder or `.model` file.
+path: null
+# Add up to N entries to an existing vocabulary.
+extend: null
+# Refuse an existing vocabulary that lacks more of the training tokens.
+max_unknown_rate: 0.05

@@ -1,27 +1,18 @@
 """The commands that use a model: `predict`, `score`, `evaluate` and `export`."""
 
-import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
-from dataclasses import asdict, replace
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqtrain.cli.shell import Parser
-from seqtrain.data.files import READING_KEYS, Reading
-from seqtrain.data.strings import Fields
+from seqtrain.data.files import READING_KEYS
 from seqtrain.errors import UserError
-from seqtrain.inference.streaming import windows
-from seqtrain.progress import Progress, log
-from seqtrain.store.files import as_json, one_line, text_output
+from seqtrain.store.files import as_json
 from seqtrain.store.kinds import refuse_overwriting
 
 if TYPE_CHECKING:
-    from seqtrain.data.corpus import Corpus
-    from seqtrain.data.example import Example
-    from seqtrain.engine.evaluation import Evaluation
+    from seqtrain.inference.files import GivenFiles
     from seqtrain.inference.runner import Runner
 
 _KEYS = (
@@ -47,66 +38,22 @@ def _parser(command: Callable[[list[str]], None]) -> Parser:
     return parser
 
 
-def _runner(options: Namespace, folders: list[Path], keys: tuple[str, ...] = _KEYS) -> "Runner":
+def _runner(
+    options: Namespace, folders: list[Path], given: "GivenFiles", keys: tuple[str, ...] = _KEYS
+) -> "Runner":
     from seqtrain.allocator import tune_memory
-    from seqtrain.config.compose import override
     from seqtrain.config.overrides import split_override
-    from seqtrain.data.config import Split
     from seqtrain.inference.hub_models import MODEL_KEYS, is_hub_model
-    from seqtrain.inference.loading import load_folders
-    from seqtrain.inference.runner import Runner
+    from seqtrain.inference.loading import open_runner
 
     tune_memory()
-    # The `model.*` keys say how to use a published model, which has no config of ours.
+    runner = open_runner(folders, options.overrides, given, options.trust)
     named = options.run, *options.ensemble, getattr(options, "compare", None)
-    is_baseline = any(map(is_hub_model, filter(None, named)))
-    keyed = [(split_override(argument)[0], argument) for argument in options.overrides]
-    for_model = [argument for key, argument in keyed if is_baseline and key in MODEL_KEYS]
-    overrides = [argument for argument in options.overrides if argument not in for_model]
-    loaded = load_folders(folders, options.trust, for_model)
-    config, typed = loaded.config, [key for key, argument in keyed if argument in overrides]
-    inputs, fields = getattr(options, "input", []), config.fields("predict").inputs
-    table = options.path or (inputs[0] if len(inputs) == 1 < len(fields) else None)
-    if table:  # the keys for tables apply to it, whatever the run itself has read
-        config.data.test = Split(path=str(table))
-    if (table or inputs or getattr(options, "source", None)) and "data.audio_dir" not in typed:
-        config.data.audio_dir = None  # that of training says nothing about other files
-    config = override(config, overrides).config
-    for key in typed:
-        if not key.startswith(keys):
+    usable = (*keys, *MODEL_KEYS) if any(map(is_hub_model, filter(None, named))) else keys
+    for key, _ in map(split_override, options.overrides):
+        if not key.startswith(usable):
             raise UserError(f"{key} has no effect on a trained model. These do: {', '.join(keys)}.")
-    loaded = replace(loaded, config=config)
-    return Runner(loaded, loaded.on_devices())
-
-
-def _stream(
-    runner: "Runner",
-    rows: Iterable[Fields],
-    answer: Callable[[list["Example"], list[Fields]], Iterable[str]],
-    output: Path | None,
-    progress: Progress,
-) -> None:
-    typed_at = sys.stdin.isatty() and progress.total is None
-    with (
-        text_output(output) if output else nullcontext(sys.stdout) as stream,
-        nullcontext() if typed_at else progress,
-    ):
-        done = 0
-        for window in windows(rows, runner.inputs.weight):
-            stream.writelines(
-                f"{line}\n" for line in answer(runner.inputs.examples(window, done), window)
-            )
-            stream.flush()
-            done += len(window)
-            progress.advance(len(window))
-    _report(runner)
-
-
-def _report(runner: "Runner") -> None:
-    for note in runner.notes():
-        log.warning("%s", note)
-    if report := runner.glossary_report():
-        log.info("%s", report)
+    return runner
 
 
 def _add_files(parser: Parser) -> None:
@@ -133,32 +80,14 @@ def predict(arguments: list[str]) -> None:
     if options.path and options.input:
         parser.error("give --input or --path, not both")
     refuse_overwriting([*options.input, options.path, options.prefixes], [options.output])
-    from seqtrain.inference.files import PredictionInput, count_rows, with_prefixes
+    from seqtrain.inference import lines
+    from seqtrain.inference.files import GivenFiles, PredictionInput
 
-    runner = _runner(options, [options.run, *options.ensemble])
-    config, fields = runner.config, runner.inputs.fields
-    given = PredictionInput(options, config)
-    runner.inputs.file = given.listing
-    total = count_rows(given.rows) if given.can_be_read_twice else None
-    rows = given.rows(Reading())
-    if options.prefixes:
-        runner.seq2seq()
-        rows = with_prefixes(rows, options.prefixes, config)
-
-    def plain(examples: list["Example"], _: list[Fields]) -> Iterator[str]:
-        for text in map(runner.tasks[0].as_line, runner.answers(examples)):
-            runner.counts["joined"] += one_line(text) != text
-            yield one_line(text)
-
-    def detailed(examples: list["Example"], window: list[Fields]) -> Iterator[str]:
-        for example, row, found in zip(examples, window, runner.n_best(examples), strict=True):
-            hypotheses = [asdict(hypothesis) for hypothesis in found]
-            source = {field: row[field] for field in fields} if fields[1:] else row[fields[0]]
-            yield as_json({"line": example.index + 1, "source": source, "hypotheses": hypotheses})
-
-    wants_scores = options.jsonl or config.decode.n_best > 1
-    answer = detailed if wants_scores and not runner.tasks[0].has_vectors else plain
-    _stream(runner, rows, answer, options.output, Progress("predicting", total, "lines"))
+    given = GivenFiles(options.path, options.input)
+    runner = _runner(options, [options.run, *options.ensemble], given)
+    has_encoding = any(key.startswith("data.encoding") for key in options.overrides)
+    rows = PredictionInput(given, runner.config, stdin_encoding=has_encoding)
+    lines.predict(runner, rows, options.prefixes, options.output, options.jsonl)
 
 
 def score(arguments: list[str]) -> None:
@@ -173,22 +102,12 @@ def score(arguments: list[str]) -> None:
     if len(options.target) > 1 or bool(options.path) == bool(options.source or options.target):
         parser.error("give --source and one --target, or --path")
     refuse_overwriting([*options.source, *options.target, options.path], [options.output])
-    from seqtrain.data.fields.field_type import FieldSet
-    from seqtrain.data.fields.text import Text
-    from seqtrain.inference.files import count_rows, given_files, rows_of
+    from seqtrain.inference import lines
+    from seqtrain.inference.files import GivenFiles
 
-    runner = _runner(options, [options.run, *options.ensemble])
-    runner.seq2seq()
-    files = given_files(options, FieldSet(runner.inputs.types, {"target": Text()}))
-    runner.inputs.file = files.paths[0]
-    read = partial(rows_of, files, runner.config)
-    total, rows = count_rows(read), read(Reading())
-
-    def answer(examples: list["Example"], window: list[Fields]) -> Iterator[str]:
-        for scored in runner.score(examples, [row["target"] for row in window]):
-            yield as_json(asdict(scored)) if options.jsonl else f"{scored.log_prob:.6f}"
-
-    _stream(runner, rows, answer, options.output, Progress("scoring", total, "lines"))
+    given = GivenFiles(options.path, options.source, options.target)
+    runner = _runner(options, [options.run, *options.ensemble], given)
+    lines.score(runner, given, options.output, options.jsonl)
 
 
 def evaluate(arguments: list[str]) -> None:
@@ -215,65 +134,30 @@ def evaluate(arguments: list[str]) -> None:
     aligned = options.source or options.target
     if sum(map(bool, (aligned, options.path, options.split))) > 1:
         parser.error("give --source and --target, or --path, or --split")
-    from seqtrain.inference import evaluate as scoring
-    from seqtrain.inference.error_report import System, page
-    from seqtrain.inference.files import given_files
-    from seqtrain.inference.intervals import intervals
+    from seqtrain.inference.evaluate import Assessment, corpus_of, require_outputs, robustness
+    from seqtrain.inference.files import GivenFiles
 
-    def opened(folders: list[Path]) -> tuple["Runner", "Corpus"]:
-        runner = _runner(options, folders, (*_KEYS, *_METRIC_KEYS))
-        if len(runner.tasks) > 1:
-            raise UserError(
-                "parallel.devices: evaluate uses one device. Only predict and score use more."
-            )
-        if options.report and not (runner.tasks[0].has_search and runner.seq2seq().metric_names):
-            raise UserError("--report needs outputs to show. Set task.metrics=[bleu,chrf].")
-        if aligned or options.path:
-            files = given_files(options, runner.config.fields("evaluate"))
-            data = scoring.other_data(runner, files)
-        else:
-            data = scoring.own_data(runner, options.split)
-        return runner, scoring.corpus_of(runner, data)
-
-    runner, corpus = opened([options.run, *options.ensemble])
+    given = GivenFiles(options.path, options.source, options.target)
+    keys = (*_KEYS, *_METRIC_KEYS)
+    runner = _runner(options, [options.run, *options.ensemble], given, keys)
+    if options.report:
+        require_outputs(runner)
+    corpus = corpus_of(runner, given, options.split)
     if options.robustness:
-        for line in scoring.robustness(runner, corpus):
+        for line in robustness(runner, corpus):
             print(line, flush=True)
         return
-    ours = scoring.evaluate(runner, corpus)
-    _report(runner)
-    measure, theirs = runner.tasks[0].statistics, None
-    statistics = measure(ours.outputs, ours.texts)
-    bounds = intervals(runner, corpus, ours, statistics)
-    if bounds:
-        spans = (f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in bounds.items())
-        log.info("95%% intervals: %s", ", ".join(spans))
-    result: dict[str, object] = dict(ours.metrics)
+    assessment = Assessment.of(str(options.run), runner, corpus)
+    result: dict[str, object] = dict(assessment.evaluation.metrics)
     if options.intervals:
-        result["intervals"] = bounds
+        result["intervals"] = assessment.intervals
     if options.compare:
-        theirs = scoring.evaluate(*opened([options.compare]))
-        if _words(theirs) != _words(ours):
-            raise UserError(
-                "the two runs have different data. Name files with --source and --target."
-            )
-        result["compared"] = {"run": str(options.compare), **theirs.metrics}
-        result["p_value"] = scoring.paired_bootstrap(runner, ours, theirs)
+        rival = _runner(options, [options.compare], given, keys)
+        theirs = corpus_of(rival, given, options.split)
+        result |= assessment.compare_with(str(options.compare), rival, theirs)
     print(as_json(result))
     if options.report:
-        task, rival = runner.seq2seq(), None
-        if theirs:
-            measured = measure(theirs.outputs, theirs.texts)
-            rival = System(str(options.compare), task, theirs, measured)
-        lines = page(System(str(options.run), task, ours, statistics), rival, bounds)
-        with text_output(options.report) as stream:
-            stream.writelines(f"{line}\n" for line in lines)
-
-
-def _words(evaluation: "Evaluation") -> list[list[str]]:
-    from seqtrain.data.corpus import TAG
-
-    return [text.split() for row in evaluation.texts for name, text in row.items() if name != TAG]
+        assessment.write_report(options.report)
 
 
 def export(arguments: list[str]) -> None:

@@ -45,16 +45,17 @@ def add_corpus_arguments(parser: Parser, more_keys: str = "") -> None:
 
 
 def corpus_config(options: Namespace, more_keys: tuple[str, ...] = ()) -> "Config":
-    from seqtrain.config.compose import override, with_values
+    from seqtrain.config.compose import default_config, override, with_values
     from seqtrain.config.overrides import split_override
-    from seqtrain.config.schema import Config
 
     given = {
         name: value for name in ("source", "target", "path") if (value := getattr(options, name))
     }
     if set(given) not in ({"source", "target"}, {"path"}):
         raise UserError("give line-aligned files as --source and --target, or a table as --path.")
-    config = with_values(Config(), {f"data.train.{name}": value for name, value in given.items()})
+    config = with_values(
+        default_config(), {f"data.train.{name}": value for name, value in given.items()}
+    )
     config = override(config, options.keys).config
     for key, _ in map(split_override, options.keys):
         if not key.startswith(_READING_KEYS + more_keys):
@@ -66,9 +67,5 @@ def corpus_files(options: Namespace) -> tuple["Files", "Format"]:
     from seqtrain.training.sources import files_of
 
     config = corpus_config(options)
-    try:
-        return files_of(
-            config.data.train, "data.train", config.fields("train")
-        ), config.data.format()
-    except UserError as error:
-        raise UserError(str(error).replace("data.train.", "--", 1)) from None
+    files = files_of(config.data.train, "--", config.fields("train"))
+    return files, config.data.format()

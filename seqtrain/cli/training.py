@@ -4,23 +4,24 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.hydra import Hydra
 from hydra.types import RunMode
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from seqtrain.allocator import tune_memory
 from seqtrain.cli.shell import Parser
+from seqtrain.config.app import PRIMARY, App
 from seqtrain.config.compose import Request, override, single_request
-from seqtrain.config.loader import PRIMARY, Loader, hydra_in_use
-from seqtrain.config.overrides import in_grammar
-from seqtrain.config.stored import as_yaml, read_config
+from seqtrain.config.overrides import quoted
+from seqtrain.config.stored import read_config
 from seqtrain.config.tree import to_tree
 from seqtrain.distributed.devices import under_torchrun
 from seqtrain.errors import RunError, UserError
+from seqtrain.store.config_file import as_yaml
 from seqtrain.store.files import text_output
 from seqtrain.store.kinds import find_run, refuse_overwriting, require_trainable
 from seqtrain.sweeps.compare import FORMATS, comparison
@@ -40,7 +41,6 @@ def _parse(parser: Parser, arguments: list[str]) -> Namespace:
     add("--package", "-p", help="with --cfg: only this section")
     add("--resolve", action="store_true", help="with --cfg; that of a job is always resolved")
     add("--multirun", "-m", action="store_true", help="one job for each of key=a,b")
-    add("--run", "-r", action="store_true", help="one job, which is the default")
     add("--config-dir", "-cd", "--config-path", "-cp", type=Path, action="append", default=[],
         metavar="DIR", help="a folder of your own configs")  # fmt: skip
     add("--config-name", "-cn", default=PRIMARY, help="a primary config in it")
@@ -52,60 +52,54 @@ def _parse(parser: Parser, arguments: list[str]) -> Namespace:
         options.overrides, options.info = [options.info, *options.overrides], "all"
     if options.info not in (None, *_INFO):
         parser.error(f"--info takes one of {', '.join(_INFO)}")
-    options.config_name = options.config_name.removesuffix(".yaml")
+    for folder in options.config_dir:
+        if not folder.expanduser().is_dir():
+            raise UserError(f"--config-dir: {folder} is not a folder. Check the path.")
     return options
 
 
-class _Command:
-    """The jobs that a command line asks for."""
-
-    def __init__(self, options: Namespace) -> None:
-        self.loader, self.name = Loader(options.config_dir), options.config_name
-        self.hydra, self._arguments = Hydra("seqtrain", self.loader), options.overrides
-        is_sweep = options.multirun or "hydra.mode=MULTIRUN" in options.overrides
-        if not is_sweep and (options.config_dir or Path("recipes").is_dir()):
-            is_sweep = self._sets_multirun()
-        self.mode = RunMode.MULTIRUN if is_sweep else RunMode.RUN
-
-    def _sets_multirun(self) -> bool:
-        """One of the user's own configs may."""
-        overrides = self.loader.translated(self._arguments, self.name, RunMode.MULTIRUN)
-        return bool(self.hydra.get_mode(self.name, overrides) == RunMode.MULTIRUN)
-
-    @property
-    def overrides(self) -> list[str]:
-        return self.loader.translated(self._arguments, self.name, self.mode)
-
-    def sweep(self) -> Sweep:
-        return Sweep(self.loader, self.name, self.overrides)
-
-    def load(self) -> Any:
-        return self.loader.load_configuration(self.name, self.overrides, self.mode)
-
-    def requests(self) -> list[Request]:
-        if self.mode is RunMode.MULTIRUN:
-            return list(self.sweep().requests())
-        return [single_request(self.load())]
+def _app(options: Namespace) -> App:
+    folders = (Path(os.path.abspath(folder.expanduser())) for folder in options.config_dir)
+    return App(tuple(folders), options.config_name.removesuffix(".yaml"))
 
 
-def _show(command: _Command, options: Namespace, parser: Parser) -> bool:
+def _sweep(app: App, options: Namespace) -> Sweep | None:
+    """One of the user's own configs may ask for a sweep, too."""
+    is_asked_for = options.multirun or "hydra.mode=MULTIRUN" in options.overrides
+    has_own_configs = app.config_dirs or Path("recipes").is_dir()
+    if not (is_asked_for or has_own_configs):
+        return None
+    sweep = Sweep(app, app.overrides(options.overrides, is_sweep=True))
+    return sweep if is_asked_for or sweep.first.hydra.mode == RunMode.MULTIRUN else None
+
+
+def _requests(app: App, options: Namespace) -> list[Request]:
+    if sweep := _sweep(app, options):
+        return list(sweep.requests())
+    return [single_request(app, app.compose(app.overrides(options.overrides)))]
+
+
+def _show(app: App, options: Namespace) -> bool:
     """Answer a flag that only prints, and return whether there was one."""
-    hydra, name = command.hydra, command.name
-    if options.shell_completion:
-        hydra.shell_completion(name, options.overrides)
-    elif options.hydra_help:
-        hydra.hydra_help(name, parser, Namespace(overrides=command.overrides))
-    elif options.info:
-        hydra.show_info(options.info, name, command.overrides, command.mode)
-    elif options.cfg == "job":
-        trees: Iterable[Any] = (to_tree(request.config) for request in command.requests())
+    if options.cfg == "job":
+        trees: Iterable[Any] = (to_tree(request.config) for request in _requests(app, options))
         if options.package not in (None, "_global_"):
             trees = [_section(tree, options.package) for tree in trees]
         print("---\n".join(map(as_yaml, trees)), end="")
-    elif options.cfg:
-        hydra.show_cfg(name, command.overrides, options.cfg, options.package, options.resolve)
+        return True
+    if options.shell_completion:
+        arguments = ["--shell-completion", *options.overrides]
+    elif options.hydra_help or options.info or options.cfg:
+        switches = {"--hydra-help": options.hydra_help, "--resolve": options.resolve}
+        switches["--multirun"] = options.multirun
+        values = {"--info": options.info, "--cfg": options.cfg, "--package": options.package}
+        arguments = app.overrides(options.overrides, options.multirun)
+        arguments += [flag for flag, is_on in switches.items() if is_on]
+        arguments += [f"{flag}={value}" for flag, value in values.items() if value]
     else:
         return False
+    with suppress(SystemExit):  # with which Hydra ends its help
+        app.main(arguments, print)
     return True
 
 
@@ -118,21 +112,20 @@ def _section(tree: Any, package: str) -> Any:
 
 
 def train(arguments: list[str]) -> None:
-    parser = Parser(prog="seqtrain")
-    options = _parse(parser, arguments)
-    with hydra_in_use():
-        command = _Command(options)
-        if _show(command, options, parser):
-            return
-        if command.mode is RunMode.MULTIRUN:
-            for line in command.sweep().run():
-                print(line, flush=True)
-            return
-        loaded = command.load()
-        request = single_request(loaded)
+    options = _parse(Parser(prog="seqtrain"), arguments)
+    app = _app(options)
+    if _show(app, options):
+        return
+    if sweep := _sweep(app, options):
+        for line in sweep.run():
+            print(line, flush=True)
+        return
+    overrides = app.overrides(options.overrides)
+    composed = app.compose(overrides)
+    request = single_request(app, composed)
     tune_memory()
-    if _needs_hydras_job(loaded.hydra):
-        _train_as_hydras_job(command, request)
+    if _needs_hydras_job(composed.hydra):
+        _train_as_hydras_job(app, overrides, request)
     else:
         start.start(request)
 
@@ -144,35 +137,30 @@ def _needs_hydras_job(hydra: Any) -> bool:
     return bool(hydra.callbacks or job.env_set or job.chdir or hydra.output_subdir or has_logging)
 
 
-def _train_as_hydras_job(command: _Command, request: Request) -> None:
-    run = request.config.run
-    run.dir = run.dir or str(start.new_folder(request.config))
-    require_trainable(Path(run.dir))
+def _train_as_hydras_job(app: App, overrides: list[str], request: Request) -> None:
+    folder = Path(request.config.run.dir or start.new_folder(request.config))
+    require_trainable(folder)
+    errors: list[Exception] = []
 
-    def job(_: object) -> Exception | None:
+    def job(_: DictConfig) -> None:
         try:
-            start.start(request)
+            start.start(request.into(folder))
         except (UserError, RunError) as error:
-            return error  # Hydra would add lines of its own to it
-        return None
+            errors.append(error)  # Hydra would add lines of its own to it
 
-    overrides = [*command.overrides, f"hydra.run.dir={in_grammar('run.dir', run.dir)}"]
-    with hydra_in_use():
-        error = command.hydra.run(command.name, job, overrides).return_value
-    if error:
-        raise error
+    app.main([*overrides, f"hydra.run.dir={quoted(str(folder))}"], job)
+    if errors:
+        raise errors[0]
 
 
 def check(arguments: list[str]) -> None:
     """Do everything that comes before the first update, print the plan, and stop."""
-    parser = Parser(prog="seqtrain check", description=check.__doc__)
-    options = _parse(parser, arguments)
-    with hydra_in_use():
-        command = _Command(options)
-        requests = [] if _show(command, options, parser) else command.requests()
-    tune_memory()
-    for request in requests:
-        start.check(request)
+    options = _parse(Parser(prog="seqtrain check", description=check.__doc__), arguments)
+    app = _app(options)
+    if not _show(app, options):
+        tune_memory()
+        for request in _requests(app, options):
+            start.check(request)
 
 
 def resume(arguments: list[str]) -> None:
@@ -186,10 +174,10 @@ def resume(arguments: list[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     folder = find_run(Path(os.path.abspath(options.run)))
     require_trainable(folder.path)
-    config = relocated(read_config(folder.path, options.trust), folder).config
-    config.run.dir = str(folder.path)
+    stored = relocated(read_config(folder.path, options.trust), folder)
+    config = Request(stored.config).into(folder.path).config
     if under_torchrun():
-        config.parallel.devices = "auto"
+        config = replace(config, parallel=replace(config.parallel, devices="auto"))
     request = override(config, options.overrides)
     if request.config.run.dir != str(folder.path):
         raise UserError("run.dir cannot change in a resume. Move the folder, and resume it there.")

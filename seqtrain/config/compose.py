@@ -1,25 +1,27 @@
 """Turn what Hydra has composed into one checked config."""
 
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import chdir, contextmanager
-from dataclasses import dataclass
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import chdir
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from seqtrain.config.app import PRIMARY, App, as_current, hydras_errors
 from seqtrain.config.checks import check_config, check_typed
-from seqtrain.config.inheritance import inherit_from_start, inherit_from_teacher
-from seqtrain.config.layers import lay_over
-from seqtrain.config.loader import PRIMARY, Loader, hydra_in_use
-from seqtrain.config.overrides import in_grammar, parse, split_override, unescaped
-from seqtrain.config.recipes import GROUPS
-from seqtrain.config.schema import Config
-from seqtrain.config.tree import Tree, flatten, put, to_config, to_tree
+from seqtrain.config.inheritance import from_start, from_teacher
+from seqtrain.config.options import DEFAULT_OPTIONS, WINS, choice, choose, read_yaml, with_defaults
+from seqtrain.config.overrides import in_grammar, parse, split_override
+from seqtrain.config.plugins import plug_in
+from seqtrain.config.recipes import Recipe
+from seqtrain.config.schema import PLUGGABLE, Config
+from seqtrain.config.tree import UnknownKey, keys_of, to_config
 from seqtrain.errors import UserError
+from seqtrain.keys import Keys, flatten, inside, nest, outside
+from seqtrain.resources import CONF
 
 
 @dataclass(frozen=True)
@@ -27,125 +29,186 @@ class Request:
     """A config, and what in it is the user's own word."""
 
     config: Config
-    given: frozenset[str] = frozenset()  # keys that were typed, or stand in the user's recipes
+    given: frozenset[str] = frozenset()  # keys that were typed, or stand in the user's files
     warnings: tuple[str, ...] = ()  # about options that have no effect
+
+    def into(self, folder: Path) -> "Request":
+        run = replace(self.config.run, dir=os.path.abspath(folder.expanduser()))
+        return replace(self, config=replace(self.config, run=run))
 
 
 def compose(arguments: Sequence[str]) -> Request:
     """Compose one run from the shipped configs and the arguments of a command."""
-    with hydra_in_use():
-        loader = Loader()
-        overrides = loader.translated(arguments, PRIMARY, RunMode.RUN)
-        return single_request(loader.load_configuration(PRIMARY, overrides, RunMode.RUN))
+    app = App()
+    return single_request(app, app.compose(app.overrides(arguments)))
 
 
-def single_request(loaded: DictConfig) -> Request:
+def single_request(app: App, composed: DictConfig) -> Request:
     """The request of a run that is no part of a sweep."""
     for name in ("launcher", "sweeper"):
-        if (choice := loaded.hydra.runtime.choices.get(f"hydra/{name}")) != "basic":
-            raise UserError(f"hydra/{name}={choice} only applies to sweeps. Add --multirun.")
-    with as_current(loaded):
-        request = request_of(loaded, loaded.hydra)
-        if loaded.hydra.run.dir and not request.config.run.dir:
-            request.config.run.dir = str(Path(loaded.hydra.run.dir).expanduser().absolute())
+        if (option := composed.hydra.runtime.choices.get(f"hydra/{name}")) != "basic":
+            raise UserError(f"hydra/{name}={option} only applies to sweeps. Add --multirun.")
+    with as_current(composed):
+        request = request_of(app, composed, composed.hydra)
+        if composed.hydra.run.dir and not request.config.run.dir:
+            return request.into(Path(composed.hydra.run.dir))
     return request
 
 
-@contextmanager
-def as_current(loaded: DictConfig) -> Iterator[None]:
-    """Let `${hydra:...}` refer to this config. The caller may be a Hydra application itself."""
-    current: Any = HydraConfig.instance()
-    before = current.cfg
-    current.cfg = OmegaConf.create({"hydra": loaded.hydra})
-    current.cfg.hydra._set_parent(loaded)
-    try:
-        yield
-    finally:
-        current.cfg = before
-
-
-def request_of(job: DictConfig, hydra: Any) -> Request:
-    """`hydra` is Hydra's own part of the config, with the loader's account of the layers."""
-    account = hydra.runtime.seqtrain
-    if not account.has_recipe and hydra.job.config_name == PRIMARY:
-        raise UserError(
-            "name one recipe, such as +recipe=translation for your own files. seqtrain --help "
-            "lists them."
-        )
-    tree: Tree = {}
-    for name in job.keys() - {"hydra"}:
-        section = job[name]
-        section = (
-            OmegaConf.to_container(section, resolve=True)
-            if OmegaConf.is_config(section)
-            else section
-        )
-        for key, value in flatten({str(name): section}).items():
-            put(tree, unescaped(key), value)
-    values = flatten(tree)
-    unresolved: Any = OmegaConf.to_container(account.options)
-    options = {option: json.loads(keys) for option, keys in unresolved}
-    typed = {key: values.get(key) for key in account.typed} | _kinds(options)
-    _count_in_tokens(tree, typed)
-    with chdir(hydra.runtime.cwd):  # where relative paths start, whatever hydra.job.chdir says
-        config = to_config(tree)
+def request_of(app: App, job: DictConfig, hydra: Any) -> Request:
+    """`hydra` is Hydra's own part of the config."""
+    with hydras_errors(), chdir(hydra.runtime.cwd):  # whatever hydra.job.chdir says
+        layers = _Layers(app, hydra)
+        keys = layers.applied(_plain(job))
+        keys = _plain(OmegaConf.create(nest(keys)), resolve=True)
+        typed = {key: keys.get(key) for key in layers.typed} | _kinds(layers.late.values())
+        given = {*layers.origins, *typed, *(key for late in layers.late.values() for key in late)}
+        try:
+            config = to_config(_implied(keys, typed))
+        except UnknownKey as error:
+            if error.key in layers.typed or error.key not in layers.origins:
+                raise
+            raise UserError(f"{layers.origins[error.key]}: {error}") from None
         if config.train.init_from:
-            inherit_from_start(tree, config, typed)
-        if config.task.teachers:
-            groups = [option.partition("=")[0] for option in options]
-            inherit_from_teacher(tree, config, [*account.given, *typed, *groups])
-        config = _checked(tree, typed)
-    warnings = (*account.warnings, *_idle_options(config, options, typed))
-    return Request(config, frozenset([*account.given, *typed]), warnings)
+            config = from_start(config, typed)
+        if config.distillation:
+            config = from_teacher(config, {*given, *layers.late})
+    check_config(config)
+    check_typed(config, typed)
+    warnings = (*layers.hidden_files(), *layers.idle_options(config))
+    return Request(config, frozenset(given | typed.keys()), warnings)
+
+
+class _Layers:
+    """Where the values of a composed config have come from.
+
+    Attributes:
+        typed: The keys of the command line.
+        origins: The file of each key that stands in one of the user's own.
+        late: By group, the keys of each option that is chosen after the recipe.
+    """
+
+    def __init__(self, app: App, hydra: Any) -> None:
+        self._app, self._choices = app, hydra.runtime.choices
+        if not self._choices.get("recipe") and app.config_name == PRIMARY:
+            raise UserError(
+                "name one recipe, such as +recipe=translation for your own files. seqtrain --help "
+                "lists them."
+            )
+        name = self._choices.get("recipe")
+        self._recipe = Recipe.read(name, app.config_dirs) if name else Recipe(app.config_dirs)
+        task: Any = OmegaConf.to_container(hydra.overrides.task)
+        arguments = flatten({o.key_or_group: o.value() for o in map(parse, task)})
+        self._typed_groups = arguments.keys() & self._choices.keys()
+        self.typed = [key for key in arguments if key not in self._typed_groups]
+        self._in_other_files = dict(self._other_files())
+        self.origins = self._recipe.origins | self._in_other_files
+        earlier = DEFAULT_OPTIONS | self._recipe.options
+        self.late = {
+            group: choice(group, option, app.config_dirs)
+            for group, option in self._choices.items()
+            if group in DEFAULT_OPTIONS
+            and (group in self._typed_groups or option != earlier[group])
+        }
+
+    def _used_files(self) -> Iterator[tuple[str, Path]]:
+        """Those of the user's that Hydra has chosen, by their names in Hydra."""
+        names = [f"{group}/{option}" for group, option in self._choices.items()]
+        for name in (self._app.config_name, *names):
+            paths = (folder / f"{name}.yaml" for folder in self._app.config_dirs)
+            yield from ((name, path) for path in paths if path.is_file())
+
+    def _other_files(self) -> Iterator[tuple[str, Path]]:
+        for name, path in self._used_files():
+            if not (name.startswith("recipe/") or (CONF / f"{name}.yaml").exists()):
+                header = re.search(r"# @package (\S+)", path.read_text("utf-8"))
+                package = header[1] if header else name.rpartition("/")[0].replace("/", ".")
+                prefix = f"{package}.".removeprefix("_global_").lstrip(".")
+                yield from ((key, path) for key in flatten(read_yaml(path), prefix))
+
+    def applied(self, composed: Keys) -> Keys:
+        """Let each late option, and each plug-in, take effect where it is chosen."""
+        keys = composed
+        for group, chosen in self.late.items():
+            later = (
+                self.typed if group in self._typed_groups else [*self.typed, *self._in_other_files]
+            )
+            keys = choose(keys, group, chosen) | {k: composed[k] for k in later if k in composed}
+        for section in PLUGGABLE:
+            if target := keys.get(f"{section}._target_"):
+                own = {*self.typed, *self._in_other_files}
+                if target == self._recipe.keys.get(f"{section}._target_"):
+                    own |= self._recipe.keys.keys()
+                written = own | self._recipe.keys.keys() | self.late.get(section, {}).keys()
+                defaults = inside(keys, section).keys() - written
+                keys = {key: value for key, value in keys.items() if key not in defaults}
+                keys = plug_in(keys, section, str(target), later=own)
+        return with_defaults(keys)
+
+    def hidden_files(self) -> Iterator[str]:
+        for name, path in self._used_files():
+            if (CONF / f"{name}.yaml").exists():
+                yield f"{path} is not used, because seqtrain has a {name} too. Rename it."
+
+    def idle_options(self, config: Config) -> Iterator[str]:
+        final = keys_of(config)
+        for group, chosen in self.late.items():
+            option = f"{group}={self._choices[group]}"
+            overruled = any(final.get(k) != v for k, v in chosen.items() if k not in self.typed)
+            if overruled and config.train.init_from and group in ("model", "vocab"):
+                yield f"{option} has no effect beside train.init_from, which brings its own model."
+            if chosen.get("data.dataset") and not config.uses_dataset:
+                yield f"{option} has no effect beside your own training files."
+
+
+def _plain(config: DictConfig, resolve: bool = False) -> Keys:
+    tree: Any = OmegaConf.to_container(config, resolve=resolve)
+    keys = outside(flatten(tree), "hydra")
+    return {key: value for key, value in keys.items() if not key.endswith(WINS)}
+
+
+def _kinds(choices: Collection[Keys]) -> Keys:
+    """Typing an option counts as typing its kind."""
+    return {key: kind for keys in choices for key, kind in keys.items() if key.endswith(".kind")}
+
+
+def _implied(keys: Keys, typed: Keys) -> Keys:
+    """Two keys bring a change of another with them. `typed` gets that too."""
+    if "batch.tokens" in typed and "batch.sentences" not in typed:  # or a recipe's would win
+        typed["batch.sentences"] = None
+        keys = keys | {"batch.sentences": None}
+    if keys["data.block_size"] and keys.get("task.kind") == "seq2seq":
+        own = {key: keys[key] for key in inside(typed, "task") if key != "task.kind"}
+        keys = choose(keys, "task", choice("task", "language_model")) | own
+    return keys
 
 
 def override(config: Config, arguments: Sequence[str]) -> Request:
     """Change a config that is already complete, such as a stored one."""
-    tree, options = to_tree(config), {}
-    typed: Tree = {}
-    with hydra_in_use():
+    keys = keys_of(config)
+    choices: list[Keys] = []
+    typed: Keys = {}
+    with hydras_errors():
         for key, text in map(split_override, arguments):
             if key.startswith(("hydra.", "hydra/")):
                 raise UserError(f"{key}: Hydra's settings apply only to a command with a recipe.")
-            if (group := key.removesuffix(".kind")) in GROUPS:
-                options[f"{group}={text}"] = flatten(Loader().option(group, text))
+            if key in DEFAULT_OPTIONS:
+                choices.append(choice(key, text))
+                keys = choose(keys, key, choices[-1])
             else:
                 typed |= flatten({key: parse(f"key={in_grammar(key, text)}").value()})
-    for values in (*options.values(), typed):
-        lay_over(tree, values)
-    _count_in_tokens(tree, typed)
-    given = {*typed, *(key for values in options.values() for key in values)}
-    return Request(_checked(tree, typed | _kinds(options)), frozenset(given))
+    changed = to_config(_implied(with_defaults(keys | typed), typed))
+    check_config(changed)
+    check_typed(changed, typed | _kinds(choices))
+    return Request(changed, frozenset(typed).union(*choices))
 
 
-def _kinds(options: dict[str, Tree]) -> Tree:
-    """Typing an option counts as typing its kind."""
-    return {k: v for values in options.values() for k, v in values.items() if k.endswith(".kind")}
+def with_values(config: Config, values: Keys) -> Config:
+    changed = to_config(keys_of(config) | values)
+    check_config(changed)
+    check_typed(changed, values)
+    return changed
 
 
-def _count_in_tokens(tree: Tree, typed: Tree) -> None:
-    if "batch.tokens" in typed and "batch.sentences" not in typed:
-        tree["batch"]["sentences"] = typed["batch.sentences"] = None  # or a recipe's would win
-
-
-def _idle_options(config: Config, options: dict[str, Tree], typed: Tree) -> Iterator[str]:
-    final = flatten(to_tree(config))
-    for option, values in options.items():
-        overruled = any(final.get(k) != v for k, v in values.items() if k not in typed)
-        if overruled and config.train.init_from and option.startswith(("model=", "vocab=")):
-            yield f"{option} has no effect beside train.init_from, whose model is used as it is."
-        if values.get("data.dataset") and config.data.ignores_dataset(config):
-            yield f"{option} has no effect beside your own training files."
-
-
-def with_values(config: Config, values: dict[str, Any]) -> Config:
-    tree = to_tree(config)
-    lay_over(tree, values)
-    return _checked(tree, values)
-
-
-def _checked(tree: Tree, typed: Tree) -> Config:
-    config = to_config(tree)
-    check_config(config)
-    check_typed(config, typed)
-    return config
+def default_config() -> Config:
+    return to_config(with_defaults({}))

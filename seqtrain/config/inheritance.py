@@ -3,10 +3,12 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from seqtrain.config.plugins import named_code
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import read_config
-from seqtrain.config.tree import Tree, flatten, put, to_tree
+from seqtrain.config.tree import keys_of, to_config
 from seqtrain.errors import UserError
+from seqtrain.keys import Keys, inside, outside
 from seqtrain.store.kinds import Kind, find_model, kind_of
 
 # What a fine-tuning run decides for itself. The rest of these sections comes with the model.
@@ -32,48 +34,46 @@ def _origin(config: Config) -> Path:
     return find_model(Path(str(config.train.init_from)), "train.init_from")
 
 
-def inherit_from_start(tree: Tree, config: Config, typed: Tree) -> None:
+def from_start(config: Config, typed: Keys) -> Config:
     """Take the shape of the model and the kind of its vocabulary from `train.init_from`."""
-    parent = to_tree(read_config(_origin(config), trust=set(config.imports())).config)
-    mine = flatten(tree)
+    keys = keys_of(config)
+    parent = keys_of(read_config(_origin(config), trust=named_code(keys)).config)
+    own = {key: keys.get(key) for key in _OWN_KEYS if key in parent}
+    if own.get("model.dropout", 0) in (None, "auto"):
+        del own["model.dropout"]
     for section in ("model", "vocab"):
-        inherited = {k: v for k, v in parent[section].items() if f"{section}.{k}" not in _OWN_KEYS}
-        for name, value in inherited.items():
-            if typed.get(key := f"{section}.{name}", value) != value:
+        for key, value in inside(parent, section).items():
+            if key not in _OWN_KEYS and typed.get(key, value) not in (value, "auto"):
                 raise UserError(
                     f"{key}={typed[key]} differs from the {value} of train.init_from, whose "
                     f"{section} is used as it is. Remove {key}."
                 )
-        own = {k: mine.get(f"{section}.{k}") for k in parent[section] if k not in inherited}
-        if own.get("dropout", 0) in (None, "auto"):
-            own["dropout"] = parent[section]["dropout"]
-        tree[section] = inherited | {
-            name: value for name, value in own.items() if value is not None
-        }
+        keys = outside(keys, section) | inside(parent, section)
+    return to_config(keys | own)
 
 
-def inherit_from_teacher(tree: Tree, config: Config, given: Collection[str]) -> None:
+def from_teacher(config: Config, given: Collection[str]) -> Config:
     """A student does its teacher's job, but for the keys and groups that the user has `given`."""
-    folder = find_model(Path(config.task.teachers[0]), "task.teacher")
-    teacher = read_config(folder, trust=set(config.imports())).config
-    theirs, mine = to_tree(teacher), flatten(tree)
-    values = {key: flatten(theirs)[key] for key in _TEACHERS_KEYS if key in flatten(theirs)}
-    sections = []
+    assert config.distillation
+    mine = keys = keys_of(config)
+    folder = find_model(Path(config.distillation.teachers[0]), "task.teacher")
+    teacher = read_config(folder, trust=named_code(mine)).config
+    theirs = keys_of(teacher)
+    shared = {key: theirs[key] for key in _TEACHERS_KEYS if key in theirs and key not in given}
+
+    def taken_over(section: str) -> Keys:
+        splits = [key for key in ("data.valid", "data.test") if config.data.splits[key].given]
+        own = [k for k in inside(mine, section) if k in given or k.rpartition(".")[0] in splits]
+        return outside(keys, section) | inside(theirs, section) | {key: mine[key] for key in own}
+
     if not (config.data.has_own_training_files or config.data.dataset):
-        sections.append("data")
-    if "augment" not in given:
-        sections.append("augment")
+        keys = taken_over("data")
+    if "augment" in given:
+        shared = {key: shared[key] for key in shared if not key.startswith("decode.protect")}
     else:
-        del values["decode.protect"], values["decode.protect_patterns"]
+        keys = taken_over("augment")
     has_own = any(key.partition(".")[0] == "vocab" for key in given) or config.train.init_from
     if not (has_own or teacher.model.brings_vocabulary or config.model.brings_vocabulary):
-        tree["vocab"] = theirs["vocab"] | {"path": str(folder), "extend": None}
-    for section in sections:
-        tree[section] = theirs[section]
-        splits = [key for key in ("data.valid", "data.test") if config.data.splits[key].given]
-        for key, value in mine.items():
-            is_own = key in given or key.rpartition(".")[0] in splits
-            if is_own and key.startswith(f"{section}."):
-                put(tree, key, value)
-    for key in values.keys() - set(given):
-        put(tree, key, values[key])
+        keys = outside(keys, "vocab") | inside(theirs, "vocab")
+        keys |= {"vocab.path": str(folder), "vocab.extend": None}
+    return to_config(keys | shared)

@@ -6,20 +6,23 @@ and `~key` sets a key to null.
 
 import os
 import re
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from seqtrain.config.schema import KINDS
-from seqtrain.config.tree import alternatives, hint_of
+from seqtrain.config.options import DEFAULT_OPTIONS
+from seqtrain.config.recipes import recipe_option
+from seqtrain.config.schema import Config
+from seqtrain.config.tree import alternatives, known_keys
 from seqtrain.errors import UserError, refuse_carriage_return
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[^,])+""")
 _SWEEP_FUNCTION = re.compile(r"(range|choice|sort|shuffle|int|float|interval|tag|glob)\(.*\)")
-_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
+_KEY = re.compile(r"([A-Za-z_][\w/@-]*|\d+)(\.([A-Za-z_][\w/@-]*|\d+))*", re.ASCII)
 
 
 def split_override(argument: str) -> tuple[str, str]:
@@ -27,10 +30,13 @@ def split_override(argument: str) -> tuple[str, str]:
     refuse_carriage_return(argument)
     key, equals, text = argument.partition("=")
     if key.startswith("~"):
-        return key[1:], "null"
-    if not equals or not key.strip("+"):
+        key, text = key[1:], "null"
+    elif not equals or not key.strip("+"):
         raise UserError(f"cannot understand {argument!r}. Write key=value, or see seqtrain --help.")
-    return key.lstrip("+"), text
+    key = key.lstrip("+")
+    if (group := key.removesuffix(".kind")) != key and group in DEFAULT_OPTIONS:
+        raise UserError(f"{key} comes with an option. Write {group}={text}.")
+    return key, text
 
 
 def unquoted(text: str) -> str:
@@ -51,13 +57,13 @@ def in_grammar(key: str, text: str) -> str:
         return text
     if list[str] in types and re.fullmatch(r"\[.*\]", text) and not os.path.exists(text):
         items = _ITEM.findall(text[1:-1].replace(", ", ","))
-        return f"[{','.join(_quoted(unquoted(item.strip())) for item in items)}]"
+        return f"[{','.join(quoted(unquoted(item.strip())) for item in items)}]"
     if str in types or list[str] in types:
-        return _quoted(unquoted(text))
+        return quoted(unquoted(text))
     try:
         is_sweep = parse(f"key={text}").is_sweep_override()
     except HydraException:
-        return _quoted(text)
+        return quoted(text)
     if is_sweep:
         raise UserError(
             f"{key}={text} gives several values. Add --multirun, or write [a,b] for a list."
@@ -69,28 +75,45 @@ def parse(override: str) -> Override:
     return OverridesParser.create().parse_override(override)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
 def _types_of(key: str) -> tuple[Any, ...]:
     """A key has the same type in all the kinds that have it. A plug-in's own keys have none."""
-    section = key.partition(".")[0]
     if key.endswith("._target_"):
         return (str,)
-    for kind in KINDS.get(section, [None]):
-        try:
-            return alternatives(hint_of(key, {section: {"kind": kind}} if kind else {}))
-        except UserError:
-            continue
-    return ()
+    hints = (hint for name, hint in known_keys(Config, key.split(".")) if name == key)
+    return alternatives(next(hints, Any))
 
 
-def escaped(key: str) -> str:
-    """Hydra's keys are ASCII identifiers, but a corpus or a field may have any name."""
-    names = key.split(".")
-    return ".".join(n if _PLAIN_NAME.fullmatch(n) else f"${os.fsencode(n).hex()}" for n in names)
+def translated(
+    arguments: Sequence[str], groups: Collection[str], listed: Collection[str], is_sweep: bool
+) -> list[str]:
+    """Return the user's arguments as Hydra's overrides.
 
-
-def unescaped(key: str) -> str:
-    return re.sub(r"\$((?:[0-9a-f]{2})*)", lambda name: os.fsdecode(bytes.fromhex(name[1])), key)
+    Hydra wants a `+` before those `groups` that are not `listed` in the primary config's defaults.
+    """
+    overrides: dict[str, str] = {}  # of a key that is given twice, the later value counts
+    for argument in arguments:
+        key, text = split_override(argument)
+        if not _KEY.fullmatch(key):
+            raise UserError(
+                f"{key}: on the command line, a name has only ASCII letters, digits, _ and -, and "
+                "no digit first. Rename it, or set it in a recipe."
+            )
+        values = swept_values(text) if is_sweep else [text]
+        if key == "recipe" and key in overrides:
+            raise UserError("name one recipe. It can extend others in its defaults.")
+        if key == "recipe" or key in DEFAULT_OPTIONS:
+            spell = recipe_option if key == "recipe" else str
+            choices = ",".join(spell(unquoted(value)) for value in values) if values else text
+            overrides[key] = f"{'' if key in listed else '+'}{key}={choices}"
+        elif key in ("hydra.run.dir", "hydra.sweep.dir") and "${" not in text:
+            overrides[key] = f"{key}={quoted(unquoted(text))}"
+        elif key.startswith(("hydra.", "hydra/")) or key.partition("@")[0] in groups:
+            overrides[argument] = argument
+        else:
+            choices = ",".join(in_grammar(key, value) for value in values) if values else text
+            overrides[key] = f"++{key}={choices}"
+    return list(overrides.values())

@@ -1,29 +1,26 @@
-"""Serve recipes to Hydra as the config group `recipe`.
+"""Read a recipe with those that it extends, and serve it to Hydra as one option of `recipe`.
 
 A recipe needs no package header, may be named by its path, and may extend the shipped recipe of its
-own name. So a recipe's name in Hydra is the chain that leads to it, as in
-`recipe/wmt_big/wmt_base/translation`, with each link percent-encoded.
+own name. Its options take effect where they are chosen: after the recipes that it extends.
 """
 
-import json
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-import yaml
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from seqtrain.config.schema import KINDS
-from seqtrain.config.tree import Tree, flatten, put
+from seqtrain.config.options import DEFAULT_OPTIONS, choice, choose, read_yaml
+from seqtrain.config.plugins import plug_in
+from seqtrain.config.schema import PLUGGABLE
 from seqtrain.errors import UserError, suggestion
-from seqtrain.resources import CONF, RECIPES
-
-GROUPS = sorted(path.name for path in CONF.iterdir() if path.is_dir())
+from seqtrain.keys import Keys, flatten, nest
+from seqtrain.resources import RECIPES
 
 
 def recipe_option(name: str) -> str:
@@ -32,20 +29,84 @@ def recipe_option(name: str) -> str:
     return encoded.replace(".", "%2E").replace("~", "%7E")
 
 
-def find_recipe(name: str, folders: Sequence[Path], chain: Sequence[Path] = ()) -> Path:
-    """Look beside the recipe that extends it, then in `folders`. Pass over those in `chain`."""
-    folders = [*(path.parent for path in chain[-1:]), *folders]
-    is_path = name.endswith((".yaml", ".yml")) or "/" in name
-    starts = [Path(), *folders] if is_path else folders
-    bases = [start / Path(name).expanduser() for start in starts]
-    files = [Path(f"{base}{suffix}") for base in bases for suffix in ("", ".yaml", ".yml")]
-    found = [file.resolve() for file in files if file.is_file()]
-    for file in found:
-        if file not in chain:
-            return file
-    if found:
-        raise UserError(f"{found[0]} extends itself. Remove the cycle from its defaults.")
-    raise UserError(f"there is no recipe {name}. {suggestion(name, _names(folders))}")
+@dataclass
+class Recipe:
+    """All that a recipe and its parents set.
+
+    Attributes:
+        config_dirs: The folders of `--config-dir`.
+        options: What it chooses in each group, be that ours, Hydra's or the user's own.
+        includes: The further configs that its defaults name.
+        origins: The file of each key that is the user's own.
+    """
+
+    config_dirs: Sequence[Path]
+    keys: Keys = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    includes: list[dict[str, Any]] = field(default_factory=list)
+    origins: dict[str, Path] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, option: str, config_dirs: Sequence[Path]) -> "Recipe":
+        recipe = cls(config_dirs)
+        path = recipe._find(unquote(option, errors="surrogateescape"), [])
+        recipe.keys["run.name"] = path.stem
+        recipe._add([path])
+        return recipe
+
+    def _find(self, name: str, chain: list[Path]) -> Path:
+        """Look beside the recipe that extends it first. Pass over those in `chain`."""
+        folders = [*(path.parent for path in chain[-1:]), *_folders(self.config_dirs)]
+        is_path = name.endswith((".yaml", ".yml")) or "/" in name
+        starts = [Path(), *folders] if is_path else folders
+        bases = [start / Path(name).expanduser() for start in starts]
+        files = [Path(f"{base}{suffix}") for base in bases for suffix in ("", ".yaml", ".yml")]
+        found = [file.resolve() for file in files if file.is_file()]
+        for file in found:
+            if file not in chain:
+                return file
+        if found:
+            raise UserError(f"{found[0]} extends itself. Remove the cycle from its defaults.")
+        raise UserError(f"there is no recipe {name}. {suggestion(name, _names(folders))}")
+
+    def _add(self, chain: list[Path]) -> None:
+        path = chain[-1]
+        body = read_yaml(path)
+        own: Keys = {}
+        for name, option in _entries(body.pop("defaults", None)):
+            group = name.removeprefix("override ").strip("/ ")
+            if group == "recipe":
+                self._add([*chain, self._find(str(option).removeprefix("/recipe/"), chain)])
+            elif group in DEFAULT_OPTIONS:
+                chosen = choice(group, str(option), self.config_dirs)
+                self.options[group] = option
+                self.keys = choose(self.keys, group, chosen)
+                own |= chosen
+            elif name.startswith("override "):
+                self.options[group] = option
+            else:
+                self.includes.append({f"/{group}": option})
+        written = flatten(body)
+        for section in PLUGGABLE:
+            target = written.get(f"{section}._target_")
+            if target and target != self.keys.get(f"{section}._target_"):
+                self.keys = plug_in(self.keys, section, str(target))
+        self.keys = flatten(nest(self.keys | written))
+        if path.parent != RECIPES.resolve():
+            self.origins |= dict.fromkeys(own | written, path)
+
+
+def _entries(defaults: Any) -> list[tuple[str, Any]]:
+    """A bare name is a recipe to extend. Those come first."""
+    listed = defaults if isinstance(defaults, list) else [defaults or "_self_"]
+    named = [e if isinstance(e, dict) else {"recipe": e} for e in listed if e != "_self_"]
+    entries = [(str(name), option) for entry in named for name, option in entry.items()]
+    return sorted(entries, key=lambda entry: not entry[0].endswith("recipe"))
+
+
+def _folders(config_dirs: Sequence[Path]) -> list[Path]:
+    own = [folder / name for folder in config_dirs for name in ("recipe", "recipes")]
+    return [*own, Path("recipes"), RECIPES]
 
 
 def _names(folders: Sequence[Path]) -> list[str]:
@@ -53,27 +114,15 @@ def _names(folders: Sequence[Path]) -> list[str]:
 
 
 class RecipeSource(ConfigSource):
-    """Its path lists the folders of `--config-dir`.
-
-    A result's header has the recipe's `file`, whether it is `shipped`, and the `options` that it
-    chooses after the recipes that it extends.
-    """
+    """Its path lists the folders of `--config-dir`."""
 
     @staticmethod
     def scheme() -> str:
         return "seqtrain-recipes"
 
     @property
-    def _folders(self) -> list[Path]:
-        config_dirs = [Path(name) for name in self.path.split(os.pathsep) if name]
-        own = [folder / name for folder in config_dirs for name in ("recipe", "recipes")]
-        return [*own, Path("recipes"), RECIPES]
-
-    def _find(self, config_path: str) -> Path:
-        chain: list[Path] = []
-        for link in config_path.split("/")[1:]:
-            chain.append(find_recipe(unquote(link, errors="surrogateescape"), self._folders, chain))
-        return chain[-1]
+    def _config_dirs(self) -> list[Path]:
+        return [Path(name) for name in self.path.split(os.pathsep) if name]
 
     def available(self) -> bool:
         return True
@@ -85,80 +134,13 @@ class RecipeSource(ConfigSource):
         return config_path.startswith("recipe/")  # a wrong name gets its message when it is loaded
 
     def load_config(self, config_path: str) -> ConfigResult:
-        path = self._find(config_path)
-        body: dict[str, Any] = {}
-        written = _read(path)
-        entries = written.pop("defaults", None) or []
-        plain, options, overrides = _defaults(
-            config_path, entries if isinstance(entries, list) else [entries]
-        )
-        for key, value in flatten(written).items():
-            group = key.removesuffix(".kind")
-            if group in KINDS and isinstance(value, str):
-                options[group] = overrides[group] = value
-            else:
-                put(body, key, value)
-        body["defaults"] = [
-            *plain,
-            "_self_",
-            *({f"override /{g}": o} for g, o in overrides.items()),
-        ]
-        header: dict[str, str | None] = {
-            "package": "_global_",
-            "file": str(path),
-            "shipped": "true" if path.parent == RECIPES.resolve() else "",
-            "options": json.dumps(options),
-        }
-        try:
-            config = OmegaConf.create(body)
-        except OmegaConfBaseException as error:
-            raise UserError(f"{path}: {str(error).splitlines()[0]}.") from None
-        return ConfigResult(
-            provider=self.provider, path=str(path.parent), config=config, header=header
-        )
+        recipe = Recipe.read(config_path.removeprefix("recipe/"), self._config_dirs)
+        overrides = [{f"override /{group}": option} for group, option in recipe.options.items()]
+        defaults = [*recipe.includes, "_self_", *overrides]
+        config = OmegaConf.create({"defaults": defaults, **nest(recipe.keys)})
+        return ConfigResult(self.provider, config_path, config, {"package": "_global_"})
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> Sequence[str]:  # type: ignore[override]
-        if config_path == "recipe":
-            return _names(self._folders) if results_filter != ObjectType.GROUP else []
-        return ["recipe"] if results_filter != ObjectType.CONFIG else []
-
-
-def _defaults(config_path: str, entries: list[Any]) -> tuple[list[Any], Tree, Tree]:
-    """Return Hydra's plain entries, the options that come after them, and all overrides."""
-    plain: list[Any] = []
-    options: Tree = {}
-    overrides: Tree = {}
-    for entry in entries:
-        named = entry if isinstance(entry, dict) else {"": str(entry)}
-        for name, option in named.items():
-            group = str(name).removeprefix("override ").strip("/ ")
-            if not group and option == "_self_":
-                continue
-            if group in ("", "recipe"):
-                parent = recipe_option(str(option).removeprefix("/recipe/"))
-                plain.append(f"/{config_path}/{parent}@_global_")
-                options = {}
-            elif group in GROUPS:
-                options[group] = overrides[group] = str(option)
-            elif str(name).startswith("override "):
-                overrides[group] = option
-            else:  # a group of the user's own
-                plain.append({f"/{group}": option})
-    return plain, options, overrides
-
-
-def _read(path: Path) -> Tree:
-    try:
-        body = OmegaConf.to_container(OmegaConf.load(path))
-    except (yaml.YAMLError, OmegaConfBaseException, OSError, UnicodeError) as error:
-        raise not_yaml(error, path) from None
-    if not isinstance(body, dict):
-        raise UserError(f"{path}: a recipe is a mapping of keys to values.")
-    return {str(name): value for name, value in body.items()}
-
-
-def not_yaml(error: Exception, path: object) -> UserError:
-    mark = getattr(error, "problem_mark", None)
-    place = f"{path}, line {mark.line + 1}" if mark else str(path)
-    cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
-    return UserError(f"{place}: not valid YAML ({cause}).")
+        if config_path != "recipe":
+            return ["recipe"] if results_filter != ObjectType.CONFIG else []
+        return _names(_folders(self._config_dirs)) if results_filter != ObjectType.GROUP else []

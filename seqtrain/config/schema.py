@@ -1,6 +1,5 @@
-"""The sections of a config. Each component declares its own keys, beside its code."""
+"""The root of the config. Each section declares its keys beside its code; conf/ has the values."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Literal
 
@@ -11,46 +10,39 @@ from seqtrain.distributed.config import ParallelConfig
 from seqtrain.engine.config import BatchConfig, TrainConfig
 from seqtrain.engine.optimizers_config import AdamWConfig, MuonConfig, OptimConfig, SGDConfig
 from seqtrain.engine.schedule import CosineConfig, InverseSqrtConfig, LinearConfig, ScheduleConfig
-from seqtrain.generation.config import DecodeConfig
-from seqtrain.keys import Section, key
-from seqtrain.models.config import ModelConfig
-from seqtrain.models.conformer_config import ConformerConfig
-from seqtrain.models.deliberation_config import DeliberationConfig
-from seqtrain.models.lstm_config import LSTMConfig
+from seqtrain.keys import Section, rules
+from seqtrain.models.config import Job, ModelConfig
+from seqtrain.models.keys import ConformerConfig, DeliberationConfig, LSTMConfig, TransformerConfig
 from seqtrain.models.pretrained.config import PretrainedConfig
 from seqtrain.models.pretrained.whisper_config import WhisperConfig
-from seqtrain.models.transformer_config import TransformerConfig
-from seqtrain.tasks.chat_config import ChatConfig
-from seqtrain.tasks.config import Stage, TaskConfig
-from seqtrain.tasks.contrastive_config import ContrastiveConfig
-from seqtrain.tasks.seq2seq_config import Seq2SeqConfig
+from seqtrain.tasks.config import Context, Stage, TaskConfig
+from seqtrain.tasks.keys import ChatConfig, ContrastiveConfig, LanguageModelConfig, Seq2SeqConfig
+from seqtrain.text.config import DecodeConfig
 from seqtrain.vocab.config import CharConfig, SentencePieceConfig, VocabConfig
 
 
-@dataclass
+@dataclass(kw_only=True)
 class RunConfig(Section):
-    dir: str | None = key(None, "The run folder. By default `runs/<recipe>/<time>`.", path=True)
-    name: str = key("run", "The recipe's name, for the default folder.")
-    loggers: list[Literal["mlflow", "wandb"]] = key(
-        list, "Loggers beside TensorBoard, each an extra."
-    )
+    dir: str | None = rules(path=True)
+    name: str
+    loggers: list[Literal["mlflow", "wandb"]]
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Config:
-    seed: int = key(1, "All randomness in training derives from it.", least=0, below=1 << 63)
-    run: RunConfig = key(RunConfig, "")
-    data: DataConfig = key(DataConfig, "")
-    augment: AugmentConfig = key(AugmentConfig, "")
-    vocab: VocabConfig = key(SentencePieceConfig, "")
-    model: ModelConfig = key(TransformerConfig, "")
-    task: TaskConfig = key(Seq2SeqConfig, "")
-    batch: BatchConfig = key(BatchConfig, "")
-    optim: OptimConfig = key(MuonConfig, "")
-    schedule: ScheduleConfig = key(LinearConfig, "")
-    parallel: ParallelConfig = key(ParallelConfig, "")
-    train: TrainConfig = key(TrainConfig, "")
-    decode: DecodeConfig = key(DecodeConfig, "")
+    seed: int = rules(least=0, below=1 << 63)
+    run: RunConfig
+    data: DataConfig
+    augment: AugmentConfig
+    vocab: VocabConfig
+    model: ModelConfig
+    task: TaskConfig
+    batch: BatchConfig
+    optim: OptimConfig
+    schedule: ScheduleConfig
+    parallel: ParallelConfig
+    train: TrainConfig
+    decode: DecodeConfig
 
     @property
     def sections(self) -> list[Section]:
@@ -58,8 +50,9 @@ class Config:
 
     def fields(self, stage: Stage) -> FieldSet:
         """The fields that examples have in training, in evaluation or in prediction."""
-        labels = {} if stage == "predict" else self.task.labels(self, stage)
-        return FieldSet(self.task.inputs(self, stage), labels)
+        context = Context(self.data, self.model.audio_field())
+        labels = {} if stage == "predict" else self.task.labels(context, stage)
+        return FieldSet(self.task.inputs(context, stage), labels)
 
     @property
     def field_types(self) -> dict[str, FieldType]:
@@ -68,17 +61,37 @@ class Config:
         return {name: field for stage in stages for name, field in stage.types.items()}
 
     @property
-    def uses_tags(self) -> bool:
-        return bool(self.decode.tag) or any(split.tag for split in self.data.splits.values())
+    def job(self) -> Job:
+        return Job(
+            role=self.task.role,
+            fields=self.fields("train"),
+            inputs=self.fields("predict").inputs,
+            all_fields=tuple(self.field_types),
+            pooling=self.task.arguments().get("pooling", "mean"),
+            needs_dropout=self.task.needs_dropout,
+            optim=self.optim,
+        )
 
-    def imports(self) -> Iterator[str]:
-        """Yield the names of the user's code that it would run, each before that is imported."""
-        for section in self.sections:
-            yield from section.imports()
+    @property
+    def distillation(self) -> Seq2SeqConfig | None:
+        """The task's keys, if they name a teacher."""
+        return self.task if isinstance(self.task, Seq2SeqConfig) and self.task.teacher else None
+
+    @property
+    def has_ready_vocabulary(self) -> bool:
+        """Whether the vocabulary is given, and not learnt from this corpus."""
+        return bool(self.model.brings_vocabulary or self.vocab.path or self.train.init_from)
+
+    @property
+    def uses_dataset(self) -> bool:
+        """Whether the user's own files leave any use for a public set."""
+        data = self.data
+        has_valid = data.valid.given or data.valid_sets or self.task.can_hold_out
+        return bool(data.dataset) and not (data.has_own_training_files and has_valid)
 
 
-# The sections whose `kind` decides which keys they have. The first kind is the default.
-KINDS: dict[str, dict[str, type]] = {
+# The sections whose `kind` decides which keys they have.
+KINDS: dict[str, dict[str, type[Section]]] = {
     "vocab": {"sentencepiece": SentencePieceConfig, "char": CharConfig, "word": VocabConfig},
     "model": {
         "transformer": TransformerConfig,
@@ -88,7 +101,12 @@ KINDS: dict[str, dict[str, type]] = {
         "pretrained": PretrainedConfig,
         "whisper": WhisperConfig,
     },
-    "task": {"seq2seq": Seq2SeqConfig, "chat": ChatConfig, "contrastive": ContrastiveConfig},
+    "task": {
+        "seq2seq": Seq2SeqConfig,
+        "language_model": LanguageModelConfig,
+        "chat": ChatConfig,
+        "contrastive": ContrastiveConfig,
+    },
     "optim": {"muon": MuonConfig, "adamw": AdamWConfig, "sgd": SGDConfig},
     "schedule": {
         "linear": LinearConfig,

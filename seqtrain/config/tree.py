@@ -1,22 +1,20 @@
-"""Check a tree of plain values against the schema, and convert between the two."""
+"""Check plain values against the schema, and convert between them and a `Config`."""
 
-import copy
 import difflib
 import math
 import operator
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, fields, is_dataclass
-from functools import partial
+from dataclasses import MISSING, asdict, fields, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from seqtrain.config.plugin import PLUGINS, Plugin
+from seqtrain.components import Component
+from seqtrain.config.plugins import config_class, inherited_defaults
 from seqtrain.config.schema import KINDS, PLUGGABLE, Config
 from seqtrain.errors import UserError, suggestion
-
-Tree = dict[str, Any]
+from seqtrain.keys import Keys, flatten, nest, shown
 
 _BOUNDS: dict[str, tuple[Any, str]] = {
     "least": (operator.ge, "at least"),
@@ -33,162 +31,143 @@ _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 _MISFIT = object()
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
-    flat: Tree = {}
-    for name, value in tree.items():
-        nested = isinstance(value, dict)
-        flat |= flatten(value, f"{prefix}{name}.") if nested else {f"{prefix}{name}": value}
-    return flat
-
-
-def put(tree: Tree, key: str, value: Any) -> None:
-    *sections, name = key.split(".")
-    for section in sections:
-        if not isinstance(tree.get(section), dict):
-            tree[section] = {}
-        tree = tree[section]
-    tree[name] = value
+class UnknownKey(UserError):
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
 
 
 def alternatives(hint: Any) -> tuple[Any, ...]:
     return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
 
 
-def section_type(name: str, values: Any) -> Any:
-    """The dataclass of a top-level section that holds these values."""
-    values = values if isinstance(values, dict) else {}
-    if name in PLUGGABLE and "_target_" in values:
-        return Plugin
-    if name not in KINDS:
-        return next(field.type for field in fields(Config) if field.name == name)
-    kind = str(values.get("kind", next(iter(KINDS[name]))))
-    if kind not in KINDS[name]:
-        raise UserError(f"unknown {name}.kind {kind}. {suggestion(kind, KINDS[name])}")
-    return KINDS[name][kind]
+def hints_of(schema: Any) -> dict[str, Any]:
+    """The type of each key of a dataclass."""
+    if any(isinstance(field.type, str) for field in fields(schema)):  # postponed, in a plug-in
+        return get_type_hints(schema)
+    return {field.name: field.type for field in fields(schema)}
 
 
-def _children(hint: Any, tree: Tree) -> dict[str, Any]:
-    if hint is Config:
-        return {
-            field.name: section_type(field.name, tree.get(field.name)) for field in fields(Config)
-        }
-    if any(isinstance(field.type, str) for field in fields(hint)):  # postponed, in a user's class
-        return get_type_hints(hint)
-    return {field.name: field.type for field in fields(hint)}
-
-
-def hint_of(key: str, tree: Tree) -> Any:
-    """The type of a key, given the kinds that `tree` has chosen. An unknown key is refused."""
-    hint: Any = Config
-    for name in key.split("."):
-        if hint is Plugin or hint is Any:
-            return str if name == "_target_" else Any
-        if get_origin(hint) is dict:
-            hint = get_args(hint)[1]
-        elif is_dataclass(hint) and name in (children := _children(hint, tree)):
-            hint = children[name]
-        else:
-            raise _unknown_key(key, tree)
-    return hint
-
-
-def _keys(hint: Any, prefix: str, tree: Tree, near: list[str]) -> Iterator[str]:
+def known_keys(hint: Any, names: list[str], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield every key of every kind with its type. `names` stand in for the user's own names."""
+    depth = prefix.count(".")
     if get_origin(hint) is dict:
-        name = near[prefix.count(".")] if len(near) > prefix.count(".") else "NAME"
-        yield from _keys(get_args(hint)[1], f"{prefix}{name}.", tree, near)
+        name = names[depth] if depth < len(names) else "NAME"
+        yield from known_keys(get_args(hint)[1], names, f"{prefix}{name}.")
     elif is_dataclass(hint):
-        for name, child in _children(hint, tree).items():
-            yield from _keys(child, f"{prefix}{name}.", tree, near)
+        for schema in KINDS.get(prefix[:-1], {"": hint}).values():
+            for name in _settable(schema):
+                yield from known_keys(hints_of(schema)[name], names, f"{prefix}{name}.")
     else:
-        yield prefix[:-1]
+        yield prefix[:-1], hint
 
 
-def _unknown_key(key: str, tree: Tree) -> UserError:
-    section, _, rest = key.partition(".")
-    for kind, schema in KINDS.get(section, {}).items():
-        if rest in {field.name for field in fields(schema)}:
-            current = tree.get(section, {}).get("kind")
-            return UserError(
-                f"{key} does not apply to {section}={current}, but to {section}={kind}."
-            )
-    known = [*_keys(Config, "", tree, key.split(".")), *KINDS, "recipe"]
+def _settable(schema: Any) -> list[str]:
+    return schema.names() if hasattr(schema, "names") else list(hints_of(schema))
+
+
+def _unknown_key(key: str, kind: str | None) -> UnknownKey:
+    section, _, name = key.partition(".")
+    for other, schema in KINDS.get(section, {}).items():
+        if name in schema.names():
+            message = f"{key} does not apply to {section}={kind}, but to {section}={other}."
+            return UnknownKey(message, key)
+    known = [*dict(known_keys(Config, key.split("."))), *KINDS, "recipe"]
     namesakes = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
-    nearest = difflib.get_close_matches(key, known, 1, 0.85) or difflib.get_close_matches(
-        key, namesakes or known, 1, 0
-    )
-    return UserError(f"unknown key {key}. Did you mean {nearest[0]}?")
+    nearest = difflib.get_close_matches(key, known, 1, 0.85)
+    nearest = nearest or difflib.get_close_matches(key, namesakes or known, 1, 0)
+    return UnknownKey(f"unknown key {key}. Did you mean {nearest[0]}?", key)
 
 
-def to_config(tree: Tree) -> Config:
-    for key in flatten(tree):
-        hint_of(key, tree)
-    config: Config = _convert(Config, tree, "", {}, tree)
+def to_config(keys: Keys) -> Config:
+    """This imports any class that the keys name."""
+    config: Config = _convert(Config, nest(keys), "", {})
     return config
 
 
-def to_tree(config: Config) -> Tree:
-    tree: Tree = {}
-    for field in fields(config):
-        value = getattr(config, field.name)
-        if isinstance(value, Plugin):
-            tree[field.name] = {"_target_": value.target, **copy.deepcopy(value.keys)}
-        else:
-            tree[field.name] = value if isinstance(value, int) else asdict(value)
+def to_tree(config: Config) -> dict[str, Any]:
+    tree = asdict(config)
+    for name in PLUGGABLE:
+        section: Component = getattr(config, name)
+        identity = {"kind": section.kind} if section.kind else {"_target_": section.import_path}
+        own = {key: tree[name][key] for key in section.names()}
+        tree[name] = {**identity, **own, **tree[name]["undeclared"]}
     return tree
 
 
-def _convert(hint: Any, value: Any, key: str, rules: Mapping[str, Any], tree: Tree) -> Any:
+def keys_of(config: Config) -> Keys:
+    return flatten(to_tree(config))
+
+
+def _convert(hint: Any, value: Any, key: str, rules: Mapping[str, Any]) -> Any:
     if hint is Any:
         return value
-    if is_dataclass(hint) or hint is Plugin or get_origin(hint) is dict:
-        return _convert_section(hint, {} if value is None else value, key, rules, tree)
+    if is_dataclass(hint) or get_origin(hint) is dict:
+        return _convert_section(hint, {} if value is None else value, key, rules)
+    if isinstance(value, dict):
+        raise _unknown_key(next(iter(flatten(value, f"{key}."))), None)
     fitting = (_fit(option, value) for option in alternatives(hint))
     result = next((fit for fit in fitting if fit is not _MISFIT), _MISFIT)
     if result is _MISFIT:
         is_misread = str in alternatives(hint) and isinstance(value, bool | float)
         quote = " Put it in quotes." if is_misread else ""
         raise UserError(f"{key}={shown(value)}: expected {describe(hint)}.{quote}")
-    for rule, (holds, words) in _BOUNDS.items():
-        if rule in rules and type(result) in (int, float) and not holds(result, rules[rule]):
-            raise UserError(f"{key}={result}: it must be {words} {rules[rule]}.")
-    if (
-        isinstance(result, int | float)
-        and type(result) in _LARGEST
-        and abs(result) > _LARGEST[type(result)]
-    ):
-        raise UserError(f"{key}={result}: it must be at most {_LARGEST[type(result)]:g}.")
+    if type(result) in _LARGEST:
+        _check_bounds(result, key, rules)
     if rules.get("path"):
         return _absolute(result, key)
-    if _NOT_UTF8.search(str(result) if isinstance(result, str) else ""):
+    if isinstance(result, str) and _NOT_UTF8.search(result):
         raise UserError(f"{key}={result}: this is not valid UTF-8.")
     return result
 
 
-def _convert_section(hint: Any, values: Any, key: str, rules: Mapping[str, Any], tree: Tree) -> Any:
-    prefix = f"{key}." if key else ""
+def _check_bounds(number: Any, key: str, rules: Mapping[str, Any]) -> None:
+    for rule, (holds, words) in _BOUNDS.items():
+        if rule in rules and not holds(number, rules[rule]):
+            raise UserError(f"{key}={number}: it must be {words} {rules[rule]}.")
+    if abs(number) > _LARGEST[type(number)]:
+        raise UserError(f"{key}={number}: it must be at most {_LARGEST[type(number)]:g}.")
+
+
+def _convert_section(hint: Any, values: Any, key: str, rules: Mapping[str, Any]) -> Any:
     if not isinstance(values, dict):
-        example = fields(hint)[0].name if is_dataclass(hint) else "source"
+        example = _settable(hint)[0] if is_dataclass(hint) and _settable(hint) else "NAME"
         raise UserError(
-            f"{key}={shown(values)}: {key} is a section. Set a key in it, such as "
-            f"{prefix}{example}."
+            f"{key}={shown(values)}: {key} is a section. Set a key in it, such as {key}.{example}."
         )
-    if hint is Plugin:
-        keys = {name: value for name, value in values.items() if name != "_target_"}
-        convert = partial(_convert_section, key=key, rules={}, tree={})
-        return PLUGINS[key](key, str(values["_target_"]), keys, convert)
     if get_origin(hint) is dict:
-        items = ((str(name), value) for name, value in values.items() if value is not None)
-        return {n: _convert(get_args(hint)[1], v, prefix + n, rules, tree) for n, v in items}
-    hints = _children(hint, tree)
-    return hint(
-        **{
-            field.name: _convert(
-                hints[field.name], values[field.name], prefix + field.name, field.metadata, tree
-            )
-            for field in fields(hint)
-            if field.name in values
-        }
-    )
+        given = {name: value for name, value in values.items() if value is not None}
+        return {n: _convert(get_args(hint)[1], given[n], f"{key}.{n}", rules) for n in given}
+    if key in PLUGGABLE and "_target_" in values:
+        target = str(values.pop("_target_"))
+        schema = config_class(key, target)
+        undeclared = {name: values.pop(name) for name in list(values) if name not in schema.names()}
+        values = inherited_defaults(key, schema) | values
+        return _filled(schema, values, key, import_path=target, undeclared=undeclared)
+    if key in KINDS:
+        kind = str(values.pop("kind", None))
+        if kind not in KINDS[key]:
+            raise UserError(f"unknown {key}.kind {kind}. {suggestion(kind, KINDS[key])}")
+        return _filled(KINDS[key][kind], values, key, kind=kind)
+    return _filled(hint, values, key)
+
+
+def _filled(schema: Any, values: dict[str, Any], key: str, **identity: Any) -> Any:
+    prefix = f"{key}." if key else ""
+    names, hints = _settable(schema), hints_of(schema)
+    for name in [name for name in values if name not in names]:
+        whole_key = next(iter(flatten({name: values[name]}, prefix)))
+        raise _unknown_key(whole_key, identity.get("kind"))
+    converted = {}
+    for field in (field for field in fields(schema) if field.name in names):
+        hint = hints[field.name]
+        has_default = field.default is not MISSING or field.default_factory is not MISSING
+        if field.name in values or is_dataclass(hint) or get_origin(hint) is dict:
+            value = values.get(field.name)
+            converted[field.name] = _convert(hint, value, prefix + field.name, field.metadata)
+        elif not has_default:
+            raise UserError(f"{prefix}{field.name} has no value. Set it.")
+    return schema(**converted, **identity)
 
 
 def _fit(hint: Any, value: Any) -> Any:
@@ -213,10 +192,6 @@ def _absolute(value: Any, key: str) -> Any:
     if value == "":
         raise UserError(f"{key} is empty. Give a path.")
     return value and os.path.abspath(os.path.expanduser(value))
-
-
-def shown(value: Any) -> str:
-    return "null" if value is None else str(value)
 
 
 def describe(hint: Any) -> str:

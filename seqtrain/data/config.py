@@ -2,29 +2,28 @@
 
 import codecs
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
 
 from seqtrain.data.fields.field_type import RESERVED
 from seqtrain.data.files import Format
 from seqtrain.errors import UserError, suggestion
-from seqtrain.keys import Idle, Section, key
-
-if TYPE_CHECKING:
-    from seqtrain.config.schema import Config
+from seqtrain.keys import Idle, Section, optional, rules
 
 Paths = str | list[str] | None
 
 
-@dataclass
-class Split:
-    source: Paths = key(None, "Line-aligned source file, list of files or glob.", path=True)
-    target: Paths = key(None, "The target files that go with them.", path=True)
-    files: dict[str, Paths] = key(dict, "The files of further `data.sources`.", path=True)
-    path: Paths = key(None, "Or tables in any format, or a Kaldi or LJSpeech folder.", path=True)
-    limit: int | None = key(None, "Use only the first N examples.", least=1)
-    tag: str | None = key(None, "A token to put before each source, such as its target language.")
+@dataclass(kw_only=True)
+class Split(Section):
+    """A set of files. conf/data/files.yaml explains its keys, which are all unset at first."""
+
+    source: Paths = optional(path=True)
+    target: Paths = optional(path=True)
+    files: dict[str, Paths] = field(default_factory=dict, metadata={"path": True})
+    path: Paths = optional(path=True)
+    limit: int | None = optional(least=1)
+    tag: str | None = None
 
     @property
     def given(self) -> bool:
@@ -34,45 +33,35 @@ class Split:
 
 @dataclass
 class TrainingCorpus(Split):
-    weight: float | None = key(None, "This corpus's relative share of the examples.", above=0)
+    weight: float | None = optional(above=0)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class DataConfig(Section):
-    dataset: str | None = key(None, "A public data set, used unless training files are given.")
-    language: str | None = key(None, "Which part of the public set, such as `en-fr` or `hun`.")
-    train: Split = key(Split, "Training data.")
-    valid: Split = key(Split, "Validation data. Without any, 5% (at most 1,000) is held out.")
-    test: Split = key(Split, "Test data, scored once with the best model.")
-    corpora: dict[str, TrainingCorpus] = key(dict, "Named training corpora, in place of `train`.")
-    temperature: float = key(1.0, "Draw from corpora by their size to the power 1/T.", above=0)
-    valid_sets: dict[str, Split] = key(dict, "Further named validation sets.")
-    sources: list[str] = key(
-        lambda: ["source"], "The source fields, in order. One that is called `audio` holds paths."
-    )
-    lists: list[str] = key(list, "The source fields that hold a list of texts, as JSON.")
-    features: list[str] = key(list, "Those that hold features such as `V;PST;3`, each one token.")
-    block_size: int | None = key(
-        None, "Train a language model on plain text, in blocks of N tokens.", least=2
-    )
-    speeds: list[float] = key(lambda: [0.9, 1.1], "Audio is also trained on at these speeds.")
-    columns: dict[str, str] = key(
-        dict, "A field's column: a name, a number from 1, or a language code."
-    )
-    max_length: dict[str, int] = key(
-        dict, "A field's most tokens in training (256), or frames (3,000).", least=1
-    )
-    too_long: Literal["drop", "truncate"] = key("drop", "What training does with longer examples.")
-    encoding: str = key("utf-8", "The encoding of files that are neither UTF-8 nor UTF-16.")
-    force_encoding: bool = key(
-        False, "Read every file in `encoding`, even one that is valid UTF-8."
-    )
-    normalize: bool = key(True, "Trim each text and bring it into Unicode NFC.")
-    delimiter: str | None = key(None, "The separator of tables: any string, or `tab`.")
-    sheet: str | None = key(None, "The sheet of workbooks: a name, or a number from 1.")
-    audio_dir: str | None = key(None, "Where relative audio paths start.", path=True)
-    header: bool | None = key(None, "Whether tables have a header. By default it is detected.")
-    quoting: bool | None = key(None, "Whether tables quote cells. By default it is detected.")
+    dataset: str | None
+    language: str | None
+    train: Split
+    valid: Split
+    test: Split
+    corpora: dict[str, TrainingCorpus]
+    temperature: float = rules(above=0)
+    valid_sets: dict[str, Split]
+    sources: list[str]
+    lists: list[str]
+    features: list[str]
+    block_size: int | None = rules(least=2)
+    speeds: list[float]
+    columns: dict[str, str]
+    max_length: dict[str, int] = rules(least=1)
+    too_long: Literal["drop", "truncate"]
+    encoding: str
+    force_encoding: bool
+    normalize: bool
+    delimiter: str | None
+    sheet: str | None
+    audio_dir: str | None = rules(path=True)
+    header: bool | None
+    quoting: bool | None
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -93,10 +82,9 @@ class DataConfig(Section):
     def has_own_training_files(self) -> bool:
         return self.train.given or bool(self.corpora)
 
-    def ignores_dataset(self, config: "Config") -> bool:
-        """Whether the user's own files leave no use for the public set."""
-        has_valid = self.valid.given or bool(self.valid_sets)
-        return self.has_own_training_files and (has_valid or config.task.can_hold_out)
+    @property
+    def has_tags(self) -> bool:
+        return any(split.tag for split in self.splits.values())
 
     def format(self) -> Format:
         return Format(
@@ -111,11 +99,11 @@ class DataConfig(Section):
             sheet=self.sheet,
         )
 
-    def check(self, config: "Config") -> None:
+    def check(self) -> None:
         self._check_splits()
         self._check_weights()
         self._check_reading()
-        self._check_fields(config)
+        self._check_sources()
 
     def _check_splits(self) -> None:
         for name, split in self.splits.items():
@@ -164,7 +152,7 @@ class DataConfig(Section):
                 f"data.encoding={self.encoding} is unknown. Try cp1252 or utf-16."
             ) from None
 
-    def _check_fields(self, config: "Config") -> None:
+    def _check_sources(self) -> None:
         sources = self.sources
         usable = {name for name in sources if re.fullmatch(r"\w+", name) and name not in RESERVED}
         if not sources or len(usable) < len(sources):
@@ -172,7 +160,14 @@ class DataConfig(Section):
                 f"data.sources=[{','.join(sources)}]: give different names of letters, digits and "
                 f"_, and none of {', '.join(RESERVED)}."
             )
-        known = config.field_types
+        if set(self.lists) - set(sources):
+            raise UserError("data.lists may name only text fields of data.sources.")
+        if set(self.features) - (set(sources[1:]) - set(self.lists)):
+            raise UserError(
+                "data.features may name only text fields of data.sources but the first."
+            )
+
+    def check_field_names(self, known: Collection[str]) -> None:
         named = {f"data.columns.{name}": name for name in self.columns}
         named |= {f"data.max_length.{name}": name for name in self.max_length}
         for prefix, split in self.splits.items():
@@ -182,27 +177,8 @@ class DataConfig(Section):
                 raise UserError(
                     f"unknown field in {place}. {suggestion(name, known)} data.sources adds fields."
                 )
-        if set(self.lists) - set(sources):
-            raise UserError("data.lists may name only text fields of data.sources.")
-        if set(self.features) - (set(sources[1:]) - set(self.lists)):
-            raise UserError(
-                "data.features may name only text fields of data.sources but the first."
-            )
-        for name, field in known.items():
-            field.check(name, config)
 
-    def idle_keys(self, config: "Config") -> Iterator[Idle]:
-        if not any(field.is_path for field in config.field_types.values()):
-            yield ("data.speeds", "data.audio_dir"), "without audio"
-        if self.block_size:
-            yield ("data.too_long", "model.separator"), "with data.block_size"
+    def idle_keys(self) -> Iterator[Idle]:
         if not any(split.path for split in self.splits.values()):
             table_keys = "data.columns.", "data.delimiter", "data.header", "data.quoting"
             yield (*table_keys, "data.sheet"), "unless a table is given, as in data.train.path"
-        own_files = self.has_own_training_files and config.task.can_hold_out
-        if own_files or not self.dataset:
-            yield ("data.language",), "without a public data set"
-            if not self.test.given:
-                yield ("data.test.limit", "data.test.tag"), "without test files"
-        if own_files and self.dataset:
-            yield ("data.dataset",), "beside your own training files"

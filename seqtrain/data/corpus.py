@@ -10,6 +10,7 @@ import numpy as np
 
 from seqtrain.data.example import Example
 from seqtrain.data.fields.field_type import Origin, Variation
+from seqtrain.data.fields.text import Stream
 from seqtrain.data.ragged import Array, Ragged
 from seqtrain.data.selection import Selection
 from seqtrain.data.strings import Fields
@@ -133,7 +134,10 @@ class Blocks(Part):
     """Plain text as one stream of tokens, cut into blocks. The last one may be short."""
 
     def _choose(self) -> tuple[Array, Array]:
-        tokenizer, size = self.vocabulary["target"], self.policy.max_length["target"]
+        tokenizer, stream = self.vocabulary["target"], self.fields.labels["target"]
+        assert isinstance(stream, Stream)
+        size = stream.block_size
+        self.policy = Policy({"target": size})
         self._line_end = np.array(tokenizer.encode("\n") or [tokenizer.eos_id])
         rows = np.flatnonzero(self.selection.chosen)
         lengths = self.columns["target"].lengths()[rows] + len(self._line_end)
@@ -155,6 +159,11 @@ class Blocks(Part):
         stream = np.concatenate([p for row in rows for p in (column.values(row), self._line_end)])
         block = stream[start - self._starts[first] :][: end - start]
         return Example(index, {"target": block}, update_seed=update_seed)
+
+
+def part_of(selection: Selection, vocabulary: Vocabulary, policy: Policy) -> Part:
+    is_stream = isinstance(selection.fields.labels.get("target"), Stream)
+    return (Blocks if is_stream else Part)(selection, vocabulary, policy)
 
 
 class Corpus:

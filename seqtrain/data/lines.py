@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import chardet
 from xopen import xopen
 
 from seqtrain.data.strings import MAX_LINE
@@ -16,13 +17,7 @@ from seqtrain.progress import Progress
 
 MAX_BLANK_LINES = 2_000_000  # in a row; a spreadsheet can save a million
 _CHUNK = 1 << 18
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 
 @contextmanager
@@ -57,32 +52,21 @@ def first_bytes(path: Path) -> bytes:
 
 
 def encoding_of(path: Path, named: str) -> str:
-    """A UTF encoding if the file is in one, so that one legacy file does not garble the others.
-
-    Statistical detectors do not serve here: they take some short legacy files for UTF-16.
-    """
+    """A UTF encoding if the file is in one, so that one legacy file does not garble the others."""
     with _opened(path) as stream:
-        chunks = _chunks(stream, str(path), None)
-        head = next(chunks, b"")
-        if (marked := _marked_encoding(head)) or codecs.lookup(named).name == "utf-8":
-            return marked or "utf-8"
-        beyond_ascii = next((c for c in chain([head], chunks) if not c.isascii()), b"")
-    try:
-        is_utf8 = not codecs.getincrementaldecoder("utf-8")().decode(beyond_ascii).isascii()
-    except UnicodeDecodeError:
-        return named
-    return "utf-8" if is_utf8 else named
+        telling = (c for c in _chunks(stream, str(path), None) if b"\0" in c or not c.isascii())
+        return _detected(next(telling, b""), named)
 
 
-def _marked_encoding(head: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # UTF-16 without a mark: spaces and Latin letters leave a zero in every second byte.
-    even, odd = head[0:4096:2].count(0), head[1:4096:2].count(0)
-    if max(even, odd) > max(1, min(len(head), 4096) // 16, 8 * min(even, odd)):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+def _detected(sample: bytes, named: str) -> str:
+    found = chardet.detect(
+        sample,
+        max_bytes=_CHUNK,
+        include_encodings=[*_UNICODE, named],
+        no_match_encoding=named,
+        empty_input_encoding=named,
+    )
+    return codecs.lookup(found["encoding"] or named).name
 
 
 def read_text(path: Path, encoding: str, progress: Progress | None = None) -> Iterator[str]:
@@ -127,7 +111,7 @@ def stream_lines(
     chunks = _chunks(stream, name, None)
     head = next(chunks, b"")
     if not force:
-        encoding = _marked_encoding(head) or encoding
+        encoding = _detected(head, encoding)
     yield from _Splitter(name).split(_decoded(chain([head], chunks), name, encoding))
 
 

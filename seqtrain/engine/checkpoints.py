@@ -22,13 +22,13 @@ from seqtrain.store.files import (
     DISK_FULL,
     PARTIAL,
     checksum,
-    read_json,
     remove,
     remove_partial,
     staged,
     write_json,
 )
-from seqtrain.store.run_folder import CONFIG, FROZEN, OPTIMIZER, STATE, WEIGHTS, RunFolder
+from seqtrain.store.layout import CONFIG, FROZEN, OPTIMIZER, STATE, WEIGHTS
+from seqtrain.store.run_folder import RunFolder, read_record
 
 Tensors = dict[str, dict[str, Tensor]]  # the tensors of a checkpoint, by file and name
 
@@ -186,7 +186,7 @@ class Checkpoints:
         with writing(self.folder, self.parallel):
             if self.parallel.is_main:
                 path = self.folder.checkpoint(state.update) / STATE
-                write_json(path, read_json(path) | _position(state, token_limits))
+                write_json(path, read_record(path.parent) | _position(state, token_limits))
                 self._prune(state)
 
     def best_model(self) -> Best | None:
@@ -217,7 +217,7 @@ class Checkpoints:
         """On rank 0: clear up after killed writers, and find out what `model/` holds."""
         for folder in (self.folder.path, self.folder / "model", self.folder / "checkpoints"):
             remove_partial(folder)
-        self._best.open(state.best_update, state.best)
+        self._best.open(state.validations.best_update, state.validations.best)
         for later, folder in self.folder.checkpoints().items():
             if later > state.update:  # it is damaged, and will be written again
                 remove(folder)
@@ -231,7 +231,7 @@ class Checkpoints:
         checkpoints = self.folder.checkpoints()
         newest = [update for update in checkpoints if update][-self.keep :]
         for update, folder in checkpoints.items():
-            if update not in (*newest, state.best_update, state.update):
+            if update not in (*newest, state.validations.best_update, state.update):
                 remove(folder.rename(folder.with_name(f".{folder.name}.old{PARTIAL}")))
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from seqtrain.keys import Auto, Section, key
+from seqtrain.keys import Auto, Section, rules
 
 if TYPE_CHECKING:
     from seqtrain.distributed.group import Parallel
@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from seqtrain.tasks.task import Task
 
 
-@dataclass
+@dataclass(kw_only=True)
 class OptimConfig(Section):
-    kind: str = key("muon", "")
-    lr: float | Auto = key("auto", "The peak learning rate.", least=0)
-    weight_decay: float = key(0.1, "Applies to matrices only.", least=0)
-    clip_norm: float | None = key(1.0, "Scale gradients down to this norm.", above=0)
+    kind: str
+    lr: float | Auto = rules(least=0)
+    weight_decay: float = rules(least=0)
+    clip_norm: float | None = rules(above=0)
 
     def learning_rate(self, dim: int) -> float:
         """The automatic one for a new model of this width."""
@@ -35,10 +35,10 @@ def _muon_rate(dim: int) -> float:
     return float(6e-3 * (128 / max(dim, 96)) ** 0.5)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class AdamWConfig(OptimConfig):
-    beta1: float = key(0.9, "Adam's decay of the mean.", least=0, below=1)
-    beta2: float = key(0.98, "Adam's decay of the square.", least=0, below=1)
+    beta1: float = rules(least=0, below=1)
+    beta2: float = rules(least=0, below=1)
 
     def learning_rate(self, dim: int) -> float:
         return _muon_rate(dim) / 3
@@ -49,9 +49,9 @@ class AdamWConfig(OptimConfig):
         return AdamW(trained_parameters(task), self.beta1, self.beta2, self.weight_decay)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class MuonConfig(AdamWConfig):
-    momentum: float = key(0.95, "For the layers' matrices; AdamW takes the rest.", least=0, below=1)
+    momentum: float = rules(least=0, below=1)
 
     def learning_rate(self, dim: int) -> float:
         return _muon_rate(dim)
@@ -74,10 +74,10 @@ class MuonConfig(AdamWConfig):
         )
 
 
-@dataclass
+@dataclass(kw_only=True)
 class SGDConfig(OptimConfig):
-    weight_decay: float = key(0.0, "Added to the gradient of matrices.", least=0)
-    momentum: float = key(0.9, "Heavy-ball momentum.", least=0, below=1)
+    weight_decay: float = rules(least=0)
+    momentum: float = rules(least=0, below=1)
 
     def learning_rate(self, dim: int) -> float:
         return 0.3

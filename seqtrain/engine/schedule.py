@@ -2,13 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from seqtrain.errors import UserError
-from seqtrain.keys import Section, key
-
-if TYPE_CHECKING:
-    from seqtrain.config.schema import Config
+from seqtrain.keys import Section, rules
 
 _WARMUP_SHARE = 0.05
 _INVERSE_SQRT_WARMUP = 4000
@@ -31,12 +26,10 @@ class Limits:
         return max((done / limit for done, limit in pairs if limit), default=0.0)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class ScheduleConfig(Section):
-    kind: str = key("linear", "")
-    warmup_updates: int | None = key(
-        None, "By default 5% of the run; for `inverse_sqrt`, 4,000.", least=0
-    )
+    kind: str
+    warmup_updates: int | None = rules(least=0)
 
     @property
     def warmup(self) -> int | None:
@@ -55,32 +48,21 @@ class ScheduleConfig(Section):
         return 1.0
 
 
-@dataclass
-class _Annealing(ScheduleConfig):
-    def check(self, config: "Config") -> None:
-        train = config.train
-        if not (train.max_updates or train.max_epochs or train.max_minutes):
-            raise UserError(
-                f"schedule={self.kind} needs an end to anneal towards. Set train.max_updates, "
-                "train.max_epochs or train.max_minutes, or choose schedule=inverse_sqrt."
-            )
-
-
-@dataclass
-class LinearConfig(_Annealing):
-    decay_share: float = key(0.7, "The final share of the run that decays to 0.", above=0, most=1)
+@dataclass(kw_only=True)
+class LinearConfig(ScheduleConfig):
+    decay_share: float = rules(above=0, most=1)
 
     def _decay(self, update: int, progress: float) -> float:
         return (1 - progress) / self.decay_share
 
 
-@dataclass
-class CosineConfig(_Annealing):
+@dataclass(kw_only=True)
+class CosineConfig(ScheduleConfig):
     def _decay(self, update: int, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2
 
 
-@dataclass
+@dataclass(kw_only=True)
 class InverseSqrtConfig(ScheduleConfig):
     @property
     def warmup(self) -> int:

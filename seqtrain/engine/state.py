@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from seqtrain.store.files import damaged
-from seqtrain.store.run_folder import STATE
+from seqtrain.store.layout import STATE
 
 
 @dataclass
@@ -15,6 +15,23 @@ class TokenLimits:
     micro_tokens: int
     valid_tokens: int
     hardware: str = ""  # the set-up that they were found for
+
+
+@dataclass
+class Validations:
+    """What the validations so far have shown. Scores are those of `train.best_by`."""
+
+    best: float | None = None
+    best_update: int | None = None
+    maximizes: bool | None = None
+    without_gain: int = 0  # in a row
+    first: dict[str, float] = field(default_factory=dict)  # its update, loss and score
+    before: dict[str, float] = field(default_factory=dict)  # the starting model's metrics
+    after: dict[str, float] = field(default_factory=dict)  # the best trained one's, or the last's
+    lowest_loss: float | None = None
+    last_loss: float | None = None
+    capped_share: float = 0.0  # at the latest, as is the next
+    diverged: bool = False
 
 
 @dataclass
@@ -30,19 +47,9 @@ class State:
     overflows_float16: bool = False
     skipped: int = 0
     skip_streak: int = 0
-    best: float | None = None
-    maximizes: bool | None = None  # the direction of `best`
-    best_update: int | None = None
-    validations_without_gain: int = 0
-    first_validation: dict[str, float] = field(default_factory=dict)  # update, loss and score
-    before: dict[str, float] = field(default_factory=dict)  # the starting model's metrics
-    after: dict[str, float] = field(default_factory=dict)  # the best trained one's, or the last's
-    lowest_loss: float | None = None  # in validation, as the next two are
-    last_loss: float | None = None
-    capped_share: float = 0.0
+    validations: Validations = field(default_factory=Validations)
     validated_update: int = 0
     validation_due: bool = False
-    diverged: bool = False  # at the latest validation
     finished_under: list[float | None] | None = None  # updates, epochs, minutes and patience
     tested: str | None = None  # names the test data on which the finished run has been scored
     window: dict[str, float] = field(default_factory=dict)  # sums since the last train row
@@ -51,6 +58,7 @@ class State:
 
 def read_state(checkpoint: Path, record: dict[str, Any]) -> State:
     try:
-        return State(**record["state"])
+        state = record["state"]
+        return State(**state | {"validations": Validations(**state["validations"])})
     except (KeyError, TypeError) as error:
         raise damaged(checkpoint / STATE, error) from None

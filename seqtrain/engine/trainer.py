@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 
 import torch
@@ -12,13 +12,13 @@ from seqtrain.data.plan import Plan
 from seqtrain.distributed.failures import DoesNotFit
 from seqtrain.distributed.signals import StopRequest
 from seqtrain.engine.checkpoints import Checkpoints, writing
-from seqtrain.engine.diagnosis import diagnose
 from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.feeder import UpdateSpec
 from seqtrain.engine.loggers.reporter import Reporter
 from seqtrain.engine.memory import peak_bytes
 from seqtrain.engine.optimizers import Optimizer
 from seqtrain.engine.schedule import Limits, ScheduleConfig
+from seqtrain.engine.selector import Selector
 from seqtrain.engine.state import State
 from seqtrain.engine.train_step import StepResult, TrainStep
 from seqtrain.errors import Interrupted, RunError
@@ -41,8 +41,6 @@ class Settings:
     valid_every: int | None
     save_every: int | None
     save_every_minutes: float | None
-    best_by: str
-    patience: int | None
     test_data: str | None  # a name that changes with it
 
 
@@ -55,6 +53,7 @@ class Trainer:
     step: TrainStep
     optimizer: Optimizer
     evaluator: Evaluator
+    selector: Selector
     checkpoints: Checkpoints
     valid: Mapping[str | None, Corpus]  # None names the main set
     test: Corpus | None
@@ -99,13 +98,7 @@ class Trainer:
 
     @property
     def done(self) -> bool:
-        patience = self.settings.patience or math.inf
-        return self._progress() >= 1 or self.state.validations_without_gain >= patience
-
-    @property
-    def maximizes(self) -> bool | None:
-        """The direction of `train.best_by`, or None if nobody has declared it."""
-        return self.replica.task.direction_of(self.settings.best_by.rpartition("/")[2])
+        return self._progress() >= 1 or self.selector.has_lost_patience
 
     def _progress(self, ahead: int = 0) -> float:
         """How far the run is towards its nearest limit, now or `ahead` updates from now."""
@@ -258,72 +251,27 @@ class Trainer:
         return metrics
 
     def _validate(self) -> None:
-        state, best_by = self.state, self.settings.best_by
+        state = self.state
         metrics = self._evaluate("valid", self.valid)
-        state.diverged = not all(math.isfinite(float(metrics.get(k, 0))) for k in ("loss", "ppl"))
-        score = math.nan if state.diverged else float(metrics[best_by])
-        loss = float(metrics["loss"])
-        state.maximizes = bool(self.maximizes)
-        sign = 1 if state.maximizes else -1
-
-        def matches(other: float | None) -> bool:  # of equals, the later one wins
-            return not state.diverged and (other is None or sign * score >= sign * other)
-
-        if math.isfinite(score) and matches(state.best) and score != state.best:
-            state.best, state.validations_without_gain = score, 0
-        elif not (self._is_at_floor(score) and loss < (state.lowest_loss or 0)):
-            state.validations_without_gain += 1  # patience waits for learning to begin
-        if math.isfinite(score):
-            first = {"update": state.update, "loss": loss, "score": score}
-            state.first_validation = state.first_validation or first
-            state.last_loss, state.lowest_loss = loss, min(loss, state.lowest_loss or math.inf)
-            state.capped_share = float(metrics.get("capped", 0)) / float(metrics["examples"])
-        if matches(state.best):
-            state.best_update = state.update
-        self._keep_for_comparison(metrics)
-        best = self.checkpoints.best_model()
-        if matches(best.score if best else None):
+        saved = self.checkpoints.best_model()
+        verdict = self.selector.observe(state.update, metrics, saved.score if saved else None)
+        if verdict.is_best:
             if not self.checkpoints.has(state.update):
                 self._save()
-            self.checkpoints.keep_as_best(state.update, score if math.isfinite(score) else None)
+            self.checkpoints.keep_as_best(state.update, verdict.score)
             if self.reporter:
                 self.reporter.best(state.update, metrics)
-            if not matches(state.best):  # a better one has been deleted, with its checkpoint
-                state.best, state.best_update = score, state.update
-        state.validation_due, state.validated_update = False, state.update
+        state.validation_due = False
+        state.validated_update = state.update
         self._save()
-
-    def _keep_for_comparison(self, metrics: Metrics) -> None:
-        state = self.state
-        scores = {k: v for k, v in metrics.items() if isinstance(v, float) and math.isfinite(v)}
-        if not state.update:
-            state.before = scores
-        elif state.before and state.best_update in (0, state.update):
-            state.after = {"update": state.update, **scores}
-
-    def _is_at_floor(self, score: float) -> bool:
-        """Where the task does not know the floor, it is a score that has never changed."""
-        state, name = self.state, self.settings.best_by.rpartition("/")[2]
-        known = None if state.best is None else self.replica.task.is_at_floor(name, state.best)
-        return (
-            known
-            if known is not None
-            else score == state.best == state.first_validation.get("score")
-        )
-
-    def diagnosis(self) -> Iterator[str]:
-        """Yield the likely causes, if the finished run has not learnt."""
-        settings = self.settings
-        at_floor = self._is_at_floor(math.nan)
-        return diagnose(self.state, settings.schedule.warmup, settings.best_by, at_floor)
 
     def _finish(self) -> int:
         state, settings = self.state, self.settings
         best = self.checkpoints.best_model()
-        if state.validated_update != state.update or not (best or state.diverged):
+        if state.validated_update != state.update or not (best or state.validations.diverged):
             self._validate()
             best = self.checkpoints.best_model()
-        if state.diverged or not best:
+        if state.validations.diverged or not best:
             kept = f"The model of update {best.update:,} is intact. " if best else ""
             raise RunError(
                 f"the run has diverged: its validation loss at update {state.update:,} is beyond "
@@ -332,14 +280,14 @@ class Trainer:
         if self._progress() < 1:
             log.info(
                 "stopping early: no better %s in %s validations",
-                settings.best_by,
-                settings.patience,
+                self.selector.best_by,
+                self.selector.patience,
             )
         if self.test and state.tested != settings.test_data:
             with self.checkpoints.best_weights():
                 self._evaluate("test", {None: self.test})
             state.tested = settings.test_data
-        state.finished_under = [*astuple(settings.limits), settings.patience]
+        state.finished_under = [*astuple(settings.limits), self.selector.patience]
         self._save()
         self.checkpoints.best_model()
         return best.update

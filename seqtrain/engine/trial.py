@@ -114,15 +114,15 @@ def try_everything(trainer: Trainer, run_dir: Path) -> None:
 
 
 def _check_best_by(trainer: Trainer, names: list[str]) -> None:
-    if trainer.settings.best_by not in names:
+    if trainer.selector.best_by not in names:
         raise UserError(
-            f"train.best_by={trainer.settings.best_by} is not a metric of this run. "
-            + suggestion(trainer.settings.best_by, names)
+            f"train.best_by={trainer.selector.best_by} is not a metric of this run. "
+            + suggestion(trainer.selector.best_by, names)
         )
-    if trainer.maximizes is None:
+    if trainer.replica.task.direction_of(trainer.selector.best_by.rpartition("/")[2]) is None:
         log.warning(
             "train.best_by=%s has no declared direction, so lower counts as better. Name it in the "
-            "task's higher_is_better or lower_is_better.", trainer.settings.best_by,
+            "task's higher_is_better or lower_is_better.", trainer.selector.best_by,
         )  # fmt: skip
 
 

@@ -8,7 +8,7 @@ Either way the loss looks good and the outputs are bad.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,26 +16,25 @@ from torch import Tensor, nn
 
 from seqtrain.data.example import Example
 from seqtrain.data.ragged import Array
-
-if TYPE_CHECKING:
-    from seqtrain.tasks.seq2seq import Seq2Seq
+from seqtrain.generation.generator import Generator
+from seqtrain.nn.transfer import to_device
 
 _MOST_TOKENS = 12
 _LEAST_SPREAD = 0.05  # in nats. Where all tokens score alike, rounding is all that is left
 
 
-def stepwise_gap(task: "Seq2Seq", examples: Sequence[Example]) -> float:
+def stepwise_gap(generator: Generator, examples: Sequence[Example]) -> float:
     """The difference between the two at the worst step, over the spread of the tokens' scores."""
-    targets = _targets(task, examples)
-    with _without_zeros(task.model):
-        whole = torch.stack([_whole(task, examples, ids) for ids in targets.swapaxes(0, 1)], 1)
-        gaps = list(_gaps_of_steps(task, examples, torch.from_numpy(targets), whole))
+    targets = _targets(generator, examples)
+    with _without_zeros(generator.model):
+        whole = torch.stack([_whole(generator, examples, ids) for ids in targets.swapaxes(0, 1)], 1)
+        gaps = list(_gaps_of_steps(generator, examples, torch.from_numpy(targets), whole))
     return float(torch.stack([step.mean() for step in gaps]).max())
 
 
-def _targets(task: "Seq2Seq", examples: Sequence[Example]) -> Array:
+def _targets(generator: Generator, examples: Sequence[Example]) -> Array:
     """`[sentences, width, length]`: other tokens for each hypothesis, no longer than a real one."""
-    tokenizer = task.vocabulary["target"]
+    tokenizer = generator.vocabulary["target"]
     ordinary = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.control_ids)
     longest = max(len(example.ids["target"]) for example in examples)
     shape = len(examples), 2, min(_MOST_TOKENS, longest)
@@ -57,39 +56,39 @@ def _without_zeros(model: nn.Module) -> Iterator[None]:
         torch.clear_autocast_cache()
 
 
-def _whole(task: "Seq2Seq", examples: Sequence[Example], targets: Array) -> Tensor:
+def _whole(generator: Generator, examples: Sequence[Example], targets: Array) -> Tensor:
     """`[sentences, labels, vocabulary]`, on the host. A chat's earlier replies are left out."""
     pairs = [
         replace(example, ids={**example.ids, "target": ids})
         for example, ids in zip(examples, targets, strict=True)
     ]
-    batch = task.to_device(task.collate(pairs))
-    chunks = task.model.log_probs(batch.source, batch.target)
+    batch = generator.batch_of(pairs)
+    chunks = generator.model.log_probs(batch.source, batch.target)
     log_probs = torch.cat([chunk.to("cpu", torch.float32, copy=True) for chunk in chunks])
-    parts = log_probs.split([task.target_tokens([pair]) for pair in pairs])
-    labels = len(task.labels_of(pairs[0]))
+    parts = log_probs.split(list(map(generator.batcher.scored_tokens, pairs)))
+    labels = len(generator.batcher.labels(pairs[0]))
     return torch.stack([part[-labels:] for part in parts])
 
 
 def _gaps_of_steps(
-    task: "Seq2Seq", examples: Sequence[Example], targets: Tensor, whole: Tensor
+    generator: Generator, examples: Sequence[Example], targets: Tensor, whole: Tensor
 ) -> Iterator[Tensor]:
     """Do all that a beam search does: branch, swap hypotheses, and let a sentence end early."""
-    source = task.to_device(task.read_sources(examples))
-    stepper = task.model.start_search(source, replace(task.decoding, ctc_weight=0.0))
-    first = torch.full((len(examples), 1), task.vocabulary["target"].bos_id)
-    yield _gaps(stepper.step(task.to_device(first)), whole[:, :1, 0])
+    moved = partial(to_device, device=generator.device)
+    stepper = generator.model.start(moved(generator.batcher.sources(examples)))
+    first = torch.full((len(examples), 1), generator.vocabulary["target"].bos_id)
+    yield _gaps(stepper.step(moved(first)), whole[:, :1, 0])
 
     width = targets.shape[1]
-    stepper.reorder(task.to_device(torch.arange(len(examples)).repeat_interleave(width)), None)
+    stepper.reorder(moved(torch.arange(len(examples)).repeat_interleave(width)), None)
     for position in range(1, whole.shape[2]):
         tokens = targets[:, :, position - 1].contiguous()
-        yield _gaps(stepper.step(task.to_device(tokens)), whole[:, :, position])
+        yield _gaps(stepper.step(moved(tokens)), whole[:, :, position])
         ended = 1 if position == 2 and len(targets) > 1 else 0
         rows = torch.arange(tokens.numel()).view_as(tokens)
         rows, targets, whole = (tensor[ended:].flip(1) for tensor in (rows, targets, whole))
-        remaining = task.to_device(torch.arange(1, len(tokens))) if ended else None
-        stepper.reorder(task.to_device(rows.flatten()), remaining)
+        remaining = moved(torch.arange(1, len(tokens))) if ended else None
+        stepper.reorder(moved(rows.flatten()), remaining)
 
 
 def _gaps(stepwise: Tensor, whole: Tensor) -> Tensor:

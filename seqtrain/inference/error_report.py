@@ -14,8 +14,8 @@ from seqtrain.data.scripts import UNSPACED
 from seqtrain.engine.evaluation import Evaluation
 from seqtrain.inference.intervals import Interval
 from seqtrain.progress import printable
-from seqtrain.tasks.metrics import Statistics, chrf_statistics
-from seqtrain.tasks.seq2seq import Seq2Seq, split_texts
+from seqtrain.tasks.metrics import chrf_statistics
+from seqtrain.tasks.scoring import Scorer, split_texts
 
 _SHOWN, _LENGTH_GROUPS, _LONGEST_TEXT = 20, 5, 2000
 _TOKEN = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+|\s+")
@@ -38,12 +38,12 @@ class System:
     """One model's outputs, for the examples that are scored."""
 
     name: str
-    task: Seq2Seq
+    scorer: Scorer
     evaluation: Evaluation
-    statistics: Mapping[str, Statistics]
 
     def __post_init__(self) -> None:
-        self.references = self.task.references(self.evaluation.texts)
+        self.references = self.scorer.references(self.evaluation.texts)
+        self.statistics = self.scorer.statistics(self.evaluation.outputs, self.evaluation.texts)
         self.outputs = [str(self.evaluation.outputs[index]) for index in self.references]
 
     @cached_property
@@ -138,10 +138,8 @@ def _marked(output: str, references: Sequence[str]) -> tuple[str, str]:
     matcher, theirs = max(zip(matchers, candidates, strict=True), key=lambda m: m[0].ratio())
     marked_output = marked_reference = ""
     for change, start, end, their_start, their_end in matcher.get_opcodes():
-        extra, missing = (
-            _text("".join(ours[start:end])),
-            _text("".join(theirs[their_start:their_end])),
-        )
+        extra = _text("".join(ours[start:end]))
+        missing = _text("".join(theirs[their_start:their_end]))
         marked_output += extra if change == "equal" or not extra else f"<ins>{extra}</ins>"
         marked_reference += missing if change == "equal" or not missing else f"<del>{missing}</del>"
     return marked_output, marked_reference

@@ -1,13 +1,14 @@
 """Score a model on files or on its run's own data, and compare two models."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from seqtrain.data.corpus import Corpus
+from seqtrain.data.corpus import TAG, Corpus
 from seqtrain.data.files import Files, Reading
 from seqtrain.data.reader import with_references
 from seqtrain.data.selection import Selection
@@ -15,24 +16,30 @@ from seqtrain.data.transforms.lexicon import learn_lexicon, lexicon_of
 from seqtrain.distributed.group import Parallel
 from seqtrain.engine.evaluation import Evaluation, Evaluator
 from seqtrain.errors import UserError
+from seqtrain.inference.error_report import System, page
+from seqtrain.inference.files import GivenFiles
+from seqtrain.inference.intervals import Interval, intervals
 from seqtrain.inference.robustness import MOST_LINES, Robustness
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import count, log
+from seqtrain.store.files import text_output
 from seqtrain.tasks.metrics import bleu_scorer, reference_streams
+from seqtrain.tasks.seq2seq import Seq2Seq
+from seqtrain.text.output import Output
 from seqtrain.training.corpora import evaluation_corpus
 from seqtrain.training.sources import read_sources, read_texts, source_tag
 
 _RESAMPLES = 1000
 
 
-def other_data(runner: Runner, files: Files) -> list[Selection]:
+def _other_data(runner: Runner, files: Files) -> list[Selection]:
     fields = runner.config.fields("evaluate")
     data = runner.config.data
     texts = read_texts(with_references(files, data.format()), fields, data)
     return [Selection.whole("test", texts, fields, source_tag(runner.config, None, "decode.tag"))]
 
 
-def own_data(runner: Runner, split: str | None) -> list[Selection]:
+def _own_data(runner: Runner, split: str | None) -> list[Selection]:
     """The run's test data if it has any, else its validation data."""
     try:
         sources = read_sources(runner.config)
@@ -48,7 +55,16 @@ def own_data(runner: Runner, split: str | None) -> list[Selection]:
     return [replace(selection, tag=tag or selection.tag) for selection in selections]
 
 
-def corpus_of(runner: Runner, selections: Sequence[Selection]) -> Corpus:
+def corpus_of(runner: Runner, given: GivenFiles, split: str | None) -> Corpus:
+    """The given files, or else one of the run's own splits."""
+    if len(runner.tasks) > 1:
+        raise UserError(
+            "parallel.devices: evaluate uses one device. Only predict and score use more."
+        )
+    if given:
+        selections = _other_data(runner, given.of(runner.config.fields("evaluate")))
+    else:
+        selections = _own_data(runner, split)
     corpus = evaluation_corpus(runner.config, selections, runner.vocabulary)
     for part in corpus.parts:
         Reading(warnings=part.texts.warnings, counts=Counter(part.texts.counts)).log_findings()
@@ -61,16 +77,63 @@ def corpus_of(runner: Runner, selections: Sequence[Selection]) -> Corpus:
     return corpus
 
 
-def evaluate(runner: Runner, corpus: Corpus) -> Evaluation:
+def _evaluate(runner: Runner, corpus: Corpus) -> Evaluation:
     evaluator = Evaluator(Parallel(runner.device), runner.token_limits, runner.precision)
     evaluation = evaluator(runner.tasks[0], corpus, "evaluating")
     if not evaluation.is_finite:
         raise runner.precision.not_finite("a score of the model")
-    if None not in evaluation.outputs[:1] and runner.tasks[0].has_search:
-        runner.counts.update(runner.tasks[0].count_notable(evaluation.outputs))
+    if isinstance(evaluation.outputs[0], Output):
+        runner.findings.add_outputs(evaluation.outputs)
         for example in corpus.spread(len(corpus)):
             runner.inputs.note_length(example.index, len(example.sources[0]), example.text)
     return evaluation
+
+
+@dataclass
+class Assessment:
+    """A model's scores on a corpus, with their intervals, and maybe beside a rival's."""
+
+    name: str
+    runner: Runner
+    evaluation: Evaluation
+    intervals: dict[str, Interval]
+    rival: tuple[str, Evaluation] | None = None
+
+    @classmethod
+    def of(cls, name: str, runner: Runner, corpus: Corpus) -> "Assessment":
+        evaluation = _evaluate(runner, corpus)
+        runner.log_findings()
+        bounds = intervals(runner, corpus, evaluation)
+        if bounds:
+            spans = (f"{key} {low:.4g} to {high:.4g}" for key, (low, high) in bounds.items())
+            log.info("95%% intervals: %s", ", ".join(spans))
+        return cls(name, runner, evaluation, bounds)
+
+    def compare_with(self, name: str, runner: Runner, corpus: Corpus) -> dict[str, object]:
+        theirs = _evaluate(runner, corpus)
+        if _words(theirs) != _words(self.evaluation):
+            raise UserError(
+                "the two runs have different data. Name files with --source and --target."
+            )
+        self.rival = name, theirs
+        p_values = _paired_bootstrap(self.runner, self.evaluation, theirs)
+        return {"compared": {"run": name, **theirs.metrics}, "p_value": p_values}
+
+    def write_report(self, path: Path) -> None:
+        scorer = self.runner.seq2seq().scorer
+        ours = System(self.name, scorer, self.evaluation)
+        theirs = System(self.rival[0], scorer, self.rival[1]) if self.rival else None
+        with text_output(path) as stream:
+            stream.writelines(f"{line}\n" for line in page(ours, theirs, self.intervals))
+
+
+def require_outputs(runner: Runner) -> None:
+    if not (isinstance(runner.tasks[0], Seq2Seq) and runner.seq2seq().scorer.metrics):
+        raise UserError("--report needs outputs to show. Set task.metrics=[bleu,chrf].")
+
+
+def _words(evaluation: Evaluation) -> list[list[str]]:
+    return [text.split() for row in evaluation.texts for name, text in row.items() if name != TAG]
 
 
 def robustness(runner: Runner, corpus: Corpus) -> Iterator[str]:
@@ -93,15 +156,15 @@ def robustness(runner: Runner, corpus: Corpus) -> Iterator[str]:
     return Robustness(runner, sources, references, lexicon).table()
 
 
-def paired_bootstrap(runner: Runner, ours: Evaluation, theirs: Evaluation) -> dict[str, Any]:
+def _paired_bootstrap(runner: Runner, ours: Evaluation, theirs: Evaluation) -> dict[str, Any]:
     """How likely differences in BLEU and chrF this large are by the choice of examples alone."""
     from sacrebleu.metrics import CHRF
     from sacrebleu.significance import PairedTest
 
-    if not runner.tasks[0].has_search or None in (ours.outputs[0], theirs.outputs[0]):
+    if not (isinstance(ours.outputs[0], Output) and isinstance(theirs.outputs[0], Output)):
         raise UserError("--compare needs outputs to compare. Set task.metrics=[bleu,chrf].")
     task = runner.seq2seq()
-    references = task.references(ours.texts)
+    references = task.scorer.references(ours.texts)
     alternatives = list(references.values())
     systems: Any = [
         (n, [str(e.outputs[i]) for i in references]) for n, e in (("a", ours), ("b", theirs))

@@ -1,12 +1,8 @@
 """The files or the stream that a command reads for a model."""
 
-import json
-import re
 import sys
-from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
@@ -14,7 +10,7 @@ from seqtrain.config.schema import Config
 from seqtrain.data.fields.field_type import FieldSet
 from seqtrain.data.files import Files, Reading, regular_file
 from seqtrain.data.formats.aligned import read_side
-from seqtrain.data.formats.grid import HEADER_WORD, column_name
+from seqtrain.data.formats.detection import names_columns
 from seqtrain.data.formats.records import json_rows
 from seqtrain.data.formats.source import Source
 from seqtrain.data.lines import stream_lines
@@ -26,18 +22,33 @@ from seqtrain.training.sources import tables_of
 _TITLE_ROWS = 3
 
 
-def given_files(options: Namespace, field_set: FieldSet) -> Files:
-    """From `--path`, or from a `--source` for each input and one or more `--target`."""
-    fields, sources = field_set.names, list(field_set.inputs)
-    if options.path:
-        return tables_of(str(options.path), "--path", field_set)
-    if len(options.source) != len(sources) or not options.target:
-        each = f"one --source for each of {', '.join(sources)}, and " if sources else ""
-        raise UserError(f"give {each}--target; or a table as --path.")
-    names = (*fields, *(f"target {n}" for n in range(2, len(options.target) + 1)))
-    sides = [(regular_file(path, "--source"),) for path in options.source]
-    sides += [(regular_file(path, "--target"),) for path in options.target]
-    return Files(names, aligned=tuple(sides))
+@dataclass(frozen=True)
+class GivenFiles:
+    """A table, or a file for each input and one or more of references."""
+
+    table: Path | None
+    sources: Sequence[Path]
+    targets: Sequence[Path] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.table or self.sources or self.targets)
+
+    def of(self, field_set: FieldSet) -> Files:
+        if self.table:
+            return tables_of(str(self.table), "--path", field_set)
+        inputs = list(field_set.inputs)
+        if len(self.sources) != len(inputs) or not self.targets:
+            each = f"one --source for each of {', '.join(inputs)}, and " if inputs else ""
+            raise UserError(f"give {each}--target; or a table as --path.")
+        names = (*field_set.names, *(f"target {n}" for n in range(2, len(self.targets) + 1)))
+        sides = [(regular_file(path, "--source"),) for path in self.sources]
+        sides += [(regular_file(path, "--target"),) for path in self.targets]
+        return Files(names, aligned=tuple(sides))
+
+    def table_for(self, inputs: Sized) -> Path | None:
+        """One file for several inputs can only be a table."""
+        is_table = len(self.sources) == 1 < len(inputs) and not self.targets
+        return self.table or (self.sources[0] if is_table else None)
 
 
 def rows_of(files: Files, config: Config, reading: Reading) -> Iterator[Fields]:
@@ -56,17 +67,19 @@ def count_rows(read: Callable[[Reading], Iterable[Fields]]) -> int:
 class PredictionInput:
     """One field comes as lines. Several come as aligned files, or as JSON Lines on stdin."""
 
-    def __init__(self, options: Namespace, config: Config) -> None:
-        self._config, self._paths = config, options.input
+    def __init__(self, given: GivenFiles, config: Config, stdin_encoding: bool) -> None:
+        """`stdin_encoding` says that `data.encoding` is meant for stdin, and not from training."""
+        self._config = config
+        self._paths = list(given.sources)
         self._types = config.fields("predict").inputs
-        self._fields, self._labels = tuple(self._types), tuple(config.fields("train").labels)
-        self._is_encoding_typed = any(key.startswith("data.encoding") for key in options.overrides)
-        table, key = options.path, "--path"
-        if len(self._paths) == 1 < len(self._fields):
-            table, key = self._paths[0], "--input"
+        self._fields = tuple(self._types)
+        self._labels = tuple(config.fields("train").labels)
+        self._stdin_encoding = stdin_encoding
         self._table = None
-        if table:
-            files = tables_of(str(table), key, FieldSet(self._types, {}))
+        if table := given.table_for(self._fields):
+            files = tables_of(
+                str(table), "--path" if given.table else "--input", FieldSet(self._types, {})
+            )
             self._table = replace(files, unused=self._labels)
         named = self._table.paths if self._table else self._paths
         self.listing = named[0] if named else Path("stdin")
@@ -92,7 +105,7 @@ class PredictionInput:
     def _stdin(self) -> Iterator[str]:
         # Python would wait at exit for the lock of sys.stdin itself.
         stdin = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
-        if not self._is_encoding_typed:
+        if not self._stdin_encoding:
             return stream_lines(stdin, "stdin")
         data = self._config.data
         return stream_lines(stdin, "stdin", data.encoding, data.force_encoding)
@@ -100,28 +113,13 @@ class PredictionInput:
     def _unless_a_table(self, lines: Iterator[str]) -> Iterator[str]:
         """A stream is judged by its first line alone, which has to be answered at once."""
         top = list(islice(lines, _TITLE_ROWS if self.can_be_read_twice else 1))
-        if any(map(self._names_the_columns, top)):
+        fields = (*self._fields, *self._labels)
+        if any(names_columns(line, fields, self._config.data.format()) for line in top):
             raise UserError(
                 f"{self.listing} is a table with the run's columns, and --input takes one text a "
                 "line. Give it as --path, for one output a row."
             )
         yield from chain(top, lines)
-
-    def _names_the_columns(self, line: str) -> bool:
-        data = self._config.data
-        source, *labels = (
-            column_name(data.columns.get(field, field)) for field in (*self._fields, *self._labels)
-        )
-        with suppress(ValueError, RecursionError):
-            record = json.loads(line)
-            record = record[0] if isinstance(record, list) and record else record
-            if isinstance(record, dict):
-                return source.partition(".")[0] in map(column_name, record)
-        marks = re.escape(data.format().delimiter or "\t") + r"|\|\|\||[\t,;|]"
-        cells = [column_name(cell.strip(' "')) for cell in re.split(marks, line)]
-        others = [cell for cell in cells if cell != source]
-        is_header = any(cell in labels or HEADER_WORD.fullmatch(cell) for cell in others)
-        return source in cells and not source.isdecimal() and is_header
 
 
 def lines_of(path: Path, config: Config, reading: Reading) -> Iterator[str]:

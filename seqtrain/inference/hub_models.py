@@ -6,14 +6,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from seqtrain.config.compose import compose
-from seqtrain.config.stored import Stored
+from seqtrain.config.tree import keys_of, to_config
 from seqtrain.errors import UserError
 from seqtrain.models.sizes import Scale
 from seqtrain.resources import RECIPES
-from seqtrain.store.run_folder import CONFIG
-from seqtrain.training.auto import input_length, resolve_auto
+from seqtrain.store.layout import CONFIG
 from seqtrain.training.build import build_model
 from seqtrain.training.loading import Loaded
+from seqtrain.training.resolve import input_length
 from seqtrain.vocab import hub
 
 MODEL_KEYS = ("model.prompt", "model.separator", "model.source_language", "model.target_language")
@@ -52,13 +52,12 @@ def load_hub_model(name: str, model_keys: Sequence[str]) -> Loaded:
     config = compose(keys).config
     if config.task.writes_text and not config.task.arguments()["metrics"]:
         config = compose([*keys, "task.metrics=[bleu,chrf]"]).config
-    vocabulary = config.model.own_vocabulary(config)
+    vocabulary = config.model.own_vocabulary(config.job)
     values = {
         **_DECODING,
         "decode.max_input_length": input_length(config),
         "decode.control_characters": config.model.control_characters,
-        **config.model.automatic(config, Scale(0)),
-        **config.model.automatic_for_vocabulary(config, vocabulary),
+        **config.model.automatic(config.job, Scale(vocabulary, tokens=0)),
     }
-    config = resolve_auto(Stored(config), values).config
+    config = to_config(keys_of(config) | values)
     return Loaded(config, vocabulary, build_model(config, vocabulary).eval(), {})

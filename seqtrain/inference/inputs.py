@@ -1,37 +1,33 @@
 """Turn raw inputs into examples, just as training has turned its own."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from seqtrain.config.schema import Config
 from seqtrain.data.example import Example
 from seqtrain.data.fields.field_type import Origin
 from seqtrain.data.fields.text import Text
 from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
+from seqtrain.inference.findings import Findings
 from seqtrain.text.segments import is_in_capitals
 from seqtrain.training.limits import input_limits, too_long
+from seqtrain.training.loading import Loaded
 from seqtrain.training.sources import source_tag
-from seqtrain.vocab.vocabulary import Vocabulary
 
 _FAR_LONGER = 1.5
 
 
 class Inputs:
-    """`file` is where the inputs come from, if anywhere.
+    """`file` is where the inputs come from, if anywhere."""
 
-    Those that are cut are counted, and so are those far beyond the `usual_length` of training.
-    """
-
-    def __init__(
-        self, config: Config, vocabulary: Vocabulary, counts: Counter[str], usual_length: int | None
-    ) -> None:
-        self.usual_length = usual_length
-        self.config, self.vocabulary, self.counts = config, vocabulary, counts
+    def __init__(self, loaded: Loaded) -> None:
+        self.config = config = loaded.config
+        self.vocabulary = vocabulary = loaded.vocabulary
+        self.usual_length = loaded.usual_length
+        self.findings = Findings()
         self.types = config.fields("predict").inputs
         self.fields, self.limits = tuple(self.types), input_limits(config, vocabulary)
         self._labels = config.fields("evaluate").labels
@@ -77,9 +73,7 @@ class Inputs:
         if not is_split and (limit := next((n for _, n in encoded.values() if n), None)):
             if decode.too_long == "refuse":
                 raise too_long(self.origin(index), limit)
-            self.counts["truncated"] += 1
-            self.counts.setdefault("first truncated", index)
-            self.counts.setdefault("first limit", limit)
+            self.findings.truncated.add(f"{self.origin(index)}, to {limit}")
         ids = {field: tokens for field, (tokens, _) in encoded.items()}
         if "target" not in row:
             self.note_length(index, len(ids[first]), row[first])
@@ -98,8 +92,9 @@ class Inputs:
         """gettext wants a translation to begin and end with a line break if its message does."""
         if not (self.config.decode.protect and self.config.data.normalize and text.strip()):
             return self._clean(name, text)
-        before, after = text[: -len(text.lstrip())], text[len(text.rstrip()) :]
-        return before * ("\n" in before) + self._clean(name, text) + after * ("\n" in after)
+        edges = text[: -len(text.lstrip())], text[len(text.rstrip()) :]
+        before, after = (edge if "\n" in edge else "" for edge in edges)
+        return before + self._clean(name, text) + after
 
     def note_length(self, index: int, tokens: int, text: str | None) -> None:
         decode, usual = self.config.decode, self.usual_length
@@ -108,5 +103,4 @@ class Inputs:
         if decode.fold_capitals and text and is_in_capitals(text):  # capitals take many more tokens
             tokens = len(self.encode(self.fields[0], text.lower())[0])
         if tokens > max(_FAR_LONGER * usual, usual + 10):
-            self.counts["far longer"] += 1
-            self.counts.setdefault("first far longer", index)
+            self.findings.far_longer.add(self.origin(index))

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,25 +12,27 @@ from seqtrain.data.ragged import Array
 from seqtrain.engine.evaluation import Evaluation
 from seqtrain.inference.runner import Runner
 from seqtrain.tasks.metrics import Statistics, perplexity
+from seqtrain.tasks.seq2seq import Seq2Seq
 
 Interval = tuple[float, float]
 _RESAMPLES = 1000
 _SLOW_RESAMPLES = 200  # of a score that has to be computed anew each time
 
 
-def intervals(
-    runner: Runner, corpus: Corpus, evaluation: Evaluation, statistics: dict[str, Statistics]
-) -> dict[str, Interval]:
-    """`statistics` are those that the task has of the outputs."""
+def intervals(runner: Runner, corpus: Corpus, evaluation: Evaluation) -> dict[str, Interval]:
     task, outputs, texts = runner.tasks[0], evaluation.outputs, evaluation.texts
-    if task.has_search:
-        statistics = _by_token(runner, corpus, evaluation) | statistics
+    statistics: dict[str, Statistics] = {}
+    score_anew: Callable[..., Mapping[str, object]] = task.output_metrics
+    if isinstance(task, Seq2Seq):
+        statistics = _by_token(runner, corpus, evaluation) | task.scorer.statistics(outputs, texts)
+        others = [metric for metric in task.scorer.metrics if metric.name not in statistics]
+        score_anew = replace(task.scorer, metrics=others).scores
+
+    def resampled(rows: Array) -> Mapping[str, object]:
+        return score_anew([outputs[n] for n in rows], [texts[n] for n in rows])
+
     found = {name: _of_sums(values) for name, values in statistics.items()}
-
-    def others(rows: Array) -> Mapping[str, float | str]:
-        return task.output_metrics([outputs[n] for n in rows], [texts[n] for n in rows], found)
-
-    return found | _of_function(others, len(outputs))
+    return found | _of_function(resampled, len(outputs))
 
 
 def _draws(size: int, times: int) -> Iterator[Array]:

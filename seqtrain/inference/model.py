@@ -10,7 +10,9 @@ from seqtrain.data.example import Example
 from seqtrain.data.fields.text import Text
 from seqtrain.data.ragged import Array
 from seqtrain.errors import UserError
-from seqtrain.inference.runner import Hypothesis, Runner
+from seqtrain.generation.hypotheses import Hypothesis
+from seqtrain.inference.runner import Runner
+from seqtrain.tasks.contrastive import Contrastive
 from seqtrain.training.loading import Loaded
 
 # A text, the path of an audio file, or several fields by name.
@@ -67,7 +69,7 @@ class Model:
 
     def encode(self, sentences: Iterable[str], **options: Any) -> Array:
         """Return `[sentences, dim]` vectors of length 1, or one vector for a single string."""
-        if not self._runner({}).tasks[0].has_vectors:
+        if not isinstance(self._runner({}).tasks[0], Contrastive):
             raise UserError("this model gives no vectors. Train one with +recipe=simcse.")
         vectors: Any = self.predict(sentences, **options)
         return vectors

@@ -13,8 +13,9 @@ from seqtrain.data.transforms.lexicon import WORD, Lexicon, links
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import Progress
 from seqtrain.store.files import as_json, write_text
-from seqtrain.tasks.metrics import measures
+from seqtrain.tasks.metrics import Summed, built_in_metrics
 from seqtrain.text.glossary import times_used
+from seqtrain.text.output import StepCounts
 
 Random = np.random.Generator
 MOST_LINES = 1000
@@ -79,14 +80,15 @@ class Robustness:
         self, what: str, texts: Sequence[str], runner: Runner | None = None
     ) -> list[str]:
         runner = runner or self.runner
-        runner.counts.clear()
+        runner.findings.steps = StepCounts()
         rows = [{runner.inputs.fields[0]: text} for text in texts]
         with Progress(f"translating {what}"):
             return list(map(str, runner.answers(runner.inputs.examples(rows))))
 
     def _score(self, name: str, outputs: Sequence[str], references: Sequence[str]) -> float:
-        measure = measures(self.runner.seq2seq().bleu_tokenizer)[name]
-        return measure(outputs, [[reference] for reference in references]).of()
+        summed = built_in_metrics(self.runner.seq2seq().bleu_tokenizer)[name].function
+        assert isinstance(summed, Summed)
+        return summed.statistics(outputs, [[reference] for reference in references]).of()
 
     def _scores(self, outputs: Sequence[str], references: Sequence[str]) -> str:
         bleu, chrf = (self._score(name, outputs, references) for name in ("bleu", "chrf"))
@@ -124,10 +126,9 @@ class Robustness:
         pairs = list(zip(self._translate(what, sources), items, strict=True))
         kept = sum(output.count(item) == 1 for output, item in pairs)
         rests = [" ".join(output.replace(item, " ").split()) for output, item in pairs]
-        return (
-            f"kept in {kept} of {len(items)}, {self.runner.counts['forced']} forced; the rest has "
-            + self._against(rests, range(len(items)))
-        )
+        forced = self.runner.findings.steps.forced_spans
+        rest = self._against(rests, range(len(items)))
+        return f"kept in {kept} of {len(items)}, {forced} forced; the rest has {rest}"
 
     def _typos(self) -> str:
         random = np.random.default_rng(0)
@@ -147,9 +148,10 @@ class Robustness:
             runner = self.runner.with_values({"decode.glossary": str(path)})
         outputs = self._translate("terms", [self.sources[row] for row in terms], runner)
         used = sum(times_used(t, o) > 0 for (_, t), o in zip(terms.values(), outputs, strict=True))
+        forced = runner.findings.steps.forced_terms
         return (
-            f"{used} of {len(terms)} that it does not use unasked, {runner.counts['terms forced']} "
-            f"forced; {self._against(outputs, list(terms))}"
+            f"{used} of {len(terms)} that it does not use unasked, {forced} forced; "
+            f"{self._against(outputs, list(terms))}"
         )
 
     def _unused_terms(self) -> dict[int, tuple[str, str]]:

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.fields.audio import AUDIO
 from seqtrain.data.fields.log_mel import MELS, SUBSAMPLING
-from seqtrain.generation.config import Decoding
 from seqtrain.models.transformer import CachedDecoder, Transformer
 from seqtrain.nn.layers import ConformerLayer, Stack
 from seqtrain.nn.linear import Linear
@@ -52,6 +51,7 @@ class Conformer(Transformer):
         dropout: float,
         kernel: int,
         ctc_weight: float,
+        spec_augment: bool,
     ) -> None:
         super().__init__(
             vocabulary,
@@ -63,7 +63,8 @@ class Conformer(Transformer):
             dropout=dropout,
         )
         self.blank_id, self.eos_id = vocabulary["target"].bos_id, vocabulary["target"].eos_id
-        self.ctc_weight, self.augments = ctc_weight, dropout > 0
+        self.ctc_weight = ctc_weight
+        self.spec_augment = spec_augment
         self.register_buffer("mean", torch.zeros(MELS))
         self.register_buffer("deviation", torch.ones(MELS))
         channels = max(1, dim // 4)
@@ -99,7 +100,7 @@ class Conformer(Transformer):
 
     def encode(self, source: Utterances) -> Tensor:
         x, lengths = (source.frames - self.mean) / self.deviation, source.lengths
-        if self.training and self.augments:
+        if self.training and self.spec_augment:
             mels = torch.full_like(lengths, MELS)
             times = _outside_spans(
                 source.draws[0], lengths, _MOST_TIME_MASKED * lengths, x.shape[1]
@@ -140,7 +141,7 @@ class Conformer(Transformer):
             "ctc": self.ctc_weight * ctc,
         }
 
-    def loss_terms(
+    def loss(
         self, source: Utterances, target: Packed, labels: Tensor, smoothing: float
     ) -> dict[str, Tensor]:
         states, ctc = self._passes(source, target, labels)
@@ -155,20 +156,13 @@ class Conformer(Transformer):
         sums = scored_sums(log_prob_chunks(states, self.output_weight()), labels)
         return sums | self._weighted(sums["cross_entropy"], ctc)
 
-    def start_search(self, source: Utterances, decoding: Decoding) -> Stepper:
+    def start(self, source: Utterances) -> Stepper:
         memory, layout = self.encode(source), source.layout
         decoder = CachedDecoder(self, self.decoder, (memory, layout))
-        if not (decoding.ctc_weight and self.ctc_weight):
+        if not self.ctc_weight:
             return decoder
         log_probs = self.ctc_log_probs(memory, layout)
-        return WithCTC(
-            decoder,
-            log_probs,
-            layout.mask,
-            blank=self.blank_id,
-            end=self.eos_id,
-            weight=decoding.ctc_weight,
-        )
+        return WithCTC(decoder, log_probs, layout.mask, blank=self.blank_id, end=self.eos_id)
 
 
 def _levelled(example: Example) -> np.ndarray:

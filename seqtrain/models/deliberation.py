@@ -158,7 +158,7 @@ class Deliberation(Transformer):
         drafting = self.run(self.drafter, self.target_embedding, target, *first)
         return drafting, self.decode(target, *second)
 
-    def loss_terms(
+    def loss(
         self, source: Conversations, target: Packed, labels: Tensor, smoothing: float
     ) -> dict[str, Tensor]:
         return {
@@ -193,6 +193,7 @@ def _aligned(example: Example, eos_id: int) -> tuple[list[Array], list[Array]]:
         return np.split(np.append(ids, eos_id), np.flatnonzero(ids == eos_id) + 1)
 
     blank = np.array([eos_id])
-    turns, passages, *_ = *map(items, example.sources), [blank]
+    turns = items(example.sources[0])
+    passages = items(example.sources[1]) if example.sources[1:] else [blank]
     steps = max(len(turns), len(passages) - 1)
     return [blank] * (steps - len(turns)) + turns, [blank] * (steps + 1 - len(passages)) + passages

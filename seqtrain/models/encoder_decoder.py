@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
-from seqtrain.generation.config import Decoding
 from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, log_probs_of, scored_sums
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
@@ -27,7 +26,7 @@ class EncoderDecoder(nn.Module):
 
     Attributes:
         padding: As in `Task`. By default only attention sees padding, so it may be much.
-        loss_names: The keys of what `loss_terms` returns.
+        loss_names: The keys of what `loss` returns, if it has several terms.
     """
 
     padding = 4.0
@@ -61,28 +60,21 @@ class EncoderDecoder(nn.Module):
         """Begin a search. This default runs `forward` anew at every step; a cache is faster."""
         return _Recomputing(self, source)
 
-    def loss(self, source: Any, target: Packed, labels: Tensor, smoothing: float) -> Tensor:
-        """Return the cross-entropy, summed over tokens."""
+    def loss(
+        self, source: Any, target: Packed, labels: Tensor, smoothing: float
+    ) -> Tensor | dict[str, Tensor]:
+        """Return the cross-entropy, or each of `loss_names`, summed over the target tokens."""
         return linear_cross_entropy(self(source, target), self.output_weight(), labels, smoothing)
 
     def log_probs(self, source: Any, target: Packed) -> Iterator[Tensor]:
         """Yield `[target tokens, vocabulary]`, some rows at a time."""
         return log_prob_chunks(self(source, target), self.output_weight())
 
-    def loss_terms(
-        self, source: Any, target: Packed, labels: Tensor, smoothing: float
-    ) -> dict[str, Tensor]:
-        """Return each of `loss_names`, summed. All are divided by the number of target tokens."""
-        return {"cross_entropy": self.loss(source, target, labels, smoothing)}
-
     def validation_sums(self, source: Any, target: Packed, labels: Tensor) -> dict[str, Tensor]:
         return scored_sums(self.log_probs(source, target), labels)
 
     def measure_inputs(self, examples: Iterable[Example]) -> None:
         """Measure what a new model has to know of a spread of the training examples."""
-
-    def start_search(self, source: Any, decoding: Decoding) -> Stepper:
-        return self.start(source)
 
     def source_attention(self, source: Any, target: Packed) -> Tensor | None:
         """Return `[sentences, longest target, longest source]`, if the model has such weights."""

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from seqtrain.vocab.vocabulary import Vocabulary
+
 
 @dataclass(frozen=True)
 class Size:
@@ -44,6 +46,7 @@ _WANTED_UPDATES = 3000
 class Scale:
     """What automatic values go by."""
 
+    vocabulary: Vocabulary
     tokens: int  # in the training corpus
     flops: float | None = None  # what a budget in minutes buys
     epochs: float | None = None  # what a typed number of epochs or updates allows

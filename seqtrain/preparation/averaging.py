@@ -5,23 +5,24 @@ from pathlib import Path
 
 from torch import Tensor
 
-from seqtrain.config.stored import parse_config
 from seqtrain.errors import UserError
 from seqtrain.nn.weights import load_tensors, save_tensors
 from seqtrain.progress import Progress, count
+from seqtrain.store.config_file import read_config_file
 from seqtrain.store.files import staged
 from seqtrain.store.kinds import find_model, find_run, require_empty
-from seqtrain.store.run_folder import CONFIG, FROZEN, WEIGHTS, RunFolder, read_checkpoint
+from seqtrain.store.layout import CONFIG, FROZEN, WEIGHTS
+from seqtrain.store.run_folder import RunFolder, read_checkpoint
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
 def _newest_in_a_row(run: Path, updates: list[int]) -> list[int]:
     """Leave out an old best checkpoint, if others have been saved and removed since."""
-    train = parse_config(run).config.train
+    keys, _ = read_config_file(run)
     if len(updates) < 2:
         return updates
     oldest, following = updates[:2]
-    periods = [every for every in (train.valid_every, train.save_every) if isinstance(every, int)]
+    periods = filter(None, [keys["train.valid_every"], keys["train.save_every"]])
     was_skipped = any((following - 1) // period > oldest // period for period in periods)
     return updates[1:] if was_skipped else updates
 
@@ -49,7 +50,7 @@ def average(run: Path, last: int | None, folder: Path) -> list[int]:
                 else:
                     mean[name] = tensor.clone()
             progress.advance()
-    if record.get(FROZEN):
+    if record[FROZEN]:
         mean = load_tensors(find_model(run) / WEIGHTS) | mean
     with staged(folder) as partial:
         vocabulary.save(partial)

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from seqtrain.data.files import Files, Format, Reading, Row, regular_file
-from seqtrain.data.formats.aligned import kind_of_table
-from seqtrain.data.formats.detection import DELIMITED, format_of
+from seqtrain.data.formats.detection import format_of, may_be_table
 from seqtrain.data.formats.source import Source
 from seqtrain.data.reader import read_rows, reading_progress
 from seqtrain.data.strings import normalize
@@ -83,11 +82,8 @@ def _texts_of(path: Path, files: Files, format: Format) -> Iterator[str]:
         return
     if found.may_be_text:
         yield from source.lines()
-    is_like_the_corpus = any(path.suffixes == table.suffixes != [".txt"] for table in files.tables)
-    if found is DELIMITED and not (kind_of_table(source) or is_like_the_corpus):
-        delimiter = format.delimiter or "\t"
-        if not all(delimiter in line for line in islice(filter(str.strip, source.lines()), 20)):
-            return
+    if not may_be_table(source, files.tables):
+        return
     try:
         yield from (
             t for row in read_rows(Files(files.fields, tables=(path,)), format) for t in row.texts

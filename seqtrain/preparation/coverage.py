@@ -6,16 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import Stored
 from seqtrain.data.fields.text import Tokens, describe_unknown
 from seqtrain.data.files import Files
 from seqtrain.data.texts import Texts
 from seqtrain.progress import count
 from seqtrain.store.files import staged
 from seqtrain.store.kinds import require_empty
-from seqtrain.training import auto
 from seqtrain.training.sources import read_given_sources
-from seqtrain.training.vocabularies import build_vocabulary, text_bytes
+from seqtrain.training.vocabularies import build_vocabulary
 
 
 def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]:
@@ -23,8 +21,7 @@ def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]
     require_empty(folder)
     checked = [Texts(Files(("source",), ((path,),)), config.data.format()) for path in others]
     sources = read_given_sources(config)
-    stored = auto.resolve_auto(Stored(config), config.vocab.automatic(text_bytes(sources.train)))
-    vocabulary = build_vocabulary(stored, sources.train, sources.tags)
+    vocabulary = build_vocabulary(config, sources.train, sources.tags)
     with staged(folder) as partial:
         vocabulary.save(partial)
 

@@ -17,9 +17,10 @@ class WithCTC:
     """
 
     def __init__(
-        self, decoder: Stepper, log_probs: Tensor, mask: Tensor, blank: int, end: int, weight: float
+        self, decoder: Stepper, log_probs: Tensor, mask: Tensor, blank: int, end: int
     ) -> None:
-        self.decoder, self.blank, self.end, self.weight = decoder, blank, end, weight
+        self.decoder, self.blank, self.end = decoder, blank, end
+        self.weight = 0.0  # CTC's share of the score, which the search sets
         self.frames = log_probs.double().masked_fill(~mask[:, :, None], _IMPOSSIBLE)
         self.frames[:, :, blank].masked_fill_(~mask, 0)  # padding is a certain blank
         self.probs = self.frames.exp()
@@ -40,6 +41,8 @@ class WithCTC:
         self.last = tokens
 
     def step(self, tokens: Tensor) -> Tensor:
+        if not self.weight:
+            return self.decoder.step(tokens)
         so_far: Tensor | float = 0.0
         if self.prefixes is None:
             self.last = torch.full_like(tokens, self.blank)

@@ -1,4 +1,10 @@
-"""A run's `model/` folder: always whole, and never replaced by a worse model."""
+"""A run's `model/` folder: always whole, and never replaced by a worse model.
+
+The folder is written after the checkpoint that it copies, so a kill can leave it behind that one.
+It can also be ahead of the checkpoint that a resume starts from, if a later one is damaged, and
+users delete it or put other weights there. So `open` finds out from checksums which update it
+holds, keeps aside what is not the run's own, and writes again whatever is missing.
+"""
 
 import itertools
 import shutil
@@ -9,9 +15,8 @@ from pathlib import Path
 
 from seqtrain.progress import log
 from seqtrain.store.files import DamagedError, checksum, read_json, staged, write_json
-from seqtrain.store.run_folder import CONFIG, FROZEN, STATE, WEIGHTS, RunFolder
-
-RECORD = "best.json"
+from seqtrain.store.layout import BEST, CONFIG, FROZEN, WEIGHTS
+from seqtrain.store.run_folder import RunFolder, read_record
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class BestModel:
 
     def keep_as_best(self, update: int, score: float | None) -> None:
         """Make a checkpoint's weights those of the folder."""
-        stored = read_json(self.run.checkpoint(update) / STATE)["checksums"][WEIGHTS]
+        stored = read_record(self.run.checkpoint(update))["checksums"][WEIGHTS]
         self._best = Best(update, score, stored)
         self._write(self._best, with_weights=True)
 
@@ -83,17 +88,17 @@ class BestModel:
         if with_weights:
             folder = self.run.checkpoint(best.update)
             with staged(self.path / WEIGHTS) as partial:
-                if self._add_frozen and read_json(folder / STATE).get(FROZEN):
+                if self._add_frozen and read_record(folder)[FROZEN]:
                     self._add_frozen(folder / WEIGHTS, partial)
                     self._best = best = replace(best, whole_checksum=checksum(partial))
                 else:
                     shutil.copyfile(folder / WEIGHTS, partial)
         if with_weights or self._recorded() != best:
-            write_json(self.path / RECORD, asdict(best))
+            write_json(self.path / BEST, asdict(best))
 
     def _recorded(self) -> Best | None:
         with suppress(DamagedError, TypeError):
-            return Best(**read_json(self.path / RECORD))
+            return Best(**read_json(self.path / BEST))
         return None
 
     def _of_checkpoint(self, update: int | None, score: float | None) -> Best | None:
@@ -101,9 +106,9 @@ class BestModel:
         with suppress(DamagedError, OSError, KeyError):
             if update is not None:
                 folder = self.run.checkpoint(update)
-                record = read_json(folder / STATE)
+                record = read_record(folder)
                 stored = record["checksums"][WEIGHTS]
-                can_be_whole = self._add_frozen or not record.get(FROZEN)
+                can_be_whole = self._add_frozen or not record[FROZEN]
                 if can_be_whole and checksum(folder / WEIGHTS) == stored:
                     return Best(update, score, stored)
         return None
@@ -123,7 +128,7 @@ class BestModel:
 
     def _set_aside(self) -> None:
         """Keep whatever else someone has put here, such as an average of checkpoints."""
-        own = {*self._files, RECORD}
+        own = {*self._files, BEST}
         if all(path.name in own or path.name[0] == "." for path in self.path.glob("*")):
             return
         kept = self.path.rename(self.free_name())

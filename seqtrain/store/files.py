@@ -6,16 +6,18 @@ import math
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
+
+import yaml
 
 from seqtrain.errors import UserError
 
 Folder = str | os.PathLike[str]
 
-FORMAT = 1
+FORMAT = 2
 PARTIAL = ".partial"
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -125,11 +127,26 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """For a file that is the same in all formats."""
+    return read_versioned(path)[1]
+
+
+def read_versioned(
+    path: Path, parse: Callable[[str], Any] = json.loads
+) -> tuple[int, dict[str, Any]]:
+    """Return the format version of a stored mapping, and the rest of it."""
     try:
-        content = json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError, RecursionError) as error:
+        content = parse(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise damaged(path, error) from None
-    return without_format(content, path)
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise damaged(path, "it has no format version")
+    if content["format"] > FORMAT:
+        raise UserError(
+            f"{path} has format {content['format']}, and this seqtrain reads formats up to "
+            f"{FORMAT}. Upgrade seqtrain."
+        )
+    return content.pop("format"), content
 
 
 class DamagedError(UserError):
@@ -139,18 +156,6 @@ class DamagedError(UserError):
 def damaged(path: Path, cause: object) -> DamagedError:
     reason = getattr(cause, "strerror", None) or str(cause).strip().partition("\n")[0]
     return DamagedError(f"{path} is missing or damaged ({reason}). Restore it from a copy.")
-
-
-def without_format(content: Any, path: Path) -> dict[str, Any]:
-    """Check the format version of a stored mapping and return the rest of it."""
-    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
-        raise damaged(path, "it has no format version")
-    if content["format"] > FORMAT:
-        raise UserError(
-            f"{path} has format {content['format']}, and this seqtrain reads formats up to "
-            f"{FORMAT}. Upgrade seqtrain."
-        )
-    return {key: value for key, value in content.items() if key != "format"}
 
 
 def one_line(text: str) -> str:

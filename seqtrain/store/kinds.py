@@ -9,7 +9,8 @@ import yaml
 
 from seqtrain.errors import UserError
 from seqtrain.store.files import DamagedError, damaged, read_json
-from seqtrain.store.run_folder import CONFIG, ENTRIES, METRICS, STATE, WEIGHTS, RunFolder
+from seqtrain.store.layout import CONFIG, ENTRIES, METRICS, REPORT, STATE, WEIGHTS
+from seqtrain.store.run_folder import RunFolder
 
 _MODEL_FILES = (CONFIG, "vocab.json", "shared.*", "source.*", "target.*", ".*")  # but its weights
 
@@ -33,7 +34,7 @@ def kind_of(path: Path) -> Kind:
         is_ours = (path / CONFIG).exists() or (path / "vocab.json").exists()
         return Kind.MODEL if is_ours and not (path / "config.json").exists() else Kind.OTHER
     if not _has_config(path):
-        if run.checkpoints() or (path / "data_report.json").exists():
+        if run.checkpoints() or (path / REPORT).exists():
             return Kind.DAMAGED
         in_the_way = any((path / name).exists() for name in ENTRIES) or enclosing_run(path)
         return Kind.OTHER if in_the_way else Kind.EMPTY
@@ -69,7 +70,7 @@ def enclosing_run(path: Path, parts: Sequence[str] = ENTRIES) -> Path | None:
     """The run that `path` is one of these parts of, or lies inside one of."""
     path = path.resolve()
     for inner in (path, *path.parents):
-        if inner.name in parts and (inner.parent / "data_report.json").is_file():
+        if inner.name in parts and (inner.parent / REPORT).is_file():
             return inner.parent
     return None
 
@@ -78,24 +79,22 @@ def require_trainable(path: Path) -> Kind:
     """Refuse a `run.dir` where training would destroy something, or could not go on."""
     _require_utf8(path, "run.dir: ")
     kind = kind_of(path)
-    afresh = "Choose another run.dir"
     if kind is Kind.MODEL:
         raise UserError(
-            f"run.dir: {path} is a model, not a run. {afresh}, with train.init_from={path} to "
-            "start from this model."
+            f"run.dir: {path} is a model, not a run. Choose another run.dir, with "
+            f"train.init_from={path} to start from this model."
         )
     if kind is Kind.OTHER:
-        raise UserError(f"run.dir: {path} {_describe_other(path)}. {afresh}.")
-    if (path / "model" / WEIGHTS).is_file() and _has_config(path / "model"):
-        afresh += f", with train.init_from={path} to start from its model"
+        raise UserError(f"run.dir: {path} {_describe_other(path)}. Choose another run.dir.")
     if kind is Kind.WITHOUT_CHECKPOINTS:
         raise UserError(
-            f"run.dir: {path} is a run whose checkpoints are gone, so it cannot go on. {afresh}."
+            f"run.dir: {path} is a run whose checkpoints are gone, so it cannot go on. Choose "
+            f"{RunFolder(path).elsewhere}."
         )
     if kind is Kind.DAMAGED:
         raise DamagedError(
-            f"run.dir: {path / CONFIG} is missing or damaged. Restore it from model/{CONFIG}. "
-            f"Or {afresh[0].lower()}{afresh[1:]}."
+            f"run.dir: {path / CONFIG} is missing or damaged. Restore it from model/{CONFIG}. Or "
+            f"choose {RunFolder(path).elsewhere}."
         )
     return kind
 

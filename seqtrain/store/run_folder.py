@@ -1,4 +1,4 @@
-"""Where things lie in a run folder, and which of its checkpoints are whole."""
+"""A run folder: its lock, and which of its checkpoints are whole."""
 
 import re
 import shlex
@@ -13,23 +13,27 @@ from filelock import FileLock, Timeout
 
 from seqtrain.errors import UserError
 from seqtrain.progress import log
-from seqtrain.store.files import DamagedError, checksum, damaged, read_json, staged
+from seqtrain.store.config_file import read_config_file
+from seqtrain.store.files import DamagedError, checksum, damaged, read_versioned, staged
+from seqtrain.store.layout import ENTRIES, METRICS, OPTIMIZER, STATE, WEIGHTS
+from seqtrain.store.migration import checkpoint_from_format_1
 
-CONFIG = "config.yaml"
-WEIGHTS = "model.safetensors"
-OPTIMIZER = "optimizer.safetensors"
-STATE = "state.json"
-METRICS = "metrics.jsonl"
-FROZEN = "frozen"  # in a checkpoint's record: the hash of the weights that it leaves out
-ENTRIES = (
-    CONFIG, "train.log", METRICS, "data_report.json", "tensorboard", "checkpoints",
-    "model", "vocab", "outputs",
-)  # fmt: skip
+
+def read_record(checkpoint: Path) -> dict[str, Any]:
+    """A checkpoint's state.json, in today's format."""
+    format, record = read_versioned(checkpoint / STATE)
+    if format == 1:
+        keys, run = read_config_file(checkpoint.parent.parent)
+        try:
+            checkpoint_from_format_1(record, keys, run.test_data(keys))
+        except (KeyError, TypeError, AttributeError) as error:
+            raise damaged(checkpoint / STATE, error) from None
+    return record
 
 
 def read_checkpoint(folder: Path) -> dict[str, Any]:
     """Return a checkpoint's record, once its files have proved to be as they were written."""
-    record = read_json(folder / STATE)
+    record = read_record(folder)
     for name in (WEIGHTS, OPTIMIZER):
         try:
             if checksum(folder / name) != record["checksums"][name]:
@@ -51,12 +55,11 @@ class RunFolder:
         return f"seqtrain resume {shlex.quote(str(self.path))}"
 
     @property
-    def advice_to_start_anew(self) -> str:
+    def elsewhere(self) -> str:
+        """Where to start anew, as the object of "Choose"."""
         if (self / "model" / WEIGHTS).is_file():
-            return (
-                f"Choose another run.dir, with train.init_from={self.path} to start from its model."
-            )
-        return "Choose another run.dir."
+            return f"another run.dir, with train.init_from={self.path} to start from its model"
+        return "another run.dir"
 
     def checkpoint(self, update: int) -> Path:
         return self.path / "checkpoints" / f"update-{update:08d}"
@@ -77,7 +80,7 @@ class RunFolder:
         if checkpoints:
             raise UserError(
                 f"every checkpoint in {self / 'checkpoints'} is damaged. Restore one from a copy. "
-                + self.advice_to_start_anew.replace("Choose", "Or choose", 1)
+                f"Or choose {self.elsewhere}."
             )
         return None
 

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from seqtrain.config.tree import flatten, shown, to_tree
+from seqtrain.keys import inside, shown
 from seqtrain.progress import log, printable
 from seqtrain.store.files import as_json
 from seqtrain.sweeps.results import Result, read_result
 
-Row = dict[str, Any]
+Cells = dict[str, Any]  # of one row, by column
 _NOT_SHOWN = ("examples", "capped", "bleu_signature")
 _BY_TOKEN = ("loss", "ppl", "draft_ppl", "accuracy")
 
@@ -25,29 +25,25 @@ def comparison(folders: Sequence[Path], format: str = "table") -> Iterator[str]:
     for reason in _incomparable(results):
         log.warning("%s", reason)
     first = results[0]
-    best_by, sign = first.stored.config.train.best_by, -1 if first.maximizes else 1
+    best_by, sign = first.keys["train.best_by"], -1 if first.maximizes else 1
 
     def rank(result: Result) -> tuple[bool, float]:
-        same = result.stored.config.train.best_by == best_by
+        same = result.keys["train.best_by"] == best_by
         score = result.score if same else result.scores.get(f"valid/{best_by}")
         return score is None, sign * (score or 0)
 
     yield from FORMATS[format](_rows(sorted(results, key=rank)))
 
 
-def _rows(results: list[Result]) -> list[Row]:
-    configs = [flatten(to_tree(result.stored.config)) for result in results]
+def _rows(results: list[Result]) -> list[Cells]:
+    configs = [result.keys for result in results]
     keys = [
         key
         for key in dict.fromkeys(key for config in configs for key in config)
         if key != "run.dir" and len({repr(c[key]) for c in configs if key in c}) > 1
     ]
-    keys += [
-        k
-        for c in configs
-        for k in c
-        if k not in keys and _is_named(k) and not all(k in d for d in configs)
-    ]
+    in_all = set(configs[0]).intersection(*configs)
+    keys += [key for config in configs for key in config if _is_named(key) and key not in in_all]
     names = dict.fromkeys(name for result in results for name in result.scores)
     scores = [name for name in names if name.rpartition("/")[2] not in _NOT_SHOWN]
     return [
@@ -69,8 +65,8 @@ def _is_named(key: str) -> bool:
 
 
 def _short(folder: Path) -> str:
-    inside = Path(os.path.abspath(folder)).is_relative_to(Path.cwd())
-    return os.path.relpath(folder) if inside else str(folder)
+    is_below = Path(os.path.abspath(folder)).is_relative_to(Path.cwd())
+    return os.path.relpath(folder) if is_below else str(folder)
 
 
 def _incomparable(results: list[Result]) -> Iterator[str]:
@@ -91,28 +87,28 @@ def _incomparable(results: list[Result]) -> Iterator[str]:
         )
     if differ(lambda result: result.scores.get("valid/bleu_signature")):
         yield "the runs have different BLEU signatures, so their BLEU is not comparable."
-    if differ(lambda result: result.stored.config.train.best_by):
-        best_by = results[0].stored.config.train.best_by
+    if differ(lambda result: result.keys["train.best_by"]):
+        best_by = results[0].keys["train.best_by"]
         yield f"the runs differ in train.best_by. They are ordered by {best_by}."
 
 
-def _data(result: Result, pattern: str) -> object:
-    stored = result.stored
-    keys = sorted(fnmatch.filter(stored.fingerprints, pattern))
-    splits = stored.config.data.splits
-    found = [
-        (k, stored.fingerprints[k], splits[k].limit, splits[k].tag) for k in keys if k in splits
-    ]
-    return (found, stored.config.data.columns) if found else None
+def _data(result: Result, *patterns: str) -> object:
+    """All that decides the examples of the splits whose keys are like these."""
+    keys, fingerprints = result.keys, result.record.fingerprints
+    splits = sorted(
+        split for pattern in patterns for split in fnmatch.filter(fingerprints, pattern)
+    )
+    found = [(s, fingerprints[s], keys[f"{s}.limit"], keys[f"{s}.tag"]) for s in splits]
+    return (found, inside(keys, "data.columns")) if found else None
 
 
 def _validation_data(result: Result) -> object:
-    config = result.stored.config
-    held_out = _data(result, "data.[tc][ro]*"), config.data.valid.limit, config.seed
+    training = _data(result, "data.train", "data.corpora.*")
+    held_out = training, result.keys["data.valid.limit"], result.keys["seed"]
     return _data(result, "data.valid*") or held_out
 
 
-def _table(rows: list[Row]) -> Iterator[str]:
+def _table(rows: list[Cells]) -> Iterator[str]:
     def cell(value: object) -> str:
         return (
             f"{value:.4g}"
@@ -130,7 +126,7 @@ def _table(rows: list[Row]) -> Iterator[str]:
         yield "  ".join(cells).rstrip()
 
 
-def _csv(rows: list[Row]) -> Iterator[str]:
+def _csv(rows: list[Cells]) -> Iterator[str]:
     def cell(value: object) -> object:
         """A spreadsheet would take these for formulas, unless an apostrophe comes first."""
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
@@ -142,7 +138,7 @@ def _csv(rows: list[Row]) -> Iterator[str]:
         yield line.getvalue().removesuffix("\r\n")
 
 
-FORMATS: dict[str, Callable[[list[Row]], Iterator[str]]] = {
+FORMATS: dict[str, Callable[[list[Cells]], Iterator[str]]] = {
     "table": _table,
     "csv": _csv,
     "json": lambda rows: iter([as_json(rows)]),

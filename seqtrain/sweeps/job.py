@@ -1,12 +1,11 @@
 """One job of a sweep, in whichever process its launcher runs it."""
 
-import math
 import os
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,13 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from seqtrain.allocator import tune_memory
+from seqtrain.config.app import App
 from seqtrain.config.compose import Request, request_of
-from seqtrain.config.loader import hydra_in_use
 from seqtrain.distributed.devices import find_hardware, under_torchrun
 from seqtrain.distributed.signals import interrupt, on_stop_signals
 from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.progress import console, has_console, log
+from seqtrain.store.files import write_json
 from seqtrain.sweeps.folders import folder_of_job
 from seqtrain.sweeps.gpu_pool import own_gpus
 from seqtrain.sweeps.results import read_result
@@ -27,18 +27,21 @@ from seqtrain.sweeps.slurm import take_own_gpu
 from seqtrain.training.start import start
 
 
-class Outcome(float):
-    """A job's best validation score, for the sweeper, with what the sweep has to know beside it."""
+@dataclass(frozen=True)
+class Outcome:
+    """Hydra hands a job's result to the sweeper alone, so each job leaves this in a file."""
 
-    folder: Path | None = None
-    error: Exception | None = None
+    folder: str | None = None
+    error: str | None = None
+    is_mistake: bool = False  # of the user's
 
 
 @dataclass
 class Job:
-    """Hydra's task function.
+    """Hydra's task function, which returns the job's best validation score.
 
     Attributes:
+        outcomes: The folder for each job's `Outcome`.
         shared: The values of `run.dir` that several jobs have, which get numbered folders.
         swept: The keys that differ between jobs.
         earlier: The runs that were in the sweep's folders before it began.
@@ -46,43 +49,40 @@ class Job:
         stops_at_mistake: Whether a `UserError` also ends the later jobs of this process.
     """
 
+    app: App
+    outcomes: Path
     shared: frozenset[str]
     swept: frozenset[str]
     earlier: list[Path]
-    worst: float = math.inf
-    stops_at_mistake: bool = True
-    _mistake: UserError | None = None
+    worst: float
+    stops_at_mistake: bool
+    _has_stopped: bool = False
 
-    def __call__(self, config: DictConfig) -> Outcome:
-        hydra, outcome = HydraConfig.get(), Outcome(self.worst)
-        if self._mistake:
-            return outcome
+    def __call__(self, config: DictConfig) -> float:
+        if self._has_stopped:
+            return self.worst
+        hydra = HydraConfig.get()
         launcher = _LAUNCHERS.get(hydra.launcher._target_.rpartition(".")[2], Launcher)()
         with launcher.environment(), nullcontext() if has_console() else console(_is_main()):
             try:
-                folder = self._run(config, hydra, launcher)
+                outcome = Outcome(str(self._run(config, hydra, launcher)))
             except (UserError, RunError) as error:
-                if isinstance(error, UserError) and self.stops_at_mistake:
-                    self._mistake = error
-                else:
+                outcome = Outcome(error=str(error), is_mistake=isinstance(error, UserError))
+                self._has_stopped = outcome.is_mistake and self.stops_at_mistake
+                if not self._has_stopped:
                     log.warning("job %d has failed: %s", hydra.job.num + 1, error)
-                outcome.error = error
-                return outcome
-        score = read_result(folder).score
-        outcome = Outcome(self.worst if score is None else score)
-        outcome.folder = folder
-        return outcome
+            if _is_main():
+                write_json(self.outcomes / f"{hydra.job.num:08d}.json", asdict(outcome))
+        score = read_result(Path(outcome.folder)).score if outcome.folder else None
+        return self.worst if score is None else score
 
     def _run(self, config: DictConfig, hydra: Any, launcher: "Launcher") -> Path:
-        with hydra_in_use():
-            request = request_of(config, hydra)
-        run = request.config.run
-        run.dir = str(self._folder(request, hydra))
+        request = request_of(self.app, config, hydra)
         values = [o.lstrip("+") for o in hydra.overrides.task]
         swept = [value for value in values if value.partition("=")[0] in self.swept]
         log.info("job %d: %s", hydra.job.num + 1, " ".join(swept))
         tune_memory()
-        return launcher.train(request)
+        return launcher.train(request.into(self._folder(request, hydra)))
 
     def _folder(self, request: Request, hydra: Any) -> Path:
         named, number = request.config.run.dir, str(hydra.job.num)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqtrain.config.stored import Stored, parse_config
 from seqtrain.data.files import natural_order
-from seqtrain.store.best_model import RECORD
+from seqtrain.keys import Keys
+from seqtrain.store.config_file import Record, read_config_file
 from seqtrain.store.files import DamagedError, read_json
 from seqtrain.store.kinds import Kind, find_run, kind_of
-from seqtrain.store.run_folder import METRICS, STATE, RunFolder
-from seqtrain.tasks.config import HIGHER_IS_BETTER
+from seqtrain.store.layout import BEST, METRICS
+from seqtrain.store.run_folder import RunFolder, read_record
+from seqtrain.tasks.metrics import HIGHER_IS_BETTER
 
 _NOT_SCORES = ("split", "set", "update", "epoch")
 RUN_KINDS = (Kind.UNDER_WAY, Kind.FINISHED, Kind.WITHOUT_CHECKPOINTS)
@@ -23,7 +24,8 @@ class Result:
     """`scores` has keys such as `valid/bleu`, `valid/news/bleu` and `test/bleu`."""
 
     folder: Path
-    stored: Stored
+    keys: Keys
+    record: Record
     finished: bool
     updates: int
     minutes: float
@@ -47,11 +49,15 @@ def runs_in(folder: Path) -> list[Path]:
 
 
 def read_result(folder: Path) -> Result:
-    run, stored = RunFolder(folder), parse_config(folder)
-    rows, state, best_by = _rows(run), _newest_state(run), stored.config.train.best_by
-    best_update = state.get("best_update")
+    run = RunFolder(folder)
+    keys, record = read_config_file(folder)
+    rows = _rows(run)
+    state = _newest_state(run)
+    best_by = keys["train.best_by"]
+    validations = state.get("validations", {})
+    best_update = validations.get("best_update")
     with suppress(DamagedError, KeyError):
-        best_update = read_json(run / "model" / RECORD)["update"]
+        best_update = read_json(run / "model" / BEST)["update"]
     valid = [row for row in rows if row["split"] == "valid" and row["update"] == best_update]
     last = max((row["update"] for row in rows), default=0)
     test = [row for row in rows if row["split"] == "test" and row["update"] >= (best_update or 0)]
@@ -60,21 +66,19 @@ def read_result(folder: Path) -> Result:
         label = "/".join(filter(None, [row["split"], row.get("set")]))
         scores |= {f"{label}/{key}": value for key, value in row.items() if key not in _NOT_SCORES}
     seconds = state.get("elapsed") or max((row.get("seconds", 0) for row in rows), default=0)
-    maximizes = state.get("maximizes")
     vocabulary = None
     with suppress(DamagedError, KeyError):
         vocabulary = read_json(run / "vocab" / "vocab.json")["sides"]["target"]["sha256"]
     return Result(
         folder=folder,
-        stored=stored,
+        keys=keys,
+        record=record,
         finished=kind_of(folder) is not Kind.UNDER_WAY,
         updates=max(last, state.get("update", 0)),
         minutes=seconds / 60,
         scores=scores,
         score=scores.get(f"valid/{best_by}", valid[0].get(best_by) if valid else None),
-        maximizes=best_by.rpartition("/")[2] in HIGHER_IS_BETTER
-        if maximizes is None
-        else maximizes,
+        maximizes=validations.get("maximizes", best_by.rpartition("/")[2] in HIGHER_IS_BETTER),
         vocabulary=vocabulary,
     )
 
@@ -91,5 +95,5 @@ def _rows(run: RunFolder) -> list[dict[str, Any]]:
 def _newest_state(run: RunFolder) -> dict[str, Any]:
     for checkpoint in reversed(run.checkpoints().values()):
         with suppress(DamagedError, KeyError):
-            return dict(read_json(checkpoint / STATE)["state"])
+            return dict(read_record(checkpoint)["state"])
     return {}

@@ -1,7 +1,7 @@
 """The task of embedding sentences, each closer to its partner than to the rest of the update."""
 
 import hashlib
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from seqtrain.data.example import Example, is_thread_safe, thread_safe
 from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
+from seqtrain.errors import UserError
 from seqtrain.nn.packed import Packed
-from seqtrain.tasks.contrastive_config import ContrastiveConfig
+from seqtrain.tasks.keys import ContrastiveConfig
 from seqtrain.tasks.metrics import Metrics, spearman
 from seqtrain.tasks.task import Task, Update
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -46,13 +47,14 @@ class Contrastive(Task):
     """InfoNCE. An example with one text is its own positive, under other dropout masks."""
 
     Config: ClassVar[Any] = ContrastiveConfig
-    has_vectors = True
     model: Any  # has `read`, `encode` and `dim`
 
     def __init__(
         self, model: nn.Module, vocabulary: Vocabulary, temperature: float, pooling: str
     ) -> None:
         super().__init__(model)
+        if not all(hasattr(model, name) for name in ("read", "encode", "dim")):
+            raise UserError("task=contrastive needs a model with `read`, `encode` and `dim`.")
         self.eos_id, self.temperature = vocabulary["source"].eos_id, temperature
         self.pooling = pooling
         self.padding, self.cpu_tokens = self.model.padding, self.model.cpu_tokens
@@ -152,9 +154,7 @@ class Contrastive(Task):
         pairs = self.vectors([ids for example in examples for ids in example.sources])
         return [round(cosine, 6) for cosine in (pairs[::2] * pairs[1::2]).sum(1).tolist()]
 
-    def output_metrics(
-        self, outputs: Sequence[float], texts: Sequence[Fields], without: Container[str] = ()
-    ) -> Metrics:
+    def output_metrics(self, outputs: Sequence[float], texts: Sequence[Fields]) -> Metrics:
         return self.metrics({}, outputs, texts)
 
     def metrics(

@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from seqtrain.components import import_object
 from seqtrain.data.ragged import Array
 from seqtrain.data.scripts import tokenizer_for
 from seqtrain.errors import UserError
-from seqtrain.imports import import_object
 from seqtrain.progress import warn_once
-from seqtrain.tasks.config import HIGHER_IS_BETTER
 from seqtrain.tasks.rouge import rouge_l, rouge_n
 
 References = Sequence[Sequence[str]]  # [output][alternative]
 Metrics = dict[str, float | str]
 
 NORMALIZED_WER = "wer_normalized"
+HIGHER_IS_BETTER = frozenset(
+    {"accuracy", "bleu", "bleu_lc", "chrf", "rouge1", "rouge2", "rougeL", "spearman"}
+)
 # Scores that an untrained model reaches: those below these values, or above the error rates.
 FLOORS = {"bleu": 1, "bleu_lc": 1, "chrf": 5, "rouge1": 2, "rouge2": 1, "rougeL": 2, "accuracy": 1}
 FLOORS |= dict.fromkeys(("wer", NORMALIZED_WER, "cer", "ter", "sequence_error"), 98)
@@ -56,13 +58,6 @@ class Statistics:
 
     def of(self, chosen: Array | slice = slice(None)) -> float:
         return float(self.score(self.rows[chosen].sum(0)))
-
-
-def score(
-    metric: Metric, sources: Sequence[Any], outputs: Sequence[str], references: References
-) -> Metrics:
-    result = metric.function(sources, outputs, references)
-    return dict(result) if isinstance(result, Mapping) else {metric.name: float(result)}
 
 
 def choose_bleu_tokenizer(setting: str, references: References) -> str:
@@ -167,12 +162,23 @@ def _mean_of_best(
     return _percentage([(max(measure(output, r) for r in refs), 1) for output, refs in pairs])
 
 
-_Measure = Callable[[Sequence[str], References], Statistics]
+@dataclass(frozen=True)
+class Summed:
+    """The function of a metric that comes from sums over the examples, so resampling is cheap."""
+
+    name: str
+    statistics: Callable[[Sequence[str], References], Statistics]
+
+    def __call__(self, _: Sequence[Any], outputs: Sequence[str], references: References) -> Metrics:
+        found = self.statistics(outputs, references)
+        signature = {f"{self.name}_signature": found.signature} if found.signature else {}
+        return {self.name: found.of(), **signature}
 
 
-def measures(bleu_tokenizer: str = "auto") -> dict[str, _Measure]:
-    """The built-in metrics, each as a function that gives its statistics."""
-    return {
+def built_in_metrics(
+    bleu_tokenizer: str, normalize: Callable[[str], str] = str
+) -> dict[str, Metric]:
+    statistics: dict[str, Any] = {
         "bleu": partial(_bleu, bleu_tokenizer),
         "bleu_lc": partial(_bleu, bleu_tokenizer, lowercase=True),
         "chrf": chrf_statistics,
@@ -183,46 +189,31 @@ def measures(bleu_tokenizer: str = "auto") -> dict[str, _Measure]:
         "rouge1": partial(_mean_of_best, partial(rouge_n, 1)),
         "rouge2": partial(_mean_of_best, partial(rouge_n, 2)),
         "rougeL": partial(_mean_of_best, rouge_l),
+        NORMALIZED_WER: partial(_normalized_wer, normalize),
     }
+    return {n: Metric(n, n in HIGHER_IS_BETTER, Summed(n, statistics[n])) for n in statistics}
 
 
-def _measured(
-    name: str, measure: _Measure, _: object, outputs: Sequence[str], references: References
-) -> Metrics:
-    statistics = measure(outputs, references)
-    signature = {f"{name}_signature": statistics.signature} if statistics.signature else {}
-    return {name: statistics.of(), **signature}
-
-
-def chosen_measures(
-    names: Sequence[str], bleu_tokenizer: str, normalize: Callable[[str], str] | None = None
-) -> dict[str, _Measure]:
-    """With a model's own way to normalise transcripts, `wer` is measured both ways."""
-    chosen = {name: measure for name, measure in measures(bleu_tokenizer).items() if name in names}
-    if normalize and "wer" in chosen:
-        chosen[NORMALIZED_WER] = partial(_normalized_wer, normalize)
-    return chosen
-
-
-METRIC_NAMES = tuple(measures())
+METRIC_NAMES = tuple(name for name in built_in_metrics("auto") if name != NORMALIZED_WER)
 
 
 def find_metrics(
     names: Sequence[str], bleu_tokenizer: str, normalize: Callable[[str], str] | None = None
 ) -> list[Metric]:
-    """The built-in ones in their own order, and then the user's."""
-    metrics = [
-        Metric(name, name in HIGHER_IS_BETTER, partial(_measured, name, measure))
-        for name, measure in chosen_measures(names, bleu_tokenizer, normalize).items()
-    ]
-    for name in names:
-        if "." in name:
-            metric = import_object(name, "task.metrics")
-            if not isinstance(metric, Metric):
-                raise UserError(f"task.metrics: {name} has to be a seqtrain.Metric.")
-            if metric.name in (*(m.name for m in metrics), "loss", "ppl", "accuracy", "examples"):
-                raise UserError(f"task.metrics: {name} is called {metric.name}, as another is.")
-            metrics.append(metric)
+    """The built-in ones in their own order, and then the user's.
+
+    With a model's own way to normalise transcripts, `wer` is measured both ways.
+    """
+    wanted = [*names, NORMALIZED_WER] if normalize and "wer" in names else names
+    built_in = built_in_metrics(bleu_tokenizer, normalize or str)
+    metrics = [metric for name, metric in built_in.items() if name in wanted]
+    for name in (name for name in names if name not in built_in):
+        metric = import_object(name, "task.metrics")
+        if not isinstance(metric, Metric):
+            raise UserError(f"task.metrics: {name} has to be a seqtrain.Metric.")
+        if metric.name in (*(m.name for m in metrics), "loss", "ppl", "accuracy", "examples"):
+            raise UserError(f"task.metrics: {name} is called {metric.name}, as another is.")
+        metrics.append(metric)
     return metrics
 
 

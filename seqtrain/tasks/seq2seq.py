@@ -1,53 +1,37 @@
 """The task of writing a target text for a source text."""
 
-import math
-from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import numpy as np
 from torch import Tensor, nn
 
-from seqtrain.data.corpus import TAG
 from seqtrain.data.example import Example, holds_tokens, is_thread_safe, thread_safe
-from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
-from seqtrain.generation.config import Decoding
+from seqtrain.generation.batches import Batch, Batcher
+from seqtrain.generation.generator import Generator
 from seqtrain.generation.stepwise import stepwise_gap
 from seqtrain.models.encoder_decoder import EncoderDecoder
-from seqtrain.nn.loss import label_scores
-from seqtrain.nn.packed import Packed
 from seqtrain.nn.soft_targets import SoftTargets, soft_loss
-from seqtrain.search.beam import beam_search
-from seqtrain.search.consensus import by_consensus
-from seqtrain.search.constraints import BeamHypothesis, Constraints
-from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
-from seqtrain.tasks.metrics import (
-    Metric,
-    Metrics,
-    Statistics,
-    chosen_measures,
-    find_metrics,
-    perplexity,
-    score,
-)
-from seqtrain.tasks.seq2seq_config import Seq2SeqConfig
+from seqtrain.tasks.config import TaskConfig
+from seqtrain.tasks.keys import Seq2SeqConfig
+from seqtrain.tasks.metrics import Metrics, find_metrics, perplexity
+from seqtrain.tasks.scoring import Scorer
 from seqtrain.tasks.task import Heatmap, Task
-from seqtrain.text.output import Output
-from seqtrain.text.steps import SegmentedSearch
+from seqtrain.text.config import Decoding
+from seqtrain.text.output import Output, StepCounts
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _LONGEST_PICTURE = 1000  # tokens or frames
 
 
 @dataclass(frozen=True)
-class Batch:
-    source: Any  # as the model reads it
-    target: Packed  # the decoder's inputs
-    labels: Tensor  # [target tokens]
-    teachers_source: Any = None
+class Settings:
+    """What a task is offered as `decoding`. It has the task's keys, so a subclass keeps them."""
+
+    search: Decoding
+    task: TaskConfig
 
 
 @dataclass(frozen=True)
@@ -56,17 +40,6 @@ class Teacher:
 
     model: EncoderDecoder
     weight: float
-
-
-def split_texts(texts: Fields) -> tuple[dict[str, str], list[str]]:
-    """Return all that the model is given, and the references: `target`, `target 2` and so on."""
-    given = {name: text for name, text in texts.items() if name.partition(" ")[0] != "target"}
-    return given, [text for name, text in texts.items() if name not in given]
-
-
-def _ends(example: Example) -> bool:
-    """A block of plain text has no source, and no EOS."""
-    return len(example.ids) > 1
 
 
 class Seq2Seq(Task):
@@ -78,64 +51,55 @@ class Seq2Seq(Task):
     Args:
         model: The model to train.
         vocabulary: Its tokenizers.
-        decoding: The `decode.*` keys. A subclass only passes this on.
-        label_smoothing: The share of each label's probability that is spread over all tokens.
-        metrics: Names of built-in metrics, and import paths of `Metric` objects.
-        bleu_tokenizer: sacreBLEU's tokenizer, or `auto`.
-        merge_references: Whether examples with one source are alternative references.
-        consistency: The weight of R-Drop's term.
+        decoding: The run's settings. A subclass only passes this on.
+        keys: Values in place of the run's `task.*` keys, such as `label_smoothing=0`.
     """
 
     Config: ClassVar[Any] = Seq2SeqConfig
-    has_search = True
+    Batcher: ClassVar[type[Batcher]] = Batcher
     model: EncoderDecoder
 
     def __init__(
-        self,
-        model: EncoderDecoder,
-        vocabulary: Vocabulary,
-        decoding: Decoding,
-        label_smoothing: float = 0.1,
-        metrics: Sequence[str] = ("bleu", "chrf"),
-        bleu_tokenizer: str = "auto",
-        merge_references: bool = False,
-        consistency: float = 0.0,
+        self, model: EncoderDecoder, vocabulary: Vocabulary, decoding: Settings, **keys: Any
     ) -> None:
         super().__init__(model)
-        self.vocabulary, self.decoding = vocabulary, decoding
-        self.label_smoothing, self.metric_names = label_smoothing, metrics
-        self.bleu_tokenizer, self.merge_references = bleu_tokenizer, merge_references
-        self.consistency = consistency
-        self._teacher: Teacher | None = None
-        self.hypotheses = decoding.width
-        self.padding, self.cpu_tokens = model.padding, model.cpu_tokens
+        if not isinstance(model, EncoderDecoder):
+            raise UserError(
+                "model._target_ has to be a seqtrain.EncoderDecoder, or bring its own task."
+            )
+        if unknown := sorted(keys.keys() - set(decoding.task.names())):
+            raise UserError(f"task.{unknown[0]}: {type(self).__name__} does not take it.")
+        keys = decoding.task.arguments() | keys
+        self.vocabulary = vocabulary
+        self.label_smoothing: float = keys["label_smoothing"]
+        self.consistency: float = keys.get("consistency", 0.0)
+        self.bleu_tokenizer: str = keys["bleu_tokenizer"]
+        metrics = find_metrics(keys["metrics"], self.bleu_tokenizer, model.normalizer())
+        self.scorer = Scorer(metrics, keys["merge_references"])
+        self.batcher = self.Batcher(model, vocabulary)
+        self.generator = Generator(self.batcher, decoding.search)
+        self.hypotheses = decoding.search.width
+        self.padding = model.padding
+        self.cpu_tokens = model.cpu_tokens
         self.least_size = model.least_size
+        self._teacher: Teacher | None = None
 
     def learn_from(self, teacher: nn.Module, weight: float) -> None:
+        """Give this share of the loss to the distribution of a model with the same vocabulary."""
         assert isinstance(teacher, EncoderDecoder)
         self._teacher = Teacher(teacher.eval().requires_grad_(False), weight)
-
-    def read_sources(self, examples: Sequence[Example]) -> Any:
-        return self.model.read(examples, self.vocabulary["source"].eos_id)
 
     @property
     def collates_ahead(self) -> bool:
         models = [self.model, *([self._teacher.model] if self._teacher else [])]
         return super().collates_ahead and all(is_thread_safe(model.read) for model in models)
 
-    def labels_of(self, example: Example) -> Array:
-        ids = example.ids["target"]
-        return np.concatenate([ids, (self.vocabulary["target"].eos_id,)]) if _ends(example) else ids
-
     def target_tokens(self, examples: Sequence[Example]) -> int:
-        return sum(len(example.ids["target"]) + _ends(example) for example in examples)
+        return sum(map(self.batcher.scored_tokens, examples))
 
     @thread_safe
     def collate(self, examples: Sequence[Example]) -> Batch:
-        tokenizer, seeds = self.vocabulary["target"], [example.seed for example in examples]
-        labels = Packed.of([self.labels_of(example) for example in examples], seeds)
-        inputs = labels.ids.roll(1).masked_fill_(labels.layout.positions == 0, tokenizer.bos_id)
-        batch = Batch(self.read_sources(examples), Packed(inputs, labels.layout), labels.ids)
+        batch = self.batcher.pairs(examples)
         if not self._teacher:
             return batch
         read = self._teacher.model.read(examples, self.vocabulary["source"].eos_id)
@@ -149,7 +113,8 @@ class Seq2Seq(Task):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         model, teacher, smoothing = self.model, self._teacher, self.label_smoothing
         if not (self.consistency or teacher):
-            return model.loss_terms(batch.source, batch.target, batch.labels, smoothing)
+            loss = model.loss(batch.source, batch.target, batch.labels, smoothing)
+            return loss if isinstance(loss, dict) else {"cross_entropy": loss}
         passes = [model(batch.source, batch.target) for _ in range(2 if self.consistency else 1)]
         targets = SoftTargets(
             labels=batch.labels, smoothing=smoothing, consistency=self.consistency
@@ -162,39 +127,32 @@ class Seq2Seq(Task):
     def calibrate(self, examples: Iterable[Example]) -> None:
         self.model.measure_inputs(examples)
 
-    def _metrics(self) -> list[Metric]:
-        return find_metrics(self.metric_names, self.bleu_tokenizer, self.model.normalizer())
-
     def direction_of(self, metric: str) -> bool | None:
-        for declared in self._metrics():
+        for declared in self.scorer.metrics:
             if declared.name == metric:
                 return declared.higher_is_better
         return True if metric == "accuracy" else super().direction_of(metric)
-
-    def token_scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return each label's log-probability, and whether it was the model's first choice."""
-        return label_scores(self.model.log_probs(batch.source, batch.target), batch.labels)
 
     def sums(self, batch: Batch) -> dict[str, Tensor]:
         return self.model.validation_sums(batch.source, batch.target, batch.labels)
 
     def predict(self, examples: Sequence[Example]) -> list[Output | None]:
-        if not self.metric_names:
+        if not self.scorer.metrics:
             return [None] * len(examples)
-        return [outputs[0] for outputs in self.candidates(examples)]
+        return [outputs[0] for outputs in self.generator.candidates(examples)]
 
     def answers(self, examples: Sequence[Example]) -> list[Output]:
         """Return the best output of each, even if validation was set not to decode."""
-        return [outputs[0] for outputs in self.candidates(examples)]
+        return [outputs[0] for outputs in self.generator.candidates(examples)]
 
     def decoding_gap(self, examples: Sequence[Example]) -> float:
-        return stepwise_gap(self, examples)
+        return stepwise_gap(self.generator, examples)
 
     def heatmap(self, example: Example) -> Heatmap | None:
         """The attention to the source, while the reference is written."""
         if example.size > _LONGEST_PICTURE:
             return None
-        batch = self.to_device(self.collate([example]))
+        batch = self.generator.batch_of([example])
         weights = self.model.source_attention(batch.source, batch.target)
         if weights is None:
             return None
@@ -206,132 +164,6 @@ class Seq2Seq(Task):
             columns=[source.decode([id]) or source.pieces[id] for id in read],
         )
 
-    def count_notable(self, answers: Sequence[Output]) -> Counter[str]:
-        counts = Counter(capped=sum(answer.capped for answer in answers))
-        for answer in answers:
-            counts.update(answer.counts)
-        return counts
-
-    def candidates(self, examples: Sequence[Example]) -> list[list[Output]]:
-        """Return up to `n_best` outputs for each example."""
-        if self.decoding.steps and all(example.text is not None for example in examples):
-            return SegmentedSearch(self).candidates(examples)
-        return self.search(examples)
-
-    def search(
-        self, examples: Sequence[Example], faults: Sequence[Callable[[str], int]] = ()
-    ) -> list[list[Output]]:
-        """A blank source gives a blank output. Outputs with fewer of its `faults` come first."""
-        outputs = [[Output("")] for _ in examples]
-        asked = [place for place, example in enumerate(examples) if not self._is_blank(example)]
-        found = self._search([examples[place] for place in asked]) if asked else []
-        for place, hypotheses in zip(asked, found, strict=True):
-            if faults:
-                count, decode = faults[place], self.vocabulary["target"].decode
-                hypotheses.sort(key=lambda hypothesis: count(decode(hypothesis.ids)))
-            outputs[place] = self._select(examples[place], hypotheses)
-        return outputs
-
-    def _is_blank(self, example: Example) -> bool:
-        invisible = self.vocabulary["source"].invisible_ids
-        return all(
-            np.isin(values, invisible, kind="table").all()
-            if holds_tokens(values)
-            else not len(values)
-            for values in example.sources
-        )
-
-    def _search(self, examples: Sequence[Example]) -> list[list[BeamHypothesis]]:
-        decoding, tokenizer = self.decoding, self.vocabulary["target"]
-        prefix = tokenizer.encode(decoding.prefix) if decoding.prefix else []
-        prefixes = [list(example.ids.get("prefix", prefix)) for example in examples]
-        as_released = decoding.is_from_first_release and not (decoding.sample or any(prefixes))
-        spelling = None if as_released else tokenizer.spelling(decoding.controls)
-        constraints = Constraints(
-            tokenizer.bos_id,
-            tokenizer.eos_id,
-            [decoding.cap(sum(map(len, example.sources))) for example in examples],
-            self.device,
-            banned_ids=tokenizer.control_ids,
-            invisible_ids=None if decoding.allow_blank else tokenizer.invisible_ids,
-            prefixes=prefixes,
-            spelling=spelling,
-            no_repeat_ngram=decoding.no_repeat_ngram or 0,
-        )
-        stepper = self.model.start_search(self.to_device(self.read_sources(examples)), decoding)
-        if decoding.sample:
-            sampler = Sampler(
-                decoding.seed,
-                [example.index for example in examples],
-                temperature=decoding.temperature,
-                top_k=decoding.top_k,
-                top_p=decoding.top_p,
-            )
-            return choose_tokens(stepper, constraints, sampler, decoding.width)
-        if decoding.width == 1:
-            return choose_tokens(stepper, constraints, likeliest)
-        return beam_search(
-            stepper,
-            constraints,
-            decoding.width,
-            decoding.length_penalty,
-            decoding.candidates,
-            stops_early=decoding.stopping == "early",
-        )
-
-    def _select(self, example: Example, found: list[BeamHypothesis]) -> list[Output]:
-        decoding = self.decoding
-        outputs: dict[object, Output] = {}
-        for number, hypothesis in enumerate(found):
-            text = self._text(example, hypothesis.ids)
-            # Two beams can spell one text in different pieces. Equal samples both count.
-            value = hypothesis.score(decoding.length_penalty) if hypothesis.is_finite else math.nan
-            output = Output(text, hypothesis.capped, value)
-            outputs.setdefault(number if decoding.sample else text, output)
-            if len(outputs) == decoding.candidates:
-                break
-        chosen = list(outputs.values())
-        if decoding.mbr:
-            chosen = [chosen[number] for number in by_consensus([o.text for o in chosen])]
-        return chosen[: decoding.n_best]
-
-    def _text(self, example: Example, ids: list[int]) -> str:
-        tokenizer = self.vocabulary["target"]
-        if self.decoding.copy_unknown and tokenizer.unk_id in ids:
-            unk_id = self.vocabulary["source"].unk_id
-            read = zip(example.spelling, example.sources[0].tolist(), strict=False)
-            unknown = (symbol for symbol, id in read if id == unk_id)
-            symbols = (
-                next(unknown, "") if i == tokenizer.unk_id else tokenizer.pieces[i] for i in ids
-            )
-            return tokenizer.join(list(filter(None, symbols)))
-        if not (self.decoding.replace_unk and tokenizer.unk_id in ids):
-            return tokenizer.decode(ids)
-        pair = replace(example, ids={**example.ids, "target": np.array(ids)})
-        batch = self.to_device(self.collate([pair]))
-        words = example.spelling[: len(example.sources[0])]
-        places = [place for place, word in enumerate(words) if word]
-        attention = self.model.source_attention(batch.source, batch.target)
-        if attention is None:
-            raise UserError("decode.replace_unk needs a single LSTM, not an ensemble.")
-        attended = attention.cpu()[0, :-1, places].argmax(1)
-        return tokenizer.join([
-            words[places[place]] if id == tokenizer.unk_id else tokenizer.pieces[id]
-            for id, place in zip(ids, attended.tolist(), strict=True)
-        ])  # fmt: skip
-
-    def references(self, texts: Sequence[Fields]) -> dict[int, list[str]]:
-        """Map the examples that are scored to their references. Blank ones yield to others."""
-        groups: dict[object, tuple[int, list[str]]] = {}
-        for index, fields in enumerate(texts):
-            given, targets = split_texts(fields)
-            key = tuple(given.items()) if self.merge_references else index
-            groups.setdefault(key, (index, []))[1].extend(targets)
-        return {
-            index: [target for target in targets if target.strip()] or targets[:1]
-            for index, targets in groups.values()
-        }
-
     def metrics(
         self, sums: Mapping[str, float], outputs: Sequence[Output], texts: Sequence[Fields]
     ) -> Metrics:
@@ -341,40 +173,16 @@ class Seq2Seq(Task):
         }
         for name in self.model.perplexity_names:
             scores[f"{name}_ppl"] = perplexity(sums[name], sums["tokens"])
-        if not self.metric_names:
+        if not self.scorer.metrics:
             return scores
-        counts = self.count_notable(outputs)
-        scores |= {**self.output_metrics(outputs, texts), "capped": counts["capped"]}
-        if self.decoding.protect:
-            scores["forced"] = counts["forced"]
-        if self.decoding.glossary:
-            scores |= {"terms": counts["terms"], "terms_forced": counts["terms forced"]}
+        scores |= self.output_metrics(outputs, texts)
+        scores["capped"] = sum(output.capped for output in outputs)
+        counts = sum((output.counts for output in outputs), StepCounts())
+        if self.generator.decoding.protect:
+            scores["forced"] = counts.forced_spans
+        if self.generator.decoding.glossary:
+            scores |= {"terms": counts.terms, "terms_forced": counts.forced_terms}
         return scores
 
-    def output_metrics(
-        self, outputs: Sequence[Output], texts: Sequence[Fields], without: Container[str] = ()
-    ) -> Metrics:
-        if not (wanted := [metric for metric in self._metrics() if metric.name not in without]):
-            return {}
-        references = self.references(texts)
-        sources = [_source_of(texts[index]) for index in references]
-        written = [outputs[index].text for index in references]
-        scores: Metrics = {}
-        for metric in wanted:
-            scores |= score(metric, sources, written, list(references.values()))
-        return scores
-
-    def statistics(
-        self, outputs: Sequence[Output], texts: Sequence[Fields]
-    ) -> dict[str, Statistics]:
-        references = self.references(texts) if self.metric_names else {}
-        written = [outputs[index].text for index in references]
-        chosen = chosen_measures(self.metric_names, self.bleu_tokenizer, self.model.normalizer())
-        return {
-            name: measure(written, list(references.values())) for name, measure in chosen.items()
-        }
-
-
-def _source_of(texts: Fields) -> str | dict[str, str]:
-    given = {name: text for name, text in split_texts(texts)[0].items() if name != TAG}
-    return given if len(given) > 1 else next(iter(given.values()))
+    def output_metrics(self, outputs: Sequence[Output], texts: Sequence[Fields]) -> Metrics:
+        return self.scorer.scores(outputs, texts)

@@ -1,7 +1,6 @@
 """The interface between the engine and a job."""
 
-from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -15,8 +14,8 @@ from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
 from seqtrain.nn.transfer import to_device
 from seqtrain.progress import warn_once
-from seqtrain.tasks.config import HIGHER_IS_BETTER, TaskConfig
-from seqtrain.tasks.metrics import FLOORS, Metrics, Statistics
+from seqtrain.tasks.config import TaskConfig
+from seqtrain.tasks.metrics import HIGHER_IS_BETTER, Metrics
 
 T = TypeVar("T")
 
@@ -78,8 +77,6 @@ class Task(nn.Module):
     hypotheses = 1
     least_size = 0  # what an example costs in a micro-batch, however short it is
     cpu_tokens = 4096  # the micro-batch that `auto` starts from on a CPU
-    has_search = False  # whether it has `candidates` and `token_scores`, as `Seq2Seq` does
-    has_vectors = False  # whether its answers are vectors
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -109,25 +106,9 @@ class Task(nn.Module):
             return True
         return False if metric == "loss" or metric in self.lower_is_better else None
 
-    def is_at_floor(self, metric: str, value: float) -> bool | None:
-        """Return whether an untrained model scores like this, or None if that is not known."""
-        if metric not in FLOORS:
-            return None
-        return value < FLOORS[metric] if self.direction_of(metric) else value > FLOORS[metric]
-
-    def output_metrics(
-        self, outputs: Sequence[Any], texts: Sequence[Fields], without: Container[str] = ()
-    ) -> Metrics:
-        """Return those scores that any subset of the outputs has, except some by name."""
+    def output_metrics(self, outputs: Sequence[Any], texts: Sequence[Fields]) -> Metrics:
+        """Return those scores that any subset of the outputs has, such as one corpus's."""
         return {}
-
-    def statistics(self, outputs: Sequence[Any], texts: Sequence[Fields]) -> dict[str, Statistics]:
-        """Return the scores that are a function of sums over the examples."""
-        return {}
-
-    def learn_from(self, teacher: nn.Module, weight: float) -> None:
-        """Give this share of the loss to the distribution of a model with the same vocabulary."""
-        raise UserError(f"{type(self).__name__} cannot use a teacher. Set task.teacher_weight=0.")
 
     def calibrate(self, examples: Iterable[Example]) -> None:
         """Measure what a new model has to know of a spread of the training examples."""
@@ -211,7 +192,3 @@ class Task(nn.Module):
     def as_python(self, answers: list[Any]) -> Any:
         """Return the answers as `Model.predict` does: by default, a list of their lines."""
         return [self.as_line(answer) for answer in answers]
-
-    def count_notable(self, answers: Sequence[Any]) -> Counter[str]:
-        """Count what the user is told of these answers, such as those that are `capped`."""
-        return Counter()

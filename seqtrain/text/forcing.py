@@ -24,10 +24,8 @@ def with_item(segment: Segment, output: str, placeholder: str) -> list[str]:
         low = max((output.index(p) + 1 for p in bound if p < placeholder), default=low)
         high = min((output.index(p) for p in bound if p > placeholder), default=high)
     there = segment.source.index(placeholder)
-    before, after = (
-        " " * (segment.source[max(0, place) : place + 1] in (" ", ""))
-        for place in (there - 1, there + 1)
-    )
+    before = " " if segment.source[:there][-1:] in (" ", "") else ""
+    after = " " if segment.source[there + 1 : there + 2] in (" ", "") else ""
     edges = {low, high, *(edge for unit in _UNIT.finditer(output) for edge in unit.span())}
     places = [edge for edge in sorted(edges) if low <= edge <= high]
     outputs = []

@@ -62,25 +62,32 @@ def read_glossary(path: str, format: Format) -> Glossary:
 
 @functools.lru_cache(4)
 def _read(path: Path, stamp: object, encoding: str, named: tuple[tuple[str, str], ...]) -> Glossary:
-    errors = []
-    for columns in (*([dict(named)] if named else []), {}, {"source": "1", "target": "2"}):
-        try:
-            rows = _rows(path, Format(columns, encoding))
-        except UserError as error:
-            errors.append(error)
-        else:
-            return Glossary(_terms(path, rows))
-    if isinstance(errors[-1], UnnamedHeader):  # such as the names of the two languages
-        log.info("decode.glossary: the first row of %s is taken for a header", path.name)
-        return Glossary(_terms(path, _rows(path, Format(columns, encoding, header=True))))
-    raise UserError(f"decode.glossary: {errors[-2]}")
-
-
-def _rows(path: Path, format: Format) -> list[Row]:
     reading = Reading()
-    rows = list(read_rows(Files(("source", "target"), tables=(path,)), format, reading))
+    try:
+        rows = list(_rows(path, _layout(path, encoding, dict(named)), reading))
+    except UserError as error:
+        raise UserError(f"decode.glossary: {error}") from None
     reading.log_findings()
-    return rows
+    return Glossary(_terms(path, rows))
+
+
+def _layout(path: Path, encoding: str, named: dict[str, str]) -> Format:
+    """The columns are the run's own, or `source` and `target`, or else the first two."""
+    first_two = {"source": "1", "target": "2"}
+    for columns in (named, {}, first_two):
+        try:
+            next(_rows(path, Format(columns, encoding), Reading()), None)
+        except UnnamedHeader:  # such as the names of the two languages
+            log.info("decode.glossary: the first row of %s is taken for a header", path.name)
+            return Format(first_two, encoding, header=True)
+        except UserError:
+            continue
+        return Format(columns, encoding)
+    return Format({}, encoding)  # for reading it to say what is wrong
+
+
+def _rows(path: Path, format: Format, reading: Reading) -> Iterator[Row]:
+    return read_rows(Files(("source", "target"), tables=(path,)), format, reading)
 
 
 def _terms(path: Path, rows: Iterable[Row]) -> dict[str, str]:

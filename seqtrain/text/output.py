@@ -1,11 +1,25 @@
-"""What the task of writing text answers."""
+"""A text that a model has written, and what the steps around it have had to do."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from seqtrain.data.example import Example
+
+
+@dataclass(frozen=True)
+class StepCounts:
+    spans: int = 0  # that were to be kept as they are
+    forced_spans: int = 0
+    whole_messages: int = 0  # ICU messages among the spans
+    terms: int = 0  # of a glossary
+    forced_terms: int = 0
+    cut_sentences: int = 0
+
+    def __add__(self, other: "StepCounts") -> "StepCounts":
+        return StepCounts(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
@@ -15,14 +29,14 @@ class Output:
     Attributes:
         capped: Whether it has reached the length cap.
         score: Its score in the search, or NaN if the model's numbers were not finite.
-        counts: What the steps around the search have to report, such as `forced`.
+        counts: What the steps around the search have to report.
         segments: If there were such steps, each source and output as the model has seen them.
     """
 
     text: str
     capped: bool = False
     score: float = field(default=0.0, compare=False)
-    counts: Mapping[str, int] = field(default_factory=dict, compare=False)
+    counts: StepCounts = field(default=StepCounts(), compare=False)
     segments: Sequence[tuple[Example, str]] = field(default=(), compare=False)
 
     def __str__(self) -> str:
@@ -33,6 +47,6 @@ def is_finite(answer: object) -> bool:
     """Whether all scores in a task's answer are, or in a list of answers."""
     if isinstance(answer, list | tuple):
         return all(map(is_finite, answer))
-    scores = answer.score if isinstance(answer, Output) else answer
+    scores = getattr(answer, "score", answer)
     is_numeric = isinstance(scores, float | np.ndarray) and np.asarray(scores).dtype.kind == "f"
     return not is_numeric or bool(np.isfinite(np.asarray(scores)).all())

@@ -80,20 +80,24 @@ class Segment:
         def item(match: regex.Match[str]) -> str:
             """An item that stood apart must not grow onto a word, which would change a URL."""
             text, place = self.items[match[0]], self.source.index(match[0])
-            before, after = (
-                not spans.has_tag(text)
-                and _is_wordlike(output[max(0, here) : here + 1])
-                and not _is_wordlike(self.source[max(0, there) : there + 1])
-                for here, there in ((match.start() - 1, place - 1), (match.end(), place + 1))
-            )
-            is_second = match.start() and output[match.start() - 1] in self.items
-            return " " * (before and not is_second) + text + " " * after
+            if spans.has_tag(text):
+                return text
+            follows_an_item = match.start() > 0 and output[match.start() - 1] in self.items
+            if touches_a_new_word(match.start() - 1, place - 1) and not follows_an_item:
+                text = f" {text}"
+            if touches_a_new_word(match.end(), place + 1):
+                text = f"{text} "
+            return text
+
+        def touches_a_new_word(in_output: int, in_source: int) -> bool:
+            return _is_wordlike(output, in_output) and not _is_wordlike(self.source, in_source)
 
         output = output.upper() if self.in_capitals else output
         return _PLACEHOLDER.sub(item, output) if self.items else output
 
 
-def _is_wordlike(char: str) -> bool:
+def _is_wordlike(text: str, place: int) -> bool:
+    char = text[max(0, place) : place + 1]
     return char.isalnum() and not _NEEDS_NO_SPACE.match(char)
 
 

@@ -1,9 +1,11 @@
-"""Search an input's segments, force in what their outputs lack, and join them again."""
+"""Cut inputs into segments, search them, force in what the outputs lack, and join them again.
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+Nothing here needs torch, so any engine can do the searching.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -11,26 +13,35 @@ from seqtrain.data.example import Example
 from seqtrain.data.plan import micro_batches
 from seqtrain.errors import UserError
 from seqtrain.text import forcing
-from seqtrain.text.output import Output
+from seqtrain.text.config import Decoding
+from seqtrain.text.output import Output, StepCounts
 from seqtrain.text.segments import Segment, Segmenter, joined
 from seqtrain.text.spans import is_icu_message
-
-if TYPE_CHECKING:
-    from seqtrain.tasks.seq2seq import Seq2Seq
+from seqtrain.vocab.vocabulary import Vocabulary
 
 _SCORED_TOKENS = 2048  # in one pass
 
 
-class SegmentedSearch:
-    def __init__(self, task: "Seq2Seq") -> None:
-        self._task, self._decoding = task, task.decoding
-        self._source, self._target = task.vocabulary["source"], task.vocabulary["target"]
+class Engine(Protocol):
+    def search(
+        self, examples: Sequence[Example], faults: Sequence[Callable[[str], int]]
+    ) -> list[list[Output]]: ...
+
+    def log_probs(self, pairs: Sequence[Example]) -> list[float]: ...
+
+
+class TextSteps:
+    def __init__(self, engine: Engine, vocabulary: Vocabulary, decoding: Decoding) -> None:
+        self._engine = engine
+        self._decoding = decoding
+        self._source = vocabulary["source"]
+        self._target = vocabulary["target"]
         self._segments_of = Segmenter(
-            split_sentences=self._decoding.split_sentences,
-            protect=self._decoding.protect,
-            patterns=self._decoding.protect_patterns,
-            fold_capitals=self._decoding.fold_capitals,
-            glossary=self._decoding.terms,
+            split_sentences=decoding.split_sentences,
+            protect=decoding.protect,
+            patterns=decoding.protect_patterns,
+            fold_capitals=decoding.fold_capitals,
+            glossary=decoding.terms,
             unknown=self._source.unknown,
         )
 
@@ -61,12 +72,14 @@ class SegmentedSearch:
         places = [
             n for n, (segment, _) in enumerate(asked) if segment.source and segment.needs_model
         ]
+        if not places:
+            return found
         examples = {place: self._cut(asked[place][1]) for place in places}
         places.sort(key=lambda place: -examples[place].size)
-        for cut in micro_batches([examples[p].size for p in places], tokens, 2) if places else ():
+        for cut in micro_batches([examples[p].size for p in places], tokens, 2):
             batch = places[cut]
             faults = [asked[place][0].faults for place in batch]
-            lists = self._task.search([examples[place] for place in batch], faults)
+            lists = self._engine.search([examples[place] for place in batch], faults)
             for place, outputs in zip(batch, lists, strict=True):
                 segment, uncut = asked[place]
                 was_cut = len(examples[place].sources[0]) < len(uncut.sources[0])
@@ -95,41 +108,33 @@ class SegmentedSearch:
             text = self._likeliest(example, forcing.with_term(segment, text, term))
         for placeholder in items:
             text = self._likeliest(example, forcing.with_item(segment, text, placeholder))
-        counts = {"forced": len(items), "terms forced": len(terms), "sentences cut": int(was_cut)}
+        counts = StepCounts(forced_spans=len(items), forced_terms=len(terms), cut_sentences=was_cut)
         return replace(found, text=text, counts=counts, segments=[(example, text)])
 
     def _likeliest(self, example: Example, texts: Sequence[str]) -> str:
-        scores = list(self._log_probs(example, texts))
-        return texts[int(np.argmax(scores))]
-
-    def _log_probs(self, example: Example, texts: Sequence[str]) -> Iterator[float]:
-        task, most = self._task, self._decoding.max_positions
+        most = self._decoding.max_positions
         targets = (np.array(self._target.encode(text)[:most], np.int64) for text in texts)
         pairs = [replace(example, ids={**example.ids, "target": ids}) for ids in targets]
-        for cut in micro_batches([pair.size for pair in pairs], _SCORED_TOKENS):
-            gold, _ = task.token_scores(task.to_device(task.collate(pairs[cut])))
-            parts = gold.cpu().split([task.target_tokens([pair]) for pair in pairs[cut]])
-            yield from (part.sum().item() for part in parts)
+        cuts = micro_batches([pair.size for pair in pairs], _SCORED_TOKENS)
+        scores = [score for cut in cuts for score in self._engine.log_probs(pairs[cut])]
+        return texts[int(np.argmax(scores))]
 
     def _joined(self, segments: Sequence[Segment], lists: Sequence[list[Output]]) -> list[Output]:
         items = [item for segment in segments for item in segment.items.values()]
-        asked = {
-            "items": len(items),
-            "messages kept whole": sum(map(is_icu_message, items)),
-            "terms": sum(len(segment.terms) for segment in segments),
-        }
+        asked = StepCounts(
+            spans=len(items),
+            whole_messages=sum(map(is_icu_message, items)),
+            terms=sum(len(segment.terms) for segment in segments),
+        )
         outputs = []
         for chosen in self._combinations(lists):
-            counts = Counter(asked)
-            for output in chosen:
-                counts.update(output.counts)
             texts = [s.restored(o.text) for s, o in zip(segments, chosen, strict=True)]
             outputs.append(
                 Output(
                     joined(segments, texts),
                     capped=any(output.capped for output in chosen),
                     score=sum(output.score for output in chosen),
-                    counts=counts,
+                    counts=sum((output.counts for output in chosen), asked),
                     segments=[pair for output in chosen for pair in output.segments],
                 )
             )

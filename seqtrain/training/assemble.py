@@ -9,8 +9,11 @@ import torch
 
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import Stored
+from seqtrain.config.tree import keys_of
+from seqtrain.distributed.data_parallel import DataParallel
 from seqtrain.distributed.devices import pass_tokens
 from seqtrain.distributed.failures import WeightsDoNotFit
+from seqtrain.distributed.fsdp import FullySharded
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import Replica
 from seqtrain.distributed.signals import StopRequest
@@ -18,21 +21,22 @@ from seqtrain.engine.checkpoints import Checkpoints, Frozen
 from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.precision import choose_precision
 from seqtrain.engine.schedule import Limits
+from seqtrain.engine.selector import Selector
 from seqtrain.engine.state import State, TokenLimits, read_state
 from seqtrain.engine.train_step import TrainStep
 from seqtrain.engine.trainer import Settings, Trainer
 from seqtrain.errors import UserError
 from seqtrain.nn.recompute import recompute_activations
-from seqtrain.nn.weights import blocks
+from seqtrain.nn.weights import blocks, named_weights
 from seqtrain.progress import log
 from seqtrain.store.files import DamagedError, read_json, write_json
 from seqtrain.store.kinds import find_model
-from seqtrain.store.run_folder import FROZEN, WEIGHTS, RunFolder
+from seqtrain.store.layout import FROZEN, WEIGHTS
+from seqtrain.store.run_folder import RunFolder
 from seqtrain.tasks.task import Task
 from seqtrain.training import build
 from seqtrain.training.corpora import Data
-from seqtrain.training.distillation import load_teacher
-from seqtrain.training.ending import identify_test_data
+from seqtrain.training.distillation import add_teachers_term
 from seqtrain.training.memory_advice import out_of_memory_as
 
 LOWERED = ".lowered.json"  # the sizes that a rank has left, when it could only restart
@@ -55,14 +59,15 @@ def assemble(
             task, frozen = _task_with_frozen_weights(config, data, folder, digest)
         else:
             task, frozen = _task(config, data, checkpoint)
-    if config.task.teachers and (weight := config.task.arguments()["teacher_weight"]):
-        task.learn_from(load_teacher(config).model.to(parallel.device), weight)
+    add_teachers_term(config, task, parallel.device)
     replica = _replica(config, task, parallel)
     optimizer = config.optim.build(replica.task, parallel, precision)
     keep = config.train.keep_checkpoints
     checkpoints = Checkpoints(folder, replica.task, optimizer, parallel, keep=keep, frozen=frozen)
     state = read_state(checkpoint, record) if checkpoint else State()
-    state.validation_due |= stored.has_baseline and not checkpoint
+    state.validation_due |= (
+        bool(config.train.init_from or config.model.is_trained) and not checkpoint
+    )
     if state.overflows_float16 and precision.may_widen:
         precision.dtype = torch.float32
     if precision.dtype != torch.float16:
@@ -75,12 +80,15 @@ def assemble(
 
     token_limits = _budgets(config, parallel, record, lowered, replica.task.cpu_tokens)
     stop = StopRequest()
+    best_by = config.train.best_by
+    maximizes = bool(task.direction_of(best_by.rpartition("/")[2]))
     return Trainer(
         settings=_settings(stored),
         plan=data.plan,
         step=TrainStep(replica, data.train, parallel, token_limits, precision),
         optimizer=optimizer,
         evaluator=Evaluator(parallel, token_limits, precision, stop.check),
+        selector=Selector(state.validations, best_by, maximizes, config.train.patience),
         checkpoints=checkpoints,
         valid=data.valid,
         test=data.test,
@@ -128,7 +136,10 @@ def _task_with_frozen_weights(
 
 
 def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
-    replica = config.parallel.build(task, parallel)
+    """Put the task on this rank's device, starting from rank 0's weights."""
+    parallel.adopt_main(list(named_weights(task).values()))
+    is_sharded = config.parallel.kind == "fsdp" and parallel.world_size > 1
+    replica: Replica = FullySharded(task, parallel) if is_sharded else DataParallel(task, parallel)
     for name in ("compile", "activation_checkpointing"):
         if getattr(config.parallel, name) and not list(blocks(task.model)):
             log.warning(
@@ -181,7 +192,5 @@ def _settings(stored: Stored) -> Settings:
         valid_every=train.valid_every,
         save_every=train.save_every,
         save_every_minutes=train.save_every_minutes,
-        best_by=train.best_by,
-        patience=train.patience,
-        test_data=identify_test_data(stored),
+        test_data=stored.record.test_data(keys_of(config)),
     )

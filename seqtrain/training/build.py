@@ -10,9 +10,10 @@ from torch import nn
 from seqtrain.config.schema import Config
 from seqtrain.engine.generators import seeded
 from seqtrain.errors import UserError, suggestion
-from seqtrain.generation.config import Decoding
 from seqtrain.nn.weights import TASK_PREFIX, check_shapes, load_tensors, stored_name, task_weights
+from seqtrain.tasks.seq2seq import Settings
 from seqtrain.tasks.task import Task
+from seqtrain.text.config import Decoding
 from seqtrain.text.glossary import read_glossary
 from seqtrain.training.limits import input_limits, max_output_positions
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -21,7 +22,7 @@ from seqtrain.vocab.vocabulary import Vocabulary
 def build_model(config: Config, vocabulary: Vocabulary, stored: Path | None = None) -> nn.Module:
     """`stored` is the file of weights that the caller will load, if any."""
     with seeded(config.seed):
-        return config.model.build(config, vocabulary, stored)
+        return config.model.build(config.job, vocabulary, stored)
 
 
 def build_task(config: Config, model: nn.Module, vocabulary: Vocabulary) -> Task:
@@ -33,7 +34,12 @@ def build_task(config: Config, model: nn.Module, vocabulary: Vocabulary) -> Task
         terms=read_glossary(glossary, config.data.format()) if glossary else None,
     )
     with seeded(config.seed + 1):
-        return config.task.build(model, vocabulary, decoding)
+        offered = {
+            "model": model,
+            "vocabulary": vocabulary,
+            "decoding": Settings(decoding, config.task),
+        }
+        return config.task.construct("task", Task, **offered)
 
 
 @torch.no_grad()

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import Stored
-from seqtrain.data.corpus import Blocks, Corpus, Part, Policy
+from seqtrain.data.corpus import Corpus, Part, Policy, part_of
 from seqtrain.data.fields.field_type import Variation
 from seqtrain.data.plan import Plan, mixture
 from seqtrain.data.selection import Selection
@@ -29,18 +28,14 @@ class Data:
         return [part for corpus in corpora for part in corpus.parts]
 
 
-def training_corpus(stored: Stored, train: Sequence[Selection], vocabulary: Vocabulary) -> Corpus:
-    config, data = stored.config, stored.config.data
-    limits, variation = training_limits(config, vocabulary), Variation()
-    if stored.varies:
-        has_speeds = any(field.has_speeds for field in config.field_types.values())
-        variation = Variation(config.vocab.sampling_exponent, data.speeds if has_speeds else ())
-    policy = Policy(
-        limits, drop_long=data.too_long == "drop", drop_unusable=True, variation=variation
-    )
-    part_class = Blocks if data.block_size else Part
+def training_corpus(config: Config, train: Sequence[Selection], vocabulary: Vocabulary) -> Corpus:
+    limits = training_limits(config, vocabulary)
+    has_audio = any(field.is_path for field in config.field_types.values())
+    variation = Variation(config.vocab.sampling_exponent, config.data.speeds if has_audio else ())
+    drop_long = config.data.too_long == "drop"
+    policy = Policy(limits, drop_long=drop_long, drop_unusable=True, variation=variation)
     parts = [
-        part_class(chosen, vocabulary, replace(policy, transforms=config.augment.build(chosen)))
+        part_of(chosen, vocabulary, replace(policy, transforms=config.augment.build(chosen)))
         for chosen in train
     ]
     for part in parts:
@@ -57,38 +52,27 @@ def training_corpus(stored: Stored, train: Sequence[Selection], vocabulary: Voca
 def evaluation_corpus(
     config: Config, selections: Sequence[Selection], vocabulary: Vocabulary
 ) -> Corpus:
-    if config.data.block_size:
-        policy = Policy(training_limits(config, vocabulary))
-        return Corpus([Blocks(selection, vocabulary, policy) for selection in selections])
     decode = config.decode
     policy = Policy(
         input_limits(config, vocabulary), spell=decode.needs_spelling, keep_text=bool(decode.steps)
     )
-    parts = [Part(selection, vocabulary, policy) for selection in selections]
+    parts = [part_of(selection, vocabulary, policy) for selection in selections]
     for part in parts:
-        for field, rows in zip(part.columns, part.truncated.values(), strict=True):
+        for field, rows in zip(part.columns, part.truncated.values(), strict=False):
             if len(rows) and config.decode.too_long == "refuse":
                 raise too_long(part.texts.origin(rows[0]), policy.max_length[field])
     return Corpus(parts)
 
 
-def open_data(config: Config, sources: Sources, vocabulary: Vocabulary, train: Corpus) -> Data:
+def plan_of(config: Config, train: Corpus, tokens: int) -> Plan:
     weights = [corpus.weight for corpus in config.data.corpora.values() if corpus.weight]
     shares = mixture([len(part.sizes) for part in train.parts], weights, config.data.temperature)
-    batch = config.batch
-    return Data(
-        vocabulary,
-        train,
-        {
-            name: evaluation_corpus(config, parts, vocabulary)
-            for name, parts in sources.valid.items()
-        },
-        evaluation_corpus(config, sources.test, vocabulary) if sources.test else None,
-        Plan(
-            train.sizes,
-            config.seed,
-            tokens=int(batch.tokens),
-            sentences=batch.sentences,
-            shares=shares,
-        ),
-    )
+    sentences = config.batch.sentences
+    return Plan(train.sizes, config.seed, tokens=tokens, sentences=sentences, shares=shares)
+
+
+def open_data(config: Config, sources: Sources, train: Corpus, plan: Plan) -> Data:
+    vocabulary = train.parts[0].vocabulary
+    valid = {n: evaluation_corpus(config, parts, vocabulary) for n, parts in sources.valid.items()}
+    test = evaluation_corpus(config, sources.test, vocabulary) if sources.test else None
+    return Data(vocabulary, train, valid, test, plan)

@@ -1,4 +1,4 @@
-"""Distillation: replace the training targets by a teacher's outputs, and load it for its scores."""
+"""Distillation: a step that makes a corpus of a teacher's outputs, and a term of the loss."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from seqtrain.config.plugins import named_code
 from seqtrain.config.schema import Config
+from seqtrain.config.tree import keys_of
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.fields.field_type import FieldSet
 from seqtrain.data.files import Files, Format, expand
@@ -26,7 +28,8 @@ from seqtrain.progress import Progress, log
 from seqtrain.store.cache import cached, digest, fingerprint
 from seqtrain.store.files import as_json, write_text
 from seqtrain.store.kinds import find_model
-from seqtrain.store.run_folder import CONFIG, WEIGHTS
+from seqtrain.store.layout import CONFIG, WEIGHTS
+from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.tasks.task import Task
 from seqtrain.text.output import is_finite
 from seqtrain.training import build
@@ -42,14 +45,29 @@ Teaching = Callable[[Config, Sources], Sources]  # `with_teacher` or `with_teach
 
 
 def _folders(config: Config) -> list[Path]:
-    return [find_model(Path(path), "task.teacher") for path in config.task.teachers]
+    teachers = config.distillation.teachers if config.distillation else []
+    return [find_model(Path(path), "task.teacher") for path in teachers]
 
 
-def load_teacher(config: Config) -> Loaded:
+def rewrites_corpus(config: Config) -> bool:
+    return bool(config.distillation and config.distillation.teacher_outputs)
+
+
+def add_teachers_term(config: Config, task: Task, device: torch.device) -> None:
+    """Give the teacher's distribution its share of the loss."""
+    if config.distillation and (weight := float(config.distillation.teacher_weight)):
+        if not isinstance(task, Seq2Seq):
+            raise UserError(
+                f"{type(task).__name__} cannot use a teacher. Set task.teacher_weight=0."
+            )
+        task.learn_from(_load_teacher(config).model.to(device), weight)
+
+
+def _load_teacher(config: Config) -> Loaded:
     """Its own code is trusted only where the student's config names the same."""
     folders = _folders(config)
     loaded = ensemble_of(
-        [load_folder(folder, set(config.imports())) for folder in folders], folders
+        [load_folder(folder, named_code(keys_of(config))) for folder in folders], folders
     )
     ours, theirs = (list(c.fields("train").types.items()) for c in (config, loaded.config))
     if not loaded.config.task.writes_text or [f for _, f in ours] != [f for _, f in theirs]:
@@ -97,16 +115,16 @@ def _lessons(config: Config, sources: Sources) -> tuple[Sources, list[list[Selec
 
     Also return, for each corpus, the texts that the teacher has to write for.
     """
-    if not config.task.teachers:
+    keys = config.distillation
+    if not keys:
         return sources, []
     files = [folder / name for folder in _folders(config) for name in (CONFIG, WEIGHTS)]
     fingerprints = {**sources.fingerprints, "task.teacher": digest(list(map(fingerprint, files)))}
-    keys = config.task.arguments()
-    corpora = [[selection] for selection in sources.train] if keys["teacher_outputs"] else []
-    if corpora and keys["source_only"]:
+    corpora = [[selection] for selection in sources.train] if keys.teacher_outputs else []
+    if corpora and keys.source_only:
         first = sources.train[0]
         inputs = FieldSet(first.fields.inputs, {})
-        further = Files(inputs.names, aligned=(expand(keys["source_only"], "task.source_only"),))
+        further = Files(inputs.names, aligned=(expand(keys.source_only, "task.source_only"),))
         texts = read_texts(further, inputs, config.data)
         fingerprints["task.source_only"] = texts.fingerprint
         corpora[0].append(Selection.whole(first.name, texts, inputs, first.tag))
@@ -123,7 +141,7 @@ class _Writer:
     def _teacher(self) -> tuple[Loaded, Task]:
         device = torch.device(local_hardware(replace(self._config.parallel, devices=1)).device_type)
         with preserved_generators(device):
-            loaded = load_teacher(self._config)
+            loaded = _load_teacher(self._config)
             # The corpus is in sentences already, and the student learns to read it as it is.
             plain = replace(
                 loaded.config.decode, n_best=1, split_sentences=False, too_long="truncate"

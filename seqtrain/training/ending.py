@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import Stored
-from seqtrain.config.tree import flatten, put, to_config, to_tree
+from seqtrain.config.tree import keys_of, to_config
 from seqtrain.data.plan import Plan
 from seqtrain.engine.state import State
 from seqtrain.errors import UserError
 from seqtrain.progress import log
-from seqtrain.store.cache import digest
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training.resume import LIMITS
 
@@ -26,12 +25,12 @@ class Position:
     @classmethod
     def of(cls, state: State, plan: Plan) -> "Position":
         epochs = state.epoch - 1 + state.step / len(plan.epoch(state.epoch))
-        amounts = state.update, epochs, state.elapsed / 60, state.validations_without_gain
+        amounts = state.update, epochs, state.elapsed / 60, state.validations.without_gain
         return cls(dict(zip((*LIMITS, _PATIENCE), amounts, strict=True)))
 
     def reached(self, config: Config) -> dict[str, float]:
         """The limits that keep the run from training on."""
-        limits = flatten(to_tree(config))
+        limits = keys_of(config)
         return {k: limits[k] for k, used in self.used.items() if limits[k] and used >= limits[k]}
 
 
@@ -39,8 +38,8 @@ def with_new_limits(
     stored: Stored, earlier: Config, given: frozenset[str], position: Position, folder: RunFolder
 ) -> Stored:
     """Refuse a limit that lies behind the run. Let one that is raised take effect."""
-    tree, before = to_tree(stored.config), flatten(to_tree(earlier))
-    after, reached = flatten(tree), position.reached(stored.config)
+    before, after = keys_of(earlier), keys_of(stored.config)
+    reached = position.reached(stored.config)
     for key, limit in reached.items():
         if limit != before[key] and position.used[key] > limit:
             used = position.used[key]
@@ -53,14 +52,14 @@ def with_new_limits(
         for key in LIMITS:
             if key in reached and key not in given:
                 log.info("%s=%g has been reached, so it no longer applies", key, reached[key])
-                put(tree, key, None)
-    return replace(stored, config=to_config(tree))
+                after[key] = None
+    return replace(stored, config=to_config(after))
 
 
 def describe_end(config: Config, earlier: Config, position: Position, folder: RunFolder) -> str:
     """Say why nothing trains, with the command that would."""
-    reached, before = position.reached(config), flatten(to_tree(earlier))
-    wanted = {k: v for k, v in flatten(to_tree(config)).items() if k in LIMITS and v != before[k]}
+    reached, before = position.reached(config), keys_of(earlier)
+    wanted = {k: v for k, v in keys_of(config).items() if k in LIMITS and v != before[k]}
     for key in reached:  # twice as far
         used = position.used[key]
         wanted[key] = round(2 * used, 3) if key == "train.max_minutes" else 2 * math.ceil(used)
@@ -70,9 +69,3 @@ def describe_end(config: Config, earlier: Config, position: Position, folder: Ru
     return (
         f"{folder.path} is finished: it {how} {causes}. To train on: {folder.resume_command} {keys}"
     )
-
-
-def identify_test_data(stored: Stored) -> str | None:
-    """A name for all that a test score depends on, beside the model."""
-    content, split = stored.fingerprints.get("data.test"), stored.config.data.test
-    return content and digest([content, split.limit, split.tag])

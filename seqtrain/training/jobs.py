@@ -7,12 +7,12 @@ from pathlib import Path
 
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import read_config
-from seqtrain.config.tree import flatten, to_tree
+from seqtrain.config.tree import keys_of
 from seqtrain.distributed.failures import DoesNotFit, RestartSmaller
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.signals import on_stop_signals
 from seqtrain.engine.checkpoints import writing
-from seqtrain.engine.diagnosis import before_and_after
+from seqtrain.engine.diagnosis import before_and_after, diagnose
 from seqtrain.engine.generators import preserved_generators
 from seqtrain.engine.loggers.logger import Logger
 from seqtrain.engine.loggers.reporter import Reporter
@@ -20,13 +20,13 @@ from seqtrain.engine.loggers.trackers import TrackedRun, open_tracker
 from seqtrain.engine.memory import failing_allocations, preserved_kernels
 from seqtrain.engine.trainer import Trainer
 from seqtrain.engine.trial import try_everything
-from seqtrain.store.run_folder import RunFolder
 from seqtrain.progress import Progress, log, printable, without_warnings
+from seqtrain.store.run_folder import RunFolder
 from seqtrain.training.assemble import LOWERED, assemble, remember_lowered
+from seqtrain.training.distillation import Teaching, with_teacher, with_teacher_tried
 from seqtrain.training.memory_advice import advice_on_memory, out_of_memory_as
 from seqtrain.training.prepare import Prepared, reopen
 from seqtrain.training.summary import describe_plan, describe_transforms
-from seqtrain.training.distillation import Teaching, with_teacher, with_teacher_tried
 
 
 def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> None:
@@ -43,9 +43,9 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
                 trainer.reporter = stack.enter_context(Reporter(folder, trainer.state, loggers))
         with on_stop_signals(trainer.stop.receive):
             best_update = trainer.run()
-    for line in before_and_after(trainer.state):
+    for line in before_and_after(trainer.state.validations):
         log.info("%s", line)
-    for cause in trainer.diagnosis():
+    for cause in diagnose(trainer.selector, trainer.state.update, trainer.settings.schedule.warmup):
         log.warning("%s", cause)
     log.info("done. The best model, from update %d, is in %s", best_update, folder / "model")
 
@@ -104,7 +104,7 @@ def _tried(
 
 
 def tracked_run(config: Config, folder: RunFolder) -> TrackedRun:
-    settings = {k: v for k, v in flatten(to_tree(config)).items() if v is not None}
+    settings = {k: v for k, v in keys_of(config).items() if v is not None}
     return TrackedRun(folder.path, config.run.name, settings)
 
 

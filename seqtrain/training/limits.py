@@ -24,28 +24,24 @@ def _fitted(config: Config, position_limits: list[PositionLimit]) -> dict[str, i
 
 
 def training_limits(config: Config, vocabulary: Vocabulary) -> dict[str, int]:
-    position_limits = config.model.position_limits(config, vocabulary)
-    if config.data.block_size:
-        return {"target": config.data.block_size}
-    return _fitted(config, position_limits)
+    return _fitted(config, config.model.position_limits(config.job, vocabulary))
 
 
 def input_limits(config: Config, vocabulary: Vocabulary) -> dict[str, int]:
     """The limits outside training. Positions that training leaves free are shared equally."""
-    position_limits = config.model.position_limits(config, vocabulary)
+    position_limits = config.model.position_limits(config.job, vocabulary)
     in_training, most = _fitted(config, position_limits), int(config.decode.max_input_length)
     limits = dict.fromkeys(in_training, most)
     for group in position_limits:
-        spare = (group.tokens - sum(in_training[name] for name in group.fields)) // len(
-            group.fields
-        )
+        free = group.tokens - sum(in_training[name] for name in group.fields)
+        spare = free // len(group.fields)
         limits |= {name: min(most, in_training[name] + spare) for name in group.fields}
     return limits
 
 
 def max_output_positions(config: Config, vocabulary: Vocabulary) -> int | None:
     """The longest output that the model has positions for, if it has such a limit."""
-    if not any("target" in g.fields for g in config.model.position_limits(config, vocabulary)):
+    if not any("target" in g.fields for g in config.model.position_limits(config.job, vocabulary)):
         return None
     most, decode = input_limits(config, vocabulary)["target"], config.decode
     prefix = vocabulary["target"].encode(decode.prefix or "")

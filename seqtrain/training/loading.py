@@ -2,23 +2,23 @@
 
 import copy
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import Tensor, nn
 
+from seqtrain.config.options import option_defaults
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import Stored, read_config
-from seqtrain.distributed.config import ParallelConfig
+from seqtrain.config.stored import read_config
+from seqtrain.config.tree import keys_of, to_config
 from seqtrain.distributed.devices import local_hardware
 from seqtrain.errors import UserError, is_out_of_memory
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.ensemble import Ensemble
 from seqtrain.nn.weights import load_weights
-from seqtrain.store.files import DamagedError, Folder, read_json
+from seqtrain.store.files import Folder
 from seqtrain.store.kinds import find_model
-from seqtrain.store.run_folder import WEIGHTS
+from seqtrain.store.layout import WEIGHTS
 from seqtrain.training import build
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -71,22 +71,14 @@ def ensemble_of(members: Sequence[Loaded], folders: Sequence[Folder]) -> Loaded:
 def load_folder(path: Path, trust: bool | Collection[str]) -> Loaded:
     folder = find_model(path)
     stored = read_config(folder, trust)
-    config = stored.config
-    # The hardware of training says nothing about this machine.
-    config.parallel, config.batch.valid_tokens = ParallelConfig(devices=1), "auto"
+    config = on_this_machine(stored.config)
     vocabulary = Vocabulary.load(folder)
     model = build.build_model(config, vocabulary, folder / WEIGHTS)
     task_weights = load_weights(model, folder / WEIGHTS)
-    return Loaded(config, vocabulary, model.eval(), task_weights, _usual_length(stored, folder))
+    return Loaded(config, vocabulary, model.eval(), task_weights, stored.record.usual_length)
 
 
-def _usual_length(stored: Stored, folder: Path) -> int | None:
-    """Where the config has not recorded it, the run's report may have it, or else its limit."""
-    config = stored.config
-    if stored.usual_length or not config.fields("evaluate").is_text_pair:
-        return stored.usual_length
-    name, field = next(iter(config.fields("evaluate").inputs.items()))
-    with suppress(DamagedError, KeyError, TypeError):
-        report = read_json(folder.parent / "data_report.json")["splits"]
-        return int(report["train"]["fields"][name]["lengths"]["p99"])
-    return config.data.max_length.get(name, field.training_limit)
+def on_this_machine(config: Config) -> Config:
+    """The hardware of training says nothing about where a model is used."""
+    hardware = option_defaults("parallel", "ddp") | {"parallel.devices": 1}
+    return to_config(keys_of(config) | hardware | {"batch.valid_tokens": "auto"})

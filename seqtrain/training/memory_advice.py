@@ -28,9 +28,7 @@ def advice_on_memory(config: Config, folder: RunFolder, ranks: int) -> Iterator[
         ways = ", or ".join(_ways_to_make_room(error, config, ranks))
         advice = f"To make room, {ways}."
         if folder.checkpoints():
-            advice += (
-                f" For more than parallel.*, {folder.advice_to_start_anew.replace('C', 'c', 1)}"
-            )
+            advice += f" For more than parallel.*, choose {folder.elsewhere}."
         raise UserError(f"{error} {advice}") from None
 
 
@@ -38,7 +36,9 @@ def _ways_to_make_room(error: DoesNotFit, config: Config, ranks: int) -> Iterato
     if isinstance(error, ExampleDoesNotFit):
         if not config.parallel.activation_checkpointing:
             yield "set parallel.activation_checkpointing=true"
-        yield "lower data.block_size" if config.data.block_size else "lower data.max_length.*"
+        yield (
+            "lower data.max_length.*" if config.fields("train").inputs else "lower data.block_size"
+        )
     if not isinstance(error, WeightsDoNotFit):
         if ranks > 1 and config.parallel.kind != "fsdp":
             yield "set parallel=fsdp"

@@ -1,4 +1,10 @@
-"""The config with which a run goes on: the stored one, with the changes that are permitted."""
+"""The config with which a run goes on: the stored one, with the changes that are permitted.
+
+A run is often resumed by repeating its command, maybe after an upgrade has retuned a recipe. So a
+key counts as changed only if the user has given it, and if it differs from the stored one. Such a
+change is applied if it leaves the updates so far as they were, and is refused otherwise. Hardware
+is no part of a run, so it is always taken from the new command.
+"""
 
 import fnmatch
 import glob
@@ -10,11 +16,13 @@ from typing import Any
 from seqtrain.config.checks import check_config
 from seqtrain.config.compose import Request
 from seqtrain.config.stored import Stored
-from seqtrain.config.tree import Tree, flatten, put, shown, to_config, to_tree
+from seqtrain.config.tree import keys_of, to_config
 from seqtrain.errors import UserError
+from seqtrain.keys import Keys, shown
 from seqtrain.store.cache import sha256
 from seqtrain.store.kinds import find_model
-from seqtrain.store.run_folder import WEIGHTS, RunFolder
+from seqtrain.store.layout import WEIGHTS
+from seqtrain.store.run_folder import RunFolder
 from seqtrain.vocab.vocabulary import Vocabulary
 
 LIMITS = ("train.max_updates", "train.max_epochs", "train.max_minutes")
@@ -38,36 +46,35 @@ def _matches(key: str, patterns: tuple[str, ...]) -> bool:
 
 def continued(stored: Stored, request: Request, folder: RunFolder) -> Stored:
     """Apply what the user has changed. What merely comes from defaults yields to the stored."""
-    tree = to_tree(stored.config)
-    before, wanted = flatten(tree), flatten(to_tree(request.config))
-    given = _given_keys(request, stored, {**before, **wanted})
     for section in ("corpora", "valid_sets"):
         ours, theirs = (set(getattr(c.data, section)) for c in (request.config, stored.config))
         if ours and ours != theirs:
             raise UserError(
                 f"{folder.path} holds a run with data.{section} [{', '.join(sorted(theirs))}], "
-                f"not [{', '.join(sorted(ours))}]. {folder.advice_to_start_anew}"
+                f"not [{', '.join(sorted(ours))}]. Choose {folder.elsewhere}."
             )
-    for key in {**before, **wanted}:
+    before, wanted = keys_of(stored.config), keys_of(request.config)
+    given = _given_keys(request, stored, before | wanted)
+    after = dict(before)
+    for key in before | wanted:
         old, new = before.get(key), wanted.get(key)
-        if _matches(key, _CHOSEN_AGAIN):
-            put(tree, key, new)
-        elif key not in given or old == new or (new == "auto" and key in stored.chosen):
+        is_as_before = old == new or (new == "auto" and key in stored.record.chosen)
+        if not _matches(key, _CHOSEN_AGAIN) and (key not in given or is_as_before):
             continue
-        elif _may_change(key, old, new):
-            put(tree, key, new)
-        else:
+        if not _may_change(key, old, new):
             raise UserError(
                 f"{folder.path} holds a run with {key}={shown(old)}, not {shown(new)}. That would "
-                f"change the training. {folder.advice_to_start_anew}"
+                f"change the training. Choose {folder.elsewhere}."
             )
-    _replace_limits(tree, before, given)
-    config = to_config(tree)
+        after[key] = new
+    if any(after[key] and not before[key] for key in LIMITS):  # a limit of another kind
+        after |= dict.fromkeys(set(LIMITS) - given)
+    config = to_config(after)
     check_config(config)
     return replace(stored, config=config)
 
 
-def _given_keys(request: Request, stored: Stored, keys: Tree) -> set[str]:
+def _given_keys(request: Request, stored: Stored, keys: Keys) -> set[str]:
     """The user's own keys, with those that only make sense together with them."""
     if request.config.run.name != stored.config.run.name and "run.name" not in request.given:
         return set(keys)  # another recipe is the user's choice, with all that is in it
@@ -82,7 +89,7 @@ def _given_keys(request: Request, stored: Stored, keys: Tree) -> set[str]:
 def _may_change(key: str, old: Any, new: Any) -> bool:
     if key in _ORIGINS:
         return bool(old and new) and _is_same_origin(key, Path(old), Path(new))
-    return _matches(key, _MAY_CHANGE) and not (key in LIMITS and new == "auto")
+    return _matches(key, _CHOSEN_AGAIN) or (_matches(key, _MAY_CHANGE) and new != "auto")
 
 
 def _is_same_origin(key: str, old: Path, new: Path) -> bool:
@@ -92,14 +99,6 @@ def _is_same_origin(key: str, old: Path, new: Path) -> bool:
     if key == "vocab.path":
         return Vocabulary.supplied(old).digests == Vocabulary.supplied(new).digests
     return sha256(find_model(old, key) / WEIGHTS) == sha256(find_model(new, key) / WEIGHTS)
-
-
-def _replace_limits(tree: Tree, before: Tree, given: set[str]) -> None:
-    """A limit of a kind that the run did not have takes the place of those that it had."""
-    after = flatten(tree)
-    if any(after[key] and not before[key] for key in LIMITS):
-        for key in set(LIMITS) - given:
-            put(tree, key, None)
 
 
 def relocated(stored: Stored, folder: RunFolder) -> Stored:
@@ -112,11 +111,11 @@ def relocated(stored: Stored, folder: RunFolder) -> Stored:
         moved = os.path.normpath(folder.path / os.path.relpath(path, origin))
         return moved if not _is_there(path) and _is_there(moved) else path
 
-    tree = to_tree(stored.config)
-    for key, value in flatten(tree).items():
+    keys = keys_of(stored.config)
+    for key, value in keys.items():
         if value and _matches(key, (*_FILE_KEYS, *_TEACHER_KEYS, *_ORIGINS, _AUDIO_DIR)):
-            put(tree, key, found(value) if isinstance(value, str) else list(map(found, value)))
-    return replace(stored, config=to_config(tree))
+            keys[key] = found(value) if isinstance(value, str) else list(map(found, value))
+    return replace(stored, config=to_config(keys))
 
 
 def _is_there(pattern: str) -> bool:

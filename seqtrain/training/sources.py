@@ -8,7 +8,7 @@ from seqtrain.data.config import DataConfig, Split
 from seqtrain.data.datasets import prepare_dataset
 from seqtrain.data.fields.field_type import FieldSet
 from seqtrain.data.files import Files, expand
-from seqtrain.data.formats.kaldi import kaldi_files
+from seqtrain.data.formats.detection import tables_at
 from seqtrain.data.reader import with_references
 from seqtrain.data.selection import Selection, hold_out
 from seqtrain.data.texts import Texts
@@ -32,21 +32,18 @@ class Sources:
 
 
 def tables_of(paths: str | list[str], key: str, field_set: FieldSet) -> Files:
-    """For audio, a folder is in Kaldi's layout or in LJSpeech's."""
-    fields = field_set.names
-    first = field_set.types[fields[0]]
-    files = Files(fields, starts_with_audio=first.is_path, holds_chats=first.holds_messages)
-    if isinstance(paths, str) and files.starts_with_audio and Path(paths).is_dir():
-        if not Path(paths, "metadata.csv").exists():
-            return kaldi_files(files, Path(paths), key)
-        paths = str(Path(paths, "metadata.csv"))
-    return replace(files, tables=expand(paths, key))
+    first = field_set.types[field_set.names[0]]
+    files = Files(
+        field_set.names, starts_with_audio=first.is_path, holds_chats=first.holds_messages
+    )
+    return tables_at(files, paths, key)
 
 
-def files_of(split: Split, key: str, field_set: FieldSet) -> Files:
+def files_of(split: Split, prefix: str, field_set: FieldSet) -> Files:
+    """`prefix` goes before the name of a key in messages."""
     fields = field_set.names
     if split.path is not None:
-        return replace(tables_of(split.path, f"{key}.path", field_set), limit=split.limit)
+        return replace(tables_of(split.path, f"{prefix}path", field_set), limit=split.limit)
     # `.source` stands for the first input and `.target` for the label, whatever their names.
     names = [f"files.{field}" for field in fields]
     if field_set.inputs and fields[0] not in split.files:
@@ -55,19 +52,19 @@ def files_of(split: Split, key: str, field_set: FieldSet) -> Files:
         names[-1] = "target"
     given = {"source": split.source, "target": split.target}
     given |= {f"files.{field}": paths for field, paths in split.files.items()}
-    wanted = " and ".join(f"{key}.{name}" for name in names)
+    wanted = " and ".join(f"{prefix}{name}" for name in names)
     sides = []
     for name in names:
         if (paths := given.pop(name, None)) is None:
             raise UserError(
-                f"{key}.{name} is missing. Give line-aligned files as {wanted}, or one table as "
-                f"{key}.path."
+                f"{prefix}{name} is missing. Give line-aligned files as {wanted}, or one table as "
+                f"{prefix}path."
             )
-        sides.append(expand(paths, f"{key}.{name}"))
+        sides.append(expand(paths, f"{prefix}{name}"))
     if unused := [name for name, paths in given.items() if paths]:
         raise UserError(
-            f"{key}.{unused[0]} has no use here: this job reads {wanted}. Remove it. For a further "
-            f"text, add its name to data.sources and give {key}.files.NAME."
+            f"{prefix}{unused[0]} has no use here: this job reads {wanted}. Remove it. For a "
+            f"further text, add its name to data.sources and give {prefix}files.NAME."
         )
     return Files(fields, aligned=tuple(sides), limit=split.limit)
 
@@ -100,7 +97,7 @@ def _fields(config: Config, key: str) -> FieldSet:
 def _with_dataset(config: Config) -> DataConfig:
     """Fill in the files of a public set."""
     data = config.data
-    if not data.dataset or data.ignores_dataset(config):
+    if not (data.dataset and config.uses_dataset):
         return data
     folder = prepare_dataset(data.dataset, data.language)
     for name in ("valid", "test") if data.has_own_training_files else ("train", "valid", "test"):
@@ -137,7 +134,7 @@ def read_given_sources(config: Config) -> Sources:
         k: s for k, s in data.splits.items() if s.given or (k == "data.train" and not data.corpora)
     }
     # All files have to exist before any is read, and the small ones are read first.
-    files = {key: files_of(split, key, _fields(config, key)) for key, split in wanted.items()}
+    files = {key: files_of(split, f"{key}.", _fields(config, key)) for key, split in wanted.items()}
     for key in files:
         if key.startswith(("data.valid", "data.test")):
             files[key] = with_references(files[key], data.format())

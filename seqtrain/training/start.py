@@ -15,8 +15,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from seqtrain.config.compose import Request
+from seqtrain.config.plugins import named_code
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import read_config
+from seqtrain.config.tree import keys_of
 from seqtrain.data.report import describe_report, warnings
 from seqtrain.distributed.devices import Hardware, find_hardware, under_torchrun
 from seqtrain.distributed.launcher import launch
@@ -27,8 +29,13 @@ from seqtrain.store.best_model import BestModel
 from seqtrain.store.files import PARTIAL
 from seqtrain.store.kinds import Kind, kind_of, require_trainable
 from seqtrain.store.run_folder import RunFolder
-from seqtrain.training.distillation import Teaching, with_teacher, with_teacher_tried
-from seqtrain.training.ending import Position, describe_end, identify_test_data, with_new_limits
+from seqtrain.training.distillation import (
+    Teaching,
+    rewrites_corpus,
+    with_teacher,
+    with_teacher_tried,
+)
+from seqtrain.training.ending import Position, describe_end, with_new_limits
 from seqtrain.training.prepare import Prepared, clear_start, fill_folder, prepare, reopen
 from seqtrain.training.resume import continued, relocated
 from seqtrain.training.train_log import log_file, recording_errors
@@ -77,7 +84,7 @@ def check(request: Request) -> None:
         for line in describe_report(prepared.report):
             print(printable(line), flush=True)
         _warn(prepared)
-        if request.config.task.learns_teachers_outputs:
+        if rewrites_corpus(request.config):
             log.info("this plan is for the given targets. The teacher's outputs can change it")
         _on_ranks(_Job("check", RunFolder(Path(name)), prepared), folder, hardware)
 
@@ -90,7 +97,7 @@ def _require_importable(config: Config, hardware: Hardware) -> None:
     """The launcher's ranks are new processes, which do not run the user's script or notebook."""
     if not hardware.needs_launcher:
         return
-    for name in config.imports():
+    for name in named_code(keys_of(config)):
         if re.match("__main__[.:]", name):
             raise UserError(
                 f"{name} is defined in the running script or notebook, where other processes "
@@ -156,7 +163,7 @@ def _start_under_torchrun(request: Request, hardware: Hardware) -> RunFolder:
 @contextmanager
 def _rehearsal(request: Request, folder: RunFolder, hardware: Hardware) -> Iterator[_Job | None]:
     """A teacher can take hours to write the corpus, so a new student is tried out before that."""
-    if not request.config.task.learns_teachers_outputs or kind_of(folder.path) is not Kind.EMPTY:
+    if not rewrites_corpus(request.config) or kind_of(folder.path) is not Kind.EMPTY:
         yield None
         return
     require_trainable(folder.path)
@@ -179,17 +186,17 @@ class _Outlook:
 
 def _prepare(request: Request, folder: RunFolder, hardware: Hardware, teach: Teaching) -> _Outlook:
     """Work out the run, without writing to its folder."""
-    config = replace(request.config, run=replace(request.config.run, dir=str(folder.path)))
-    request = replace(request, config=config)
+    request = request.into(folder.path)
+    config = request.config
     for warning in request.warnings:
         log.warning("%s", warning)
     for name in config.run.loggers:
         if find_spec(name) is None:
             raise install_hint(f"run.loggers=[{name}]", name)
     if require_trainable(folder.path) is Kind.EMPTY:
-        return _Outlook(prepare(request, hardware, teach))
+        return _Outlook(prepare(config, hardware, teach))
 
-    earlier = relocated(read_config(folder.path, trust=set(config.imports())), folder)
+    earlier = relocated(read_config(folder.path, trust=named_code(keys_of(config))), folder)
     prepared = reopen(continued(earlier, request, folder), folder, teach)
     newest = folder.newest_checkpoint()
     if newest is None:
@@ -200,10 +207,10 @@ def _prepare(request: Request, folder: RunFolder, hardware: Hardware, teach: Tea
     prepared = replace(prepared, stored=stored)
     if not position.reached(stored.config):
         return _Outlook(prepared, state)
-    scored_on = state.tested or identify_test_data(earlier)
-    tested = state.finished_under is not None and identify_test_data(stored) in (scored_on, None)
+    is_finished = state.finished_under is not None
+    has_new_test_data = stored.record.test_data(keys_of(stored.config)) not in (state.tested, None)
     end = describe_end(stored.config, earlier.config, position, folder)
-    return _Outlook(prepared, state, end, tested)
+    return _Outlook(prepared, state, end, tested=is_finished and not has_new_test_data)
 
 
 @contextmanager
@@ -221,7 +228,7 @@ def _training(request: Request, folder: RunFolder, hardware: Hardware) -> Iterat
             log.info("%s", outlook.end)
         if state and outlook.tested and (folder / "vocab").is_dir():
             best = BestModel(folder)
-            best.open(state.best_update, state.best)
+            best.open(state.validations.best_update, state.validations.best)
             if best.restore():
                 yield None
                 return

@@ -5,23 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqtrain.config.stored import Stored
-from seqtrain.config.tree import flatten, to_tree
+from seqtrain.config.tree import keys_of
 from seqtrain.data.corpus import Corpus
 from seqtrain.engine.trainer import Trainer
 from seqtrain.progress import count
-from seqtrain.training.auto import planned_updates
 from seqtrain.training.corpora import Data
-from seqtrain.training.vocabularies import uses_existing_vocab
+from seqtrain.training.resolve import planned_updates
 
 _TRIED_FOR_CHANGES, _SHOWN_CHANGES = 500, 6
 
 
 def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]:
     config, plan, vocabulary = stored.config, data.plan, data.vocabulary
-    values = flatten(to_tree(config))
-    shown = [key for key in stored.chosen if values.get(key) is not None]
+    values = keys_of(config)
+    shown = [key for key in stored.record.chosen if values.get(key) is not None]
     shown = [key for key in shown if values[key] != ""]
-    if uses_existing_vocab(config):
+    if config.has_ready_vocabulary:
         shown = [key for key in shown if not key.startswith("vocab.")]
     chosen = [f"{key}={_short(values[key])}" for key in shown]
     if chosen:
@@ -48,13 +47,15 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
             passes = share.drawn / share.examples
             yield f"  {part.name}: {share.drawn:,} examples per epoch, {passes:.2f} passes"
 
-    updates, minutes = planned_updates(config, plan), config.train.max_minutes
+    minutes = config.train.max_minutes
+    updates = planned_updates(config.train.max_updates, config.train.max_epochs, plan)
     ends = []
     if updates:
         ends += [f"{updates / len(epoch):,.1f} epochs in all, about {count(updates, 'update')}"]
     if minutes:
         ends.append(f"{minutes:g} minutes")
-    best_by = f"{config.train.best_by} ({'higher' if trainer.maximizes else 'lower'} is better)"
+    direction = "higher" if trainer.selector.maximizes else "lower"
+    best_by = f"{config.train.best_by} ({direction} is better)"
     yield f"length: {', or '.join(ends) or 'no limit'}; best model by {best_by}"
 
     parallel, token_limits = trainer.parallel, trainer.step.token_limits

@@ -7,13 +7,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import Stored
 from seqtrain.data.fields.field_type import FieldSet
 from seqtrain.data.selection import Selection, sample_rows
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress, log
 from seqtrain.store.cache import cached
 from seqtrain.store.kinds import find_model
+from seqtrain.vocab.config import VocabConfig
 from seqtrain.vocab.subwords import SizeTooLow
 from seqtrain.vocab.tokenizer import Tokenizer
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -42,12 +42,17 @@ def _groups(fields: FieldSet, shared: object) -> dict[tuple[str, ...], list[str]
     return {("source",): sources, ("target",): [name for name in names if name not in sources]}
 
 
-def build_vocabulary(stored: Stored, train: Sequence[Selection], tags: Sequence[str]) -> Vocabulary:
-    config = stored.config
-    vocab, ready, markers = config.vocab, _ready(config), config.augment.markers
-    may_grow = "vocab.size" in stored.chosen  # it rises if the text needs more
+def sized_vocab(config: Config, train: Sequence[Selection]) -> VocabConfig:
+    return config.vocab.sized_for(text_bytes(train))
+
+
+def build_vocabulary(config: Config, train: Sequence[Selection], tags: Sequence[str]) -> Vocabulary:
+    vocab = sized_vocab(config, train)
+    ready = _ready(config)
+    markers = config.augment.markers
+    may_grow = config.vocab.size == "auto"  # it rises if the text needs more
     if config.model.brings_vocabulary:
-        own = ready if ready and config.train.init_from else config.model.own_vocabulary(config)
+        own = ready if ready and config.train.init_from else config.model.own_vocabulary(config.job)
         return _extended_alike(own, train, config) if vocab.extend else own
     if ready and vocab.extend is None:
         if missing := sorted(set(tags) - set(ready["source"].tags)):
@@ -85,6 +90,10 @@ def build_vocabulary(stored: Stored, train: Sequence[Selection], tags: Sequence[
     origin = ready and [ready.digests, bool(config.train.init_from)]
     key = [rows, settings, list(tags), seed, may_grow, origin, markers]
     vocabulary = Vocabulary.load(cached("vocab", key, learn))
+    if ready and vocab.extend and config.train.init_from and ready.digests == vocabulary.digests:
+        log.warning(
+            "vocab.extend has added nothing, because the model's vocabulary covers this text."
+        )
     if ready or may_grow:
         return vocabulary
     for side, tokenizer in vocabulary.items():
@@ -114,11 +123,6 @@ def check_markers(config: Config, vocabulary: Vocabulary) -> None:
             "vocab=sentencepiece, add them to an existing one with vocab.extend=0, or set "
             "augment.copy=0 augment.hints=0 decode.protect=false."
         )
-
-
-def uses_existing_vocab(config: Config) -> bool:
-    """Whether the vocabulary is given, and not learnt from this corpus."""
-    return bool(config.model.brings_vocabulary or config.vocab.path or config.train.init_from)
 
 
 def _ready(config: Config) -> Vocabulary | None:

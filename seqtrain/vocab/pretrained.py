@@ -20,6 +20,8 @@ from seqtrain.vocab.tokenizer import Tokenizer
 # What it encodes: any text, an encoder-decoder's target, conversations, or what was said in audio.
 Role = Literal["text", "text_target", "chat", "transcript"]
 GENERATION = "generation_config.json"
+FEATURES = "preprocessor_config.json"
+SPELLINGS = "normalizer.json"
 _ADDED = "added_by_seqtrain.json"
 _COUNT_FROM_TWO = ("roberta", "camembert", "mpnet", "longformer")  # their positions do
 
@@ -144,7 +146,7 @@ class Pretrained(Tokenizer):
 
     @functools.cached_property
     def identity(self) -> str:
-        """The generation settings do not count, since not every run has stored them."""
+        """The generation settings do not count, since they change no id."""
         files = sorted(item for item in self._files.items() if item[0] != GENERATION)
         return hashlib.sha256(b"".join([self.role.encode(), *(f for _, f in files)])).hexdigest()
 

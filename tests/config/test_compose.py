@@ -1,10 +1,13 @@
+import re
+import shutil
+
 import pytest
 import yaml
 
-from seqtrain.config.compose import compose
-from seqtrain.config.reference import described_options, reference
+from docs.reference import reference
+from seqtrain.config.compose import compose, override
 from seqtrain.resources import RECIPES
-from tests.support import ROOT
+from tests.support import ROOT, start
 
 
 def recipe(folder, name, text):
@@ -134,6 +137,32 @@ def test_a_sweep_splits_values_but_not_lists_or_existing_paths(tmp_path, cli):
     assert jobs[-1]["data"]["train"]["path"] == str(tmp_path / "a,b")
 
 
-def test_the_config_reference_and_the_comments_in_conf_are_current():
+def test_the_config_reference_is_current():
     assert (ROOT / "docs/config.md").read_text() == reference(), "run: make docs"
-    assert all(path.read_text() == text for path, text in described_options().items()), "make docs"
+
+
+def test_nothing_private_of_hydras_is_imported():
+    private = r"(from|import) (hydra|omegaconf)[\w.]*(\.| import )_"
+    sources = (path.read_text() for path in (ROOT / "seqtrain").rglob("*.py"))
+    assert not [text for text in sources if re.search(private, text)]
+
+
+def test_an_edit_in_conf_takes_effect(tmp_path):
+    for folder in ("seqtrain", "conf", "recipes"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    option = tmp_path / "conf/model/transformer.yaml"
+    option.write_text(option.read_text().replace("activation: relu", "activation: gelu"))
+    process = start("+recipe=translation", "--cfg", "job", env={"PYTHONPATH": str(tmp_path)})
+    assert yaml.safe_load(process.communicate()[0])["model"]["activation"] == "gelu"
+
+
+def test_sampling_keeps_a_recipes_beam_size_and_the_beam_option_does_not(tmp_path):
+    recipe(tmp_path, "mine", "decode: {beam_size: 3}")
+    assert compose(["+recipe=mine", "decode=sample"]).config.decode.beam_size == 3
+    assert compose(["+recipe=mine", "decode=beam"]).config.decode.beam_size == 5
+
+
+def test_a_corpus_of_any_name_can_be_moved(tmp_path):
+    recipe(tmp_path, "mine", "data: {corpora: {süß: {path: a.tsv}}}")
+    moved = override(compose(["+recipe=mine"]).config, ["data.corpora.süß.path=b.tsv"]).config
+    assert moved.data.corpora["süß"].path == str(tmp_path / "b.tsv")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import rows
+from tests.support import rows, start
 
 RECIPE = "+recipe=translation"
 
@@ -65,11 +65,16 @@ def test_a_file_that_a_shipped_option_hides_is_named(job, cli):
         (["--cfg", "hydra"], "BasicSweeper"),
         (["--cfg", "all", "--resolve"], "beam_size"),
         (["--cfg", "job", "--package", "vocab"], "kind: sentencepiece"),
-        (["--hydra-help"], "hydra/launcher: basic, joblib"),
     ],
 )
 def test_flags_that_print_create_nothing(tmp_path, cli, flags, expected):
     assert expected in cli(RECIPE, *flags).out
+    assert not list(tmp_path.iterdir())
+
+
+def test_hydras_help(tmp_path):
+    """It closes all logging handlers, so it gets a process of its own."""
+    assert "hydra/launcher: basic, joblib" in start("--hydra-help").communicate()[0]
     assert not list(tmp_path.iterdir())
 
 

@@ -7,7 +7,8 @@ import shutil
 
 import pytest
 
-from seqtrain.data import cache, texts
+from seqtrain.data import texts
+from seqtrain.store import cache
 from tests.support import after_update, prepared, rows, toy_pairs
 
 
@@ -59,8 +60,8 @@ def test_a_file_that_is_replaced_between_hashing_and_reading_is_hashed_again(
 
     with monkeypatch.context() as patch:
         patch.setattr(texts, "_copy", replacing)
-        during = prepared(job).stored.fingerprints
-    assert during == prepared(job).stored.fingerprints
+        during = prepared(job).stored.record.fingerprints
+    assert during == prepared(job).stored.record.fingerprints
     path.write_text(original)
     assert [fields["source"] for fields in examples(job)[1]] == [s for s, _ in toy_pairs(60)]
 

@@ -128,7 +128,7 @@ def test_corpora_get_their_tags_and_shares(tmp_path):
     assert data.valid["one"].examples([0])[0].ids["source"][0] == tags["up"]
 
 
-def test_subword_sampling_is_seeded_lossless_and_off_without_dropout(job):
+def test_subword_sampling_is_seeded_and_lossless_with_any_dropout(job):
     job = [*job, "vocab=sentencepiece", "vocab.algorithm=unigram", "vocab.sampling=0.1"]
 
     def segmentations(data, seed):
@@ -140,8 +140,7 @@ def test_subword_sampling_is_seeded_lossless_and_off_without_dropout(job):
     assert [data.vocabulary["source"].decode(ids) for ids in sampled] == [
         s for s, _ in toy_pairs(60)
     ]
-    plain = prepared(job).data
-    assert segmentations(plain, (1, 1)) == segmentations(plain, ())
+    assert segmentations(prepared([*job, "model.dropout=0"]).data, (1, 1)) == sampled
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_the_mirror_comes_first_and_is_verified_too(tmp_path, server, monkeypatc
 
 def test_a_public_set_becomes_aligned_files(tmp_path, server, monkeypatch, cli):
     monkeypatch.setattr(
-        pronunciations, "published", lambda n: fetch(f"{server}/words.tsv", n, has_hash(HASH))
+        pronunciations, "fetch_public", lambda n: fetch(f"{server}/words.tsv", n, has_hash(HASH))
     )
     cli("tool", "prepare_dataset", "sigmorphon2020", "--language", "hun", "--output", "out")
     assert (tmp_path / "out/valid.source").read_text() == "chat\n"

@@ -11,11 +11,11 @@ SOURCE, TARGET = "The green fox sleeps.", "Der grüne Fuchs schläft."
 LEXICON = {"green": "grüne", "fox": "fuchs", "sleeps": "schläf"}
 
 
-def variants(change, *first):
+def variants(transform, lexicon=None):
+    change = transform(1.0, lexicon or {}).change
     randoms = map(np.random.default_rng, range(200))
     return [
-        change(*first, SOURCE, TARGET, r, lambda: ("Yes.", "Ja, ein Wolfshund heult."))
-        for r in randoms
+        change(SOURCE, TARGET, r, lambda: ("Yes.", "Ja, ein Wolfshund heult.")) for r in randoms
     ]
 
 
@@ -29,12 +29,12 @@ def test_the_lexicon_links_words_that_go_together():
 
 
 def test_noise_changes_the_sides_that_it_should():
-    assert variants(noise.upper)[0] == ("THE GREEN FOX SLEEPS.", "DER GRÜNE FUCHS SCHLÄFT.")
-    assert variants(noise.lower)[0] == ("the green fox sleeps.", TARGET)
-    assert variants(noise.title)[0] == ("The Green Fox Sleeps.", TARGET)
-    assert variants(noise.drop_final_stop)[0] == (SOURCE[:-1], TARGET[:-1])
-    assert variants(noise.join)[0] == (f"{SOURCE} Yes.", f"{TARGET} Ja, ein Wolfshund heult.")
-    sources, targets = zip(*variants(noise.typos), strict=True)
+    assert variants(noise.Upper)[0] == ("THE GREEN FOX SLEEPS.", "DER GRÜNE FUCHS SCHLÄFT.")
+    assert variants(noise.Lower)[0] == ("the green fox sleeps.", TARGET)
+    assert variants(noise.Title)[0] == ("The Green Fox Sleeps.", TARGET)
+    assert variants(noise.DropFinalStop)[0] == (SOURCE[:-1], TARGET[:-1])
+    assert variants(noise.Join)[0] == (f"{SOURCE} Yes.", f"{TARGET} Ja, ein Wolfshund heult.")
+    sources, targets = zip(*variants(noise.Typos), strict=True)
     edits = [
         OSA.distance(a, b) for s in sources for a, b in zip(s.split(), SOURCE.split(), strict=True)
     ]
@@ -42,7 +42,7 @@ def test_noise_changes_the_sides_that_it_should():
 
 
 def test_placeholders_stand_once_on_both_sides_beside_linked_words():
-    found = variants(copying.placeholders, LEXICON)
+    found = variants(copying.Placeholders, LEXICON)
     for source, target in found:
         ours, theirs = (
             [char for char in text if char in PLACEHOLDERS] for text in (source, target)
@@ -53,7 +53,7 @@ def test_placeholders_stand_once_on_both_sides_beside_linked_words():
 
 
 def test_a_hint_names_what_the_target_has_even_if_it_is_made_up():
-    found = variants(copying.hints, LEXICON)
+    found = variants(copying.Hints, LEXICON)
     assert ("The green⦃ fox⦙ Wolfshund⦄ sleeps.", "Der grüne Wolfshund schläft.") in found
     assert ("The green fox⦃ sleeps⦙ schläft⦄.", TARGET) in found
     for source, target in found:

@@ -65,10 +65,13 @@ def test_steps_match_torchs_optimizer(name, round_elements, monkeypatch):
 @pytest.mark.parametrize(
     ("schedule", "expected"),
     [
-        (LinearConfig(decay_share=0.5), {1: 0.2, 5: 1, 51: 1, 76: 0.5, 100: 0.02}),
-        (CosineConfig(warmup_updates=0), {1: 1, 51: 0.5}),
-        (InverseSqrtConfig(warmup_updates=4), {1: 0.25, 4: 1, 16: 0.5}),
-        (ScheduleConfig(warmup_updates=2), {1: 0.5, 100: 1}),
+        (
+            LinearConfig(kind="linear", warmup_updates=None, decay_share=0.5),
+            {1: 0.2, 5: 1, 51: 1, 76: 0.5, 100: 0.02},
+        ),
+        (CosineConfig(kind="cosine", warmup_updates=0), {1: 1, 51: 0.5}),
+        (InverseSqrtConfig(kind="inverse_sqrt", warmup_updates=4), {1: 0.25, 4: 1, 16: 0.5}),
+        (ScheduleConfig(kind="constant", warmup_updates=2), {1: 0.5, 100: 1}),
     ],
 )
 def test_schedules(schedule, expected):

@@ -9,6 +9,7 @@ import torch
 import seqtrain
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.transformer import Transformer
+from seqtrain.store.files import FORMAT
 from tests.support import toy_pairs, trainer_for
 
 SOURCES, TARGETS = map(list, zip(*toy_pairs(40, seed=9), strict=True))
@@ -68,11 +69,11 @@ def test_the_searchs_own_scores_are_those_of_teacher_forcing(job):
     trainer = trainer_for([*job, "decode.n_best=3", "decode.beam_size=3"])
     task, examples = trainer.replica.task.eval(), trainer.valid[None].examples(range(7))
     with torch.no_grad():
-        for example, found in zip(examples, task._search(examples), strict=True):
+        for example, found in zip(examples, task.generator._search(examples), strict=True):
             for hypothesis in found:
                 pair = seqtrain.Example(0, {**example.ids, "target": hypothesis.ids})
-                gold, _ = task.token_scores(task.collate([pair]))
-                assert gold.sum().item() == pytest.approx(hypothesis.log_prob, abs=1e-4)
+                [gold] = task.generator.log_probs([pair])
+                assert gold == pytest.approx(hypothesis.log_prob, abs=1e-4)
 
 
 def test_score_equals_the_scores_in_n_best_lists(model):
@@ -141,8 +142,8 @@ def test_a_damaged_folder_names_its_file(tmp_path, trained, name, kept):
 
 def test_a_newer_format_is_refused(tmp_path, trained):
     path = shutil.copytree(trained / "model", tmp_path / "copy") / "config.yaml"
-    path.write_text(path.read_text().replace("format: 1", "format: 2\nnew_section: 1"))
-    with pytest.raises(seqtrain.UserError, match=r"format 2.*Upgrade"):
+    path.write_text(path.read_text().replace(f"format: {FORMAT}", "format: 99\nnew_section: 1"))
+    with pytest.raises(seqtrain.UserError, match=r"format 99.*Upgrade"):
         seqtrain.load("copy")
 
 

@@ -105,7 +105,7 @@ def test_a_mixture_is_also_scored_by_its_parts(tagged):
 def test_references_are_merged_only_under_one_tag(tagged):
     task = Runner(loaded := load_folders([tagged], False), [loaded.model]).seq2seq()
     texts = [{"source": "a", "target": t, TAG: tag} for t, tag in ("xp", "yq", "zp")]
-    assert task.references(texts) == {0: ["x", "z"], 1: ["y"]}
+    assert task.scorer.references(texts) == {0: ["x", "z"], 1: ["y"]}
 
 
 def test_a_blank_further_reference_is_none(trained, cli):

@@ -9,6 +9,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 import seqtrain
+from seqtrain.store.files import FORMAT
 from seqtrain.store.kinds import Kind, kind_of
 from tests.support import after_update, assert_same_run, rows, snapshot, toy_pairs, write_split
 
@@ -138,7 +139,7 @@ def test_nothing_outside_the_run_changes_through_a_link(tmp_path, job, cli, cras
         ("config.yaml", "dim: 16", "dim: 32"),
         ("config.yaml", "chosen:", "chosen: 5\nother:"),
         ("config.yaml", "kind: word", "kind: [1]"),
-        ("config.yaml", "format: 1", "- ["),
+        ("config.yaml", f"format: {FORMAT}", "- ["),
         ("vocab.json", '"target"', '"other"'),
         ("vocab.json", '"shared.json"', "7"),
         ("shared.json", "fox", "fix"),

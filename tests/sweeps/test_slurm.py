@@ -3,8 +3,8 @@ import os
 import pytest
 from omegaconf import OmegaConf
 
+from seqtrain.config.compose import default_config
 from seqtrain.distributed import devices
-from seqtrain.distributed.config import ParallelConfig
 from seqtrain.errors import UserError
 from seqtrain.sweeps.slurm import take_own_gpu, task_for_each_gpu
 
@@ -49,8 +49,8 @@ def test_a_task_takes_the_gpu_that_slurm_shows_it(monkeypatch, visible, own):
     monkeypatch.setattr(devices, "visible_gpus", lambda: visible)
     if own is None:
         with pytest.raises(UserError, match="only 4 would train"):
-            take_own_gpu(ParallelConfig())
+            take_own_gpu(default_config().parallel)
         return
-    take_own_gpu(ParallelConfig())
+    take_own_gpu(default_config().parallel)
     assert os.environ["LOCAL_RANK"] == own
-    assert devices.find_hardware(ParallelConfig()) == devices.Hardware("cuda", 8)
+    assert devices.find_hardware(default_config().parallel) == devices.Hardware("cuda", 8)

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from seqtrain.config.stored import parse_config
+from seqtrain.config.stored import read_config
 from seqtrain.engine.trainer import Trainer
 from tests.simulated_gpu import environment, why_unavailable
 from tests.support import (
@@ -38,7 +38,7 @@ def optuna(sweep):
 
 def seeds(folder):
     runs = sorted(path.parent for path in Path(folder).glob("*/config.yaml"))
-    return {run.name: parse_config(run).config.seed for run in runs}
+    return {run.name: read_config(run).config.seed for run in runs}
 
 
 @pytest.mark.slow

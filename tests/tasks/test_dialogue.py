@@ -28,7 +28,7 @@ def test_a_later_reference_token_cannot_change_an_earlier_ones_probability(tmp_p
 
     @torch.no_grad()
     def scores(target):
-        return task.token_scores(task.collate([Example(0, {**example.ids, "target": target})]))[0]
+        return task.generator.token_scores([Example(0, {**example.ids, "target": target})])[0][:, 0]
 
     plain = scores([3, 4, 5, 6])
     for other in ([3, 4, 9, 6], [3, 4, 10, 11, 12, 3]):

@@ -12,12 +12,12 @@ from scipy.stats import spearmanr
 
 from seqtrain.search.consensus import by_consensus
 from seqtrain.tasks.contrastive import spearman
-from seqtrain.tasks.metrics import METRIC_NAMES, choose_bleu_tokenizer, find_metrics, score
+from seqtrain.tasks.metrics import METRIC_NAMES, choose_bleu_tokenizer, find_metrics
 from tests.support import write_lines
 
 
 def text_metrics(names, outputs, references, tokenizer):
-    results = (score(m, outputs, outputs, references) for m in find_metrics(names, tokenizer))
+    results = (m.function(outputs, outputs, references) for m in find_metrics(names, tokenizer))
     return {key: value for result in results for key, value in result.items()}
 
 
@@ -120,7 +120,8 @@ def test_the_tokenizer_suits_names_and_mixtures(references, tokenizer):
 def test_a_right_output_is_better_in_the_metrics_direction(metric):
     reference = "the cat sat on the mat"
     right, wrong = (
-        score(metric, ["x"], [output], [[reference]])[metric.name] for output in (reference, "dog")
+        metric.function(["x"], [output], [[reference]])[metric.name]
+        for output in (reference, "dog")
     )
     assert right != wrong
     assert (right > wrong) == metric.higher_is_better

@@ -51,7 +51,8 @@ def test_audio_too_short_for_ctc_is_named_and_kept_only_in_evaluation(tmp_path, 
     short = [{"audio": "short.wav", "target": text} for text in ("abcd", "abbc")]
     for split in ("train", "valid"):
         write_table(tmp_path / f"speech.{split}.jsonl", recordings(tmp_path, 4, 0) + short)
-    assert "warning: train: audio too short for its text: 1 (line 6)" in cli(*speech).err
+    log = cli(*speech, "data.speeds=[]").err
+    assert "warning: train: audio too short for its text: 1 (line 6)" in log
     report = json.loads((tmp_path / "run/data_report.json").read_text())["splits"]
     assert (report["train"]["used"], report["valid"]["used"]) == (5, 6)
     assert report["valid"]["flawed"]["audio too short for its text"]["lines"] == [6]
@@ -74,13 +75,14 @@ def test_a_kaldi_folder_is_joined_by_utterance_and_no_command_is_run(tmp_path, s
     assert not (tmp_path / "ran").exists()
 
 
-def test_speeds_vary_by_seed_unless_dropout_is_off(speech):
+def test_speeds_vary_by_seed_with_any_dropout(speech):
     def lengths(*keys):
         corpus = prepared([*speech, *keys]).data.train
         return sorted({len(corpus.examples([0], (1, n))[0].ids["audio"]) for n in range(30)})
 
     fast, plain, slow = lengths("model.dropout=0.1")
-    assert lengths() == [plain]
+    assert lengths("model.dropout=0") == [fast, plain, slow]
+    assert lengths("data.speeds=[]") == [plain]
     assert (plain / fast, plain / slow) == pytest.approx((1.1, 0.9), abs=0.03)
 
 
@@ -113,7 +115,8 @@ class Indifferent:
 def test_ctc_prefix_scores_equal_sums_over_all_paths(text):
     torch.manual_seed(0)
     log_probs = F.pad(torch.randn(1, 7, 3), (1, 0), value=-1e4).log_softmax(2)  # 0 ends, 1 is blank
-    stepper = WithCTC(Indifferent(), log_probs, torch.arange(7)[None] < 5, blank=1, end=0, weight=1)
+    stepper = WithCTC(Indifferent(), log_probs, torch.arange(7)[None] < 5, blank=1, end=0)
+    stepper.weight = 1
     spelt = {}
     for path in itertools.product([1, 2, 3], repeat=5):
         labels = (*(label for label, _ in itertools.groupby(path) if label != 1), 0)

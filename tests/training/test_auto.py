@@ -5,13 +5,17 @@ import pytest
 
 from seqtrain.config.compose import compose
 from seqtrain.data.report import warnings
-from seqtrain.training.auto import for_corpus
+from seqtrain.training.resolve import for_corpus
 from tests.support import prepared, toy_pairs, write_split
 
 
 def chosen(tokens, *keys, flops=None):
-    config = compose(["+recipe=translation", "decode.max_length_ratio=2", *keys]).config
-    return for_corpus(config, SimpleNamespace(sizes=np.full(tokens // 50, 50)), flops)
+    corpus = SimpleNamespace(
+        sizes=np.full(tokens // 50, 50),
+        parts=[SimpleNamespace(vocabulary=None, texts=SimpleNamespace(controls={}))],
+        spread=lambda _: [SimpleNamespace(sources=[range(25)], ids={"target": range(25)})],
+    )
+    return for_corpus(compose(["+recipe=translation", *keys]).config, corpus, flops)
 
 
 @pytest.mark.parametrize(

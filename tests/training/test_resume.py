@@ -1,7 +1,6 @@
 """Going on with a run, and starting a new one from it."""
 
 import json
-import re
 import shutil
 from dataclasses import replace
 
@@ -10,7 +9,6 @@ import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from seqtrain.config.stored import read_config
 from seqtrain.models import sizes
 from seqtrain.store.run_folder import RunFolder
 from tests.support import assert_same_run, final_weights, rows, snapshot, toy_pairs, write_split
@@ -179,7 +177,7 @@ def test_a_retuned_shipped_recipe_yields_but_the_users_own_does_not(
     assert_same_run("run", "unbroken")
 
 
-def test_sampling_stays_on_when_auto_chooses_no_dropout(job, cli, crash, monkeypatch):
+def test_sampling_stays_on_without_dropout_be_that_chosen_or_typed(job, cli, crash, monkeypatch):
     monkeypatch.setattr(sizes, "SIZES", [replace(sizes.SIZES[0], dropout=0.0)])
     job = [key for key in job if not key.startswith("model.dropout")]
     job += ["vocab=sentencepiece", "vocab.algorithm=unigram"]
@@ -190,19 +188,8 @@ def test_sampling_stays_on_when_auto_chooses_no_dropout(job, cli, crash, monkeyp
     crash(5, *job, "run.dir=run")
     cli("resume", "run")
     assert_same_run("run", "unbroken")
-    assert "switches off vocab.sampling" in cli(*job, "model.dropout=0", "run.dir=typed").err
-    assert_same_run("typed", "plain")
-
-
-def test_a_stored_run_without_dropout_that_does_not_say_whether_it_samples_does_not(
-    tmp_path, job, crash
-):
-    crash(1, *job, "run.dir=run")
-    path = tmp_path / "run/config.yaml"
-    for dropout, varies in (("0.0", False), ("0.2", True)):
-        text = path.read_text().replace("varies: true\n", "")
-        path.write_text(re.sub(r"dropout: .*", f"dropout: {dropout}", text))
-        assert read_config(path.parent).varies is varies
+    cli(*job, "model.dropout=0", "run.dir=typed")
+    assert_same_run("typed", "unbroken")
 
 
 def test_a_limit_changes_to_anything_not_yet_passed_and_one_kind_replaces_another(

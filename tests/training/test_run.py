@@ -18,6 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from seqtrain import progress
 from seqtrain.engine.evaluation import Evaluator
+from seqtrain.store.files import FORMAT
 from tests.support import SCRIPTED, final_weights, finish, rows, start, toy_pairs, write_split
 
 
@@ -46,7 +47,7 @@ def test_the_run_folder_holds_what_it_promises_and_no_pickles(trained):
     config = yaml.safe_load((trained / "config.yaml").read_text())
     assert config["versions"]["torch"] == version("torch")
     assert set(config["fingerprints"]) == {"data.train", "data.valid", "data.test"}
-    assert all(json.loads(path.read_text())["format"] == 1 for path in trained.rglob("*.json"))
+    assert all(json.loads(path.read_text())["format"] == FORMAT for path in trained.rglob("*.json"))
     assert "sentences per update" in (trained / "train.log").read_text()
 
 
@@ -175,7 +176,7 @@ def test_a_named_validation_set_can_choose_the_model(tmp_path, job, cli):
     main, named = rows("run", "valid")
     assert ("set" not in main, named["set"], named["examples"]) == (True, "news", 3)
     state = json.loads((tmp_path / "run/checkpoints/update-00000001/state.json").read_text())
-    assert state["state"]["best"] == named["loss"]
+    assert state["state"]["validations"]["best"] == named["loss"]
 
 
 def test_clipping_bounds_the_step_and_the_logged_norm_is_the_raw_one(job, cli):

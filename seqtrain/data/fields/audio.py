@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from seqtrain.progress import Progress, count
 from seqtrain.store.cache import cached, digest, sha256
 from seqtrain.store.files import write_text
 from seqtrain.vocab.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from seqtrain.config.schema import Config
 
 AUDIO = "audio"
 _NAMED = 10
@@ -39,7 +36,6 @@ class Audio(FieldType):
     training_limit: ClassVar[int] = 3000
     input_limit: ClassVar[int] = 3000
     is_path: ClassVar[bool] = True
-    has_speeds: ClassVar[bool] = True
     width: ClassVar[int] = MELS  # numbers in a frame
     stored_type: ClassVar[type] = np.float16
     frames_per_state: ClassVar[int | None] = SUBSAMPLING  # if CTC has to align them with the text
@@ -47,17 +43,6 @@ class Audio(FieldType):
     def frames(self, samples: Array, rate: int, speed: float = 1.0) -> Array:
         """Return `[frames, width]`, a hundred a second. Other features override this."""
         return log_mel(samples, rate, speed)
-
-    def check(self, name: str, config: "Config") -> None:
-        if name in config.data.lists:
-            raise UserError("data.lists may name only text fields of data.sources.")
-        if config.uses_tags:
-            raise UserError("a tag does not go with audio. Remove it.")
-        if config.data.too_long == "truncate":
-            raise UserError(
-                f"data.too_long=truncate would part audio from its text. Raise "
-                f"data.max_length.{name}."
-            )
 
     def verify(self, texts: Texts, name: str) -> str:
         return audio_fingerprint(texts, name)[:16]

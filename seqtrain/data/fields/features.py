@@ -3,18 +3,14 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from seqtrain.data.fields.field_type import Column, Origin, Variation
 from seqtrain.data.fields.text import Text, Tokens
 from seqtrain.data.ragged import Array
 from seqtrain.data.texts import Texts
-from seqtrain.errors import UserError
 from seqtrain.vocab.symbols import as_one_symbol
 from seqtrain.vocab.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from seqtrain.config.schema import Config
 
 _FEATURE = re.compile(r"[^;,()\s]+\(?|[()]")  # brackets group features, as in `NOM(3,SG)`
 
@@ -26,10 +22,6 @@ def _as_symbols(text: str) -> str:
 @dataclass(frozen=True)
 class Features(Text):
     is_plain_text: ClassVar[bool] = False
-
-    def check(self, name: str, config: "Config") -> None:
-        if config.vocab.kind != "char":
-            raise UserError(f"data.features=[{name}] needs vocab=char.")
 
     def column(self, texts: Texts, name: str, tokenizer: Tokenizer, variation: Variation) -> Column:
         return _FeatureTokens(texts, name, tokenizer)

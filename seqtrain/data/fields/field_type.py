@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,9 +11,6 @@ from seqtrain.data.ragged import Array
 from seqtrain.data.strings import checked_string, normalize
 from seqtrain.data.texts import Texts
 from seqtrain.vocab.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from seqtrain.config.schema import Config
 
 RESERVED = ("target", "prefix", "score")  # names that are never an input's
 
@@ -89,11 +86,7 @@ class FieldType:
     is_text: ClassVar[bool] = False  # whether it goes through a tokenizer
     is_plain_text: ClassVar[bool] = False  # and holds one text, whose length can be compared
     is_path: ClassVar[bool] = False
-    has_speeds: ClassVar[bool] = False
     holds_messages: ClassVar[bool] = False
-
-    def check(self, name: str, config: "Config") -> None:
-        """Refuse settings that do not go with this field."""
 
     def verify(self, texts: Texts, name: str) -> str:
         """Refuse bad values. Return a fingerprint of whatever they refer to outside their file."""

@@ -83,6 +83,13 @@ class TextList(Text):
         return dict.fromkeys(item for text in texts for item in split_items(text))
 
 
+@dataclass(frozen=True)
+class Stream(Text):
+    """Plain text, whose lines are joined and then cut into blocks of this many tokens."""
+
+    block_size: int = 0
+
+
 def describe_unknown(figures: Mapping[str, Any]) -> str:
     commonest = " ".join(repr(unit[:20]) for unit, _ in figures["commonest_unknown"][:5])
     rate = f"{figures['unknown_rate']:.2%} unknown"

@@ -1,15 +1,11 @@
 """Read line-aligned files, and notice one that is really in another format."""
 
-import re
 from collections.abc import Iterator
-from itertools import islice, zip_longest
+from itertools import zip_longest
 
 from seqtrain.data.files import Row
-from seqtrain.data.formats.delimited import DELIMITERS, sample_rows
-from seqtrain.data.formats.detection import DELIMITED, format_of
-from seqtrain.data.formats.grid import HEADER_WORD, TITLE_ROWS, column_name
+from seqtrain.data.formats.detection import format_of, looks_like
 from seqtrain.data.formats.source import Source
-from seqtrain.data.lines import read_lines
 from seqtrain.errors import UserError
 from seqtrain.progress import count
 
@@ -24,27 +20,11 @@ def read_side(source: Source, field: str) -> tuple[Iterator[str], list[int] | No
         return (text for _, text in segments), [line for line, _ in segments]
     if not format.may_be_text:
         raise UserError(f"{source.path} is {format.name}, not lines of text. {_ADVICE}.")
-    kind = kind_of_table(source) if format is DELIMITED else format.name
+    kind = looks_like(source)
     if kind:
         source.warn(f" looks like {kind}, but each whole line is read as one text. {_ADVICE}.")
     source.note("lines of text", source.encoding)
     return source.lines(), None
-
-
-def kind_of_table(source: Source) -> str | None:
-    sample = list(islice(read_lines(source.path, source.encoding), TITLE_ROWS))
-    ending = re.search(r"\.[ct]sv\b", source.path.name.casefold())
-    for delimiter in ("|||", *DELIMITERS):
-        rows = sample_rows(sample, delimiter)
-        sizes = {len(row) for row in rows[1:]}
-        for row in rows[:3]:
-            names = [column_name(cell) for cell in row]
-            if len(set(names)) > 1 and len(row) in sizes and all(map(HEADER_WORD.fullmatch, names)):
-                return "a table with a header"
-        is_regular = len(sizes) == 1 and min(sizes) > 1 and all(row[0] for row in rows)
-        if is_regular and (ending or (delimiter in ("|||", "\t") and len(rows) > 2)):
-            return f"a table that is separated by {delimiter!r}"
-    return None
 
 
 def read_aligned(sources: list[Source], fields: list[str]) -> Iterator[Row]:

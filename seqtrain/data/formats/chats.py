@@ -27,8 +27,7 @@ def read_chats(source: Source, read: Reader) -> Iterator[Row]:
     table = replace(source, nested=("source",), optional=("system",))
     log = _as_log(table, read)
     for row in read(log or _with_known_columns(table, read)):
-        first, *others = row.texts
-        system = others[0 if log else wanted - 1 :][:1]
+        first, *others, system = row.texts  # the optional column comes last
         try:
             messages = split_messages(first) if first.strip() else []
             if log:
@@ -36,8 +35,8 @@ def read_chats(source: Source, read: Reader) -> Iterator[Row]:
         except ValueError as error:
             source.bad_row(row.line, first, str(error))
             continue
-        if any(system) and messages and messages[0]["role"] != "system":
-            messages.insert(0, {"role": "system", "content": system[0]})
+        if system and messages and messages[0]["role"] != "system":
+            messages.insert(0, {"role": "system", "content": system})
         is_plain = not log and len(messages) == 1 and not is_conversation(first)
         yield row._replace(texts=[first if is_plain else join_messages(messages), *others][:wanted])
 

@@ -1,12 +1,19 @@
-"""The table of formats. A file's content decides which one it is in, since file endings lie."""
+"""Find out what format a file is in. Its content decides, since file endings lie."""
 
+import json
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
 
-from seqtrain.data.files import Row
+from seqtrain.data.files import Files, Format, Row, expand
 from seqtrain.data.formats import delimited, po, records, spreadsheet, tmx, wmt, xliff
+from seqtrain.data.formats.grid import HEADER_WORD, TITLE_ROWS, column_name
+from seqtrain.data.formats.kaldi import kaldi_files
 from seqtrain.data.formats.source import Source
+from seqtrain.data.lines import read_lines
 from seqtrain.errors import UserError
 
 
@@ -98,3 +105,56 @@ FORMATS = (
 
 def format_of(source: Source) -> FileFormat:
     return next(format for format in FORMATS if format.matches(source))
+
+
+def looks_like(source: Source) -> str | None:
+    """Name the kind of table that a file seems to be, although it could be lines of text."""
+    format = format_of(source)
+    if format is not DELIMITED:
+        return format.name
+    sample = list(islice(read_lines(source.path, source.encoding), TITLE_ROWS))
+    ending = re.search(r"\.[ct]sv\b", source.path.name.casefold())
+    for delimiter in ("|||", *delimited.DELIMITERS):
+        rows = delimited.sample_rows(sample, delimiter)
+        sizes = {len(row) for row in rows[1:]}
+        for row in rows[:3]:
+            names = [column_name(cell) for cell in row]
+            if len(set(names)) > 1 and len(row) in sizes and all(map(HEADER_WORD.fullmatch, names)):
+                return "a table with a header"
+        is_regular = len(sizes) == 1 and min(sizes) > 1 and all(row[0] for row in rows)
+        if is_regular and (ending or (delimiter in ("|||", "\t") and len(rows) > 2)):
+            return f"a table that is separated by {delimiter!r}"
+    return None
+
+
+def may_be_table(source: Source, known_tables: Sequence[Path]) -> bool:
+    """More readily than `looks_like`: it ends as a known table does, or all lines have cells."""
+    if any(source.path.suffixes == table.suffixes != [".txt"] for table in known_tables):
+        return True
+    filled = islice(filter(str.strip, source.lines()), TITLE_ROWS)
+    delimiter = source.format.delimiter or "\t"
+    return bool(looks_like(source)) or all(delimiter in line for line in filled)
+
+
+def names_columns(line: str, fields: Sequence[str], format: Format) -> bool:
+    """Whether a line is the header or a record of a table with these fields."""
+    source, *labels = (column_name(format.columns.get(field, field)) for field in fields)
+    with suppress(ValueError, RecursionError):
+        record = json.loads(line)
+        record = record[0] if isinstance(record, list) and record else record
+        if isinstance(record, dict):
+            return source.partition(".")[0] in map(column_name, record)
+    marks = re.escape(format.delimiter or "\t") + r"|\|\|\||[\t,;|]"
+    cells = [column_name(cell.strip(' "')) for cell in re.split(marks, line)]
+    others = [cell for cell in cells if cell != source]
+    is_header = any(cell in labels or HEADER_WORD.fullmatch(cell) for cell in others)
+    return source in cells and not source.isdecimal() and is_header
+
+
+def tables_at(files: Files, paths: str | list[str], key: str) -> Files:
+    """For audio, a folder is in Kaldi's layout or in LJSpeech's."""
+    if isinstance(paths, str) and files.starts_with_audio and Path(paths).is_dir():
+        if not Path(paths, "metadata.csv").exists():
+            return kaldi_files(files, Path(paths), key)
+        paths = str(Path(paths, "metadata.csv"))
+    return replace(files, tables=expand(paths, key))

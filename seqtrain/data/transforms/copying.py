@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.random import Generator
 
-from seqtrain.data.transforms.lexicon import WORD, Lexicon, Link, Span, links
+from seqtrain.data.transforms.lexicon import WORD, Link, Span, links
 from seqtrain.data.transforms.markers import PLACEHOLDERS, with_hint
-from seqtrain.data.transforms.noise import Draw, Pair
+from seqtrain.data.transforms.transform import Draw, Pair, PairTransform
 
 # What becomes of a word. The placeholders stand for a value, an emoji, a link and a pair of tags.
 _AROUND_A_WORD = ("{0}", "{0}", "{0} {word}", "{word} {0}", "{0}{word}{1}")
@@ -32,29 +32,30 @@ def _some(found: Sequence[Link], most: int, power: float, random: Generator) -> 
     return [found[place] for place in sorted(np.argsort(-keys)[:number])]
 
 
-def placeholders(lexicon: Lexicon, source: str, target: str, random: Generator, draw: Draw) -> Pair:
-    free = [PLACEHOLDERS[number] for number in random.permutation(len(PLACEHOLDERS))]
-    found = links(lexicon, source, target)
-    if found and " " in source and random.random() < _ANYWHERE:
-        return _inserted(free[0], source, target, found, random)
-    chosen = _some(found, len(free) // 2 - 1, 1, random)
-    if chosen and random.random() < _AT_THE_ENDS / 2:
-        chosen = []
-    patterns = [_AROUND_A_WORD[random.integers(len(_AROUND_A_WORD))] for _ in chosen]
-    at_ends = not chosen or random.random() < _AT_THE_ENDS / 2
-    whole = _AROUND_A_TEXT[random.integers(len(_AROUND_A_TEXT))] if at_ends else "{word}"
+class Placeholders(PairTransform):
+    def change(self, source: str, target: str, random: Generator, draw: Draw) -> Pair:
+        free = [PLACEHOLDERS[number] for number in random.permutation(len(PLACEHOLDERS))]
+        found = links(self.lexicon, source, target)
+        if found and " " in source and random.random() < _ANYWHERE:
+            return _inserted(free[0], source, target, found, random)
+        chosen = _some(found, len(free) // 2 - 1, 1, random)
+        if chosen and random.random() < _AT_THE_ENDS / 2:
+            chosen = []
+        patterns = [_AROUND_A_WORD[random.integers(len(_AROUND_A_WORD))] for _ in chosen]
+        at_ends = not chosen or random.random() < _AT_THE_ENDS / 2
+        whole = _AROUND_A_TEXT[random.integers(len(_AROUND_A_TEXT))] if at_ends else "{word}"
 
-    def changed(text: str, spans: list[Span]) -> str:
-        changes = (
-            (span, pattern.format(*free[2 * number :], word=text[slice(*span)]))
-            for number, (span, pattern) in enumerate(zip(spans, patterns, strict=True))
+        def changed(text: str, spans: list[Span]) -> str:
+            changes = (
+                (span, pattern.format(*free[2 * number :], word=text[slice(*span)]))
+                for number, (span, pattern) in enumerate(zip(spans, patterns, strict=True))
+            )
+            return whole.format(*free[-2:], word=_replaced(text, changes))
+
+        return (
+            changed(source, [link.source for link in chosen]),
+            changed(target, [link.target for link in chosen]),
         )
-        return whole.format(*free[-2:], word=_replaced(text, changes))
-
-    return (
-        changed(source, [link.source for link in chosen]),
-        changed(target, [link.target for link in chosen]),
-    )
 
 
 def _inserted(
@@ -71,16 +72,19 @@ def _inserted(
     return f"{source[:place]} {placeholder}{source[place:]}", target
 
 
-def hints(lexicon: Lexicon, source: str, target: str, random: Generator, draw: Draw) -> Pair:
-    """A model would ignore hints that only said what it knows, so some name another word."""
-    changes = []
-    for link in reversed(_some(_phrases(links(lexicon, source, target), random), 3, 3, random)):
-        term = target[slice(*link.target)]
-        if random.random() < _MADE_UP_TERMS:
-            term = _word_like(term, draw()[1], random)
-            changes.append((link.target, term))
-        source = with_hint(source, *link.source, term)
-    return source, _replaced(target, changes)
+class Hints(PairTransform):
+    def change(self, source: str, target: str, random: Generator, draw: Draw) -> Pair:
+        """A model would ignore hints that only said what it knows, so some name another word."""
+        changes = []
+        for link in reversed(
+            _some(_phrases(links(self.lexicon, source, target), random), 3, 3, random)
+        ):
+            term = target[slice(*link.target)]
+            if random.random() < _MADE_UP_TERMS:
+                term = _word_like(term, draw()[1], random)
+                changes.append((link.target, term))
+            source = with_hint(source, *link.source, term)
+        return source, _replaced(target, changes)
 
 
 def _phrases(found: Sequence[Link], random: Generator) -> list[Link]:

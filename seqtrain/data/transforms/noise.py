@@ -1,55 +1,61 @@
 """Make a clean example look like the text that users paste into a translator."""
 
-from collections.abc import Callable
-
 import regex
 from numpy.random import Generator
 
 from seqtrain.data.transforms.lexicon import WORD
-
-Pair = tuple[str, str]  # a source and its target
-Draw = Callable[[], Pair]
+from seqtrain.data.transforms.transform import Draw, Pair, PairTransform
 
 _FINAL_STOP = regex.compile(r"(?r)\s?[.。।!！]\Z")
 _TYPO_SHARE = 0.15  # of the words of an example that has any
 _SHORTEST_FOR_TYPO = 3
 
 
-def upper(source: str, target: str, random: Generator, draw: Draw) -> Pair:
-    return source.upper(), target.upper()
+class Upper(PairTransform):
+    def change(self, source: str, target: str, random: Generator, draw: Draw) -> Pair:
+        return source.upper(), target.upper()
 
 
-def lower(source: str, target: str, random: Generator, draw: Draw) -> Pair:
-    """The target keeps its case, so the model learns to restore it."""
-    return source.lower(), target
+class Lower(PairTransform):
+    def change(self, source: str, target: str, random: Generator, draw: Draw) -> Pair:
+        """The target keeps its case, so the model learns to restore it."""
+        return source.lower(), target
 
 
-def title(source: str, target: str, random: Generator, draw: Draw) -> Pair:
-    return " ".join(word[:1].upper() + word[1:] for word in source.split(" ")), target
+class Title(PairTransform):
+    def change(self, source: str, target: str, random: Generator, draw: Draw) -> Pair:
+        return " ".join(word[:1].upper() + word[1:] for word in source.split(" ")), target
 
 
-def drop_final_stop(source: str, target: str, random: Generator, draw: Draw) -> Pair:
-    if _FINAL_STOP.search(source):
-        return _FINAL_STOP.sub("", source) or source, _FINAL_STOP.sub("", target) or target
-    return source, target
+class DropFinalStop(PairTransform):
+    def change(self, source: str, target: str, random: Generator, draw: Draw) -> Pair:
+        if _FINAL_STOP.search(source):
+            return _FINAL_STOP.sub("", source) or source, _FINAL_STOP.sub("", target) or target
+        return source, target
 
 
-def join(source: str, target: str, random: Generator, draw: Draw) -> Pair:
-    next_source, next_target = draw()
-    return f"{source} {next_source}", f"{target} {next_target}"
+class Join(PairTransform):
+    def change(self, source: str, target: str, random: Generator, draw: Draw) -> Pair:
+        next_source, next_target = draw()
+        return f"{source} {next_source}", f"{target} {next_target}"
 
 
-def typos(source: str, target: str, random: Generator, draw: Draw) -> Pair:
-    """Drop, double, swap or replace a letter. New letters come from the source: any script does."""
-    letters = [char for char in source.lower() if char.isalpha()]
+class Typos(PairTransform):
+    def change(self, source: str, target: str, random: Generator, draw: Draw) -> Pair:
+        """Drop, double, swap or replace a letter. New ones come from the source, in any script."""
+        letters = [char for char in source.lower() if char.isalpha()]
 
-    def mistyped(match: regex.Match[str]) -> str:
-        word = match[0]
-        if len(word) < _SHORTEST_FOR_TYPO or not word.isalpha() or random.random() >= _TYPO_SHARE:
-            return word
-        place = int(random.integers(len(word)))
-        pair, other = word[place : place + 2], letters[random.integers(len(letters))]
-        mistakes = pair[1:], pair[0] + pair, pair[::-1], other + pair[1:], other + pair
-        return word[:place] + mistakes[random.integers(len(mistakes))] + word[place + 2 :]
+        def mistyped(match: regex.Match[str]) -> str:
+            word = match[0]
+            if (
+                len(word) < _SHORTEST_FOR_TYPO
+                or not word.isalpha()
+                or random.random() >= _TYPO_SHARE
+            ):
+                return word
+            place = int(random.integers(len(word)))
+            pair, other = word[place : place + 2], letters[random.integers(len(letters))]
+            mistakes = pair[1:], pair[0] + pair, pair[::-1], other + pair[1:], other + pair
+            return word[:place] + mistakes[random.integers(len(mistakes))] + word[place + 2 :]
 
-    return WORD.sub(mistyped, source), target
+        return WORD.sub(mistyped, source), target

@@ -6,7 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from seqtrain.data.transforms.noise import Draw, Pair
+from seqtrain.data.transforms.lexicon import Lexicon
+
+Pair = tuple[str, str]  # a source and its target
+Draw = Callable[[], Pair]
 
 
 class Transform(Protocol):
@@ -32,11 +35,14 @@ class Transform(Protocol):
 
 
 @dataclass(frozen=True)
-class AtRate:
+class PairTransform:
     """A transform that changes the first source and the target of this share of the examples."""
 
     rate: float
-    change: Callable[[str, str, np.random.Generator, Draw], Pair]
+    lexicon: Lexicon
+
+    def change(self, source: str, target: str, random: np.random.Generator, draw: Draw) -> Pair:
+        raise NotImplementedError
 
     def __call__(
         self,

@@ -14,7 +14,8 @@ from seqtrain.engine.loggers.metrics_file import MetricsFile
 from seqtrain.engine.state import State
 from seqtrain.progress import log
 from seqtrain.store.files import one_line, write_text
-from seqtrain.store.run_folder import METRICS, RunFolder
+from seqtrain.store.layout import METRICS
+from seqtrain.store.run_folder import RunFolder
 from seqtrain.tasks.task import Task
 
 _SAMPLES, _SAMPLE_CHARACTERS = 5, 500

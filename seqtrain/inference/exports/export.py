@@ -1,8 +1,12 @@
-"""Write a trained model in another library's format. The model's config knows how."""
+"""Write a trained model in another library's format."""
 
 from pathlib import Path
 
-from seqtrain.models.config import Exported
+from seqtrain.errors import UserError
+from seqtrain.inference.exports.exported import Exported
+from seqtrain.inference.exports.pretrained import export_pretrained
+from seqtrain.inference.exports.transformer import export_ctranslate2
+from seqtrain.models.pretrained.wrappers import Wrapper
 from seqtrain.progress import log
 from seqtrain.store.files import staged
 from seqtrain.store.kinds import require_empty
@@ -19,9 +23,25 @@ def export(loaded: Loaded, format: str, folder: Path, *, int8: bool) -> str:
     )
     with staged(folder) as partial:
         partial.mkdir()
-        program = config.model.export(format, exported, partial)
+        program = _write(exported, format, partial)
     if not config.decode.steps:
         return program
     left_out = f"the steps around the model are left out: {', '.join(config.decode.steps)}"
     log.warning("%s. seqtrain.load and seqtrain predict have them.", left_out)
     return f"# Unlike in seqtrain predict, {left_out}.\n{program}"
+
+
+def _write(exported: Exported, format: str, folder: Path) -> str:
+    if isinstance(exported.model, Wrapper):
+        return export_pretrained(exported, format, folder)
+    name = type(exported.model).__name__
+    if format != "ctranslate2":
+        raise UserError(
+            f"transformers has no class for a {name}. Only pretrained models can be exported to it."
+        )
+    if exported.config.model.kind != "transformer":
+        raise UserError(
+            f"CTranslate2 has no layers for a {name}. Only model=transformer and pretrained models "
+            "can be exported to it."
+        )
+    return export_ctranslate2(exported, folder)

@@ -3,78 +3,71 @@
 import copy
 import json
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from seqtrain.errors import UserError
-from seqtrain.models.config import Exported
-from seqtrain.models.pretrained.config import HubConfig, tokenizers
+from seqtrain.inference.exports.exported import Exported
+from seqtrain.inference.exports.programs import Usage, usage_of
+from seqtrain.models.pretrained import sentence_modules
+from seqtrain.models.pretrained.config import tokenizers
 from seqtrain.models.pretrained.wrappers import merged
 from seqtrain.nn.weights import save_tensors
 from seqtrain.vocab.hub import quietly
 from seqtrain.vocab.pretrained import GENERATION
 
 
-@dataclass(frozen=True)
-class Usage:
-    """The parts of a program that uses an export. They may refer to `folder`.
-
-    Attributes:
-        auto_class: The class of transformers that loads it.
-        with_transformers: The lines that follow the loading of `model`.
-        with_ctranslate2: The lines that follow the imports, if it can write text there.
-    """
-
-    auto_class: str
-    with_transformers: str
-    with_ctranslate2: str | None = None
-
-
-def export_pretrained(keys: HubConfig, format: str, exported: Exported, folder: Path) -> str:
+def export_pretrained(exported: Exported, format: str, folder: Path) -> str:
     """Return a program that uses the exported model."""
     write = {"huggingface": _whole, "peft": _adapter, "ctranslate2": _converted}[format]
-    return write(keys, exported, folder, keys.usage(exported))
+    return write(exported, folder, usage_of(exported))
 
 
-def _write_files(keys: HubConfig, exported: Exported, folder: Path) -> None:
+def _write_files(exported: Exported, folder: Path) -> None:
     """All but the network."""
     source, target = tokenizers(exported.vocabulary)
     source.write_files(folder)
-    keys.write_extras(exported, folder)
-    if exported.config.task.writes_text:
+    model, job = exported.model, exported.config.job
+    if exported.config.model.arguments().get("decoder"):
+        target.write_files(folder / "decoder_tokenizer")
+    if job.role == "encode":
+        longest = len(model.prefix_ids) + exported.input_limits[next(iter(job.inputs))] + 1
+        sentence_modules.write_modules(folder, job.pooling, model.dim, longest)
+    else:
         published = target.settings(GENERATION)
         published.pop("_from_model_config", None)  # it would let config.json overrule the rest
         settings = exported.model.generation_settings(published)
         (folder / GENERATION).write_text(json.dumps(settings, indent=2))
 
 
-def _whole(keys: HubConfig, exported: Exported, folder: Path, usage: Usage) -> str:
+def _whole(exported: Exported, folder: Path, usage: Usage) -> str:
     network = merged(exported.model.network)
     if exported.config.task.writes_text:  # transformers refuses to save some that it has loaded
         network.generation_config = type(network.generation_config)()
     with quietly():
         network.save_pretrained(folder)
-    _write_files(keys, exported, folder)
+    _write_files(exported, folder)
     for weights in folder.glob("*.safetensors"):  # safetensors makes them private
         weights.chmod(folder.stat().st_mode & 0o666)
     return "\n".join([
         "import transformers\n",
         f"folder = {str(exported.name)!r}",
-        f"model = transformers.{usage.auto_class}.from_pretrained(folder)",
+        f"model = transformers.{exported.model.auto_class}.from_pretrained(folder)",
         usage.with_transformers,
     ])  # fmt: skip
 
 
-def _adapter(keys: HubConfig, exported: Exported, folder: Path, usage: Usage) -> str:
-    if not (keys.lora_rank and keys.has_one_base and exported.config.task.writes_text):
+def _adapter(exported: Exported, folder: Path, usage: Usage) -> str:
+    keys = exported.config.model.arguments()
+    if not keys["lora_rank"] or keys.get("decoder") or not exported.config.task.writes_text:
         raise UserError(
             "--format peft needs a run with model.lora_rank, on one published model that writes "
             "text. Use --format huggingface."
         )
     adapted = exported.model.network
     settings = copy.copy(adapted.peft_config["default"])
-    settings.base_model_name_or_path, settings.inference_mode = keys.name, True
-    settings.task_type = _PEFT_TASKS.get(usage.auto_class)
+    settings.base_model_name_or_path, settings.inference_mode = keys["name"], True
+    auto_class = exported.model.auto_class
+    settings.task_type = _PEFT_TASKS.get(auto_class)
     settings.save_pretrained(folder)
     weights = {
         f"base_model.{name.replace('.default', '')}": tensor
@@ -82,11 +75,11 @@ def _adapter(keys: HubConfig, exported: Exported, folder: Path, usage: Usage) ->
         if ".lora_" in name
     }
     save_tensors(weights, folder / "adapter_model.safetensors")
-    _write_files(keys, exported, folder)
+    _write_files(exported, folder)
     return "\n".join([
         "import peft, transformers\n",
         f"folder = {str(exported.name)!r}",
-        f"base = transformers.{usage.auto_class}.from_pretrained({keys.name!r}, dtype='float32')",
+        f"base = transformers.{auto_class}.from_pretrained({keys['name']!r}, dtype='float32')",
         "base.generation_config = transformers.GenerationConfig.from_pretrained(folder)",
         "model = peft.PeftModel.from_pretrained(base, folder)",
         usage.with_transformers,
@@ -96,7 +89,7 @@ def _adapter(keys: HubConfig, exported: Exported, folder: Path, usage: Usage) ->
 _PEFT_TASKS = {"AutoModelForCausalLM": "CAUSAL_LM", "AutoModelForSeq2SeqLM": "SEQ_2_SEQ_LM"}
 
 
-def _converted(keys: HubConfig, exported: Exported, folder: Path, usage: Usage) -> str:
+def _converted(exported: Exported, folder: Path, usage: Usage) -> str:
     """CTranslate2 has its own config.json, so the tokenizer gets a folder of its own."""
     from seqtrain.inference.exports.converter import Converter
 
@@ -106,7 +99,7 @@ def _converted(keys: HubConfig, exported: Exported, folder: Path, usage: Usage) 
         raise UserError(f"CTranslate2 cannot run this {family} as it was trained. {instead}")
     with tempfile.TemporaryDirectory(dir=folder) as name, quietly():
         whole, converted = Path(name, "whole"), Path(name, "converted")
-        _whole(keys, exported, whole, usage)
+        _whole(exported, whole, usage)
         try:
             Converter(str(whole)).convert(
                 str(converted), quantization="int8" if exported.int8 else None

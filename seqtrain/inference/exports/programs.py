@@ -1,8 +1,11 @@
-"""The programs that show how to use the exports of `model=pretrained`."""
+"""The programs that show how to use the export of a pretrained model."""
 
-from seqtrain.inference.exports.pretrained import Usage
-from seqtrain.models.config import Exported
-from seqtrain.models.pretrained.config import PretrainedConfig, tokenizers
+from dataclasses import dataclass
+
+from seqtrain.inference.exports.exported import Exported
+from seqtrain.models.pretrained.config import tokenizers
+from seqtrain.models.pretrained.whisper import Whisper
+from seqtrain.models.pretrained.wrappers import CausalLM, ChatLM, PretrainedEncoder
 from seqtrain.vocab.pretrained import Pretrained
 
 _GENERATE = """\
@@ -35,38 +38,77 @@ _EMBED = """\
 from sentence_transformers import SentenceTransformer
 
 print(SentenceTransformer(folder).encode([{text!r}]))"""
+_FEATURES = """\
+processor = transformers.WhisperProcessor.from_pretrained({folder})
+samples = [0.0] * 16_000  # yours: mono, at 16 kHz
+features = processor(samples, sampling_rate=16_000, return_tensors="pt").input_features
+"""
+_TRANSCRIBE = """\
+ids = model.generate(input_features=features, num_beams={beams})[0]
+print(processor.decode(ids, skip_special_tokens=True).strip())"""
+_TRANSCRIBE_CONVERTED = """\
+view = ctranslate2.StorageView.from_array(features.contiguous().numpy())
+result = ctranslate2.models.Whisper(folder).generate(view, [{prompt}], beam_size={beams})
+print(processor.decode(result[0].sequences_ids[0], skip_special_tokens=True).strip())"""
 _SHORT_OUTPUT = 20  # tokens, which fit the positions of any model
 
 
-def usage_of(keys: PretrainedConfig, exported: Exported) -> Usage:
-    config, (source, target) = exported.config, tokenizers(exported.vocabulary)
-    text = _prompted(keys.full_prompt(source), "Your text.", source)
-    if not config.task.writes_text:
-        return Usage("AutoModel", _EMBED.format(text=text))
-    causal = keys.is_causal(config, exported.vocabulary)
-    if causal and not config.data.block_size:
-        text += keys.separator
-    inputs = _CHAT if config.task.uses_chat_template else _TEXT.format(text=text)
-    cap = config.decode.max_length or _SHORT_OUTPUT + int(config.decode.extra_length)
+@dataclass(frozen=True)
+class Usage:
+    """The parts of a program that uses an export. They may refer to `folder`.
+
+    Attributes:
+        with_transformers: The lines that follow the loading of `model`.
+        with_ctranslate2: The lines that follow the imports, if it can write text there.
+    """
+
+    with_transformers: str
+    with_ctranslate2: str | None = None
+
+
+def usage_of(exported: Exported) -> Usage:
+    model, decode = exported.model, exported.config.decode
+    if isinstance(model, Whisper):
+        return _transcribing(model, decode.beam_size)
+    text = _prompted(model.prompt, "Your text.", tokenizers(exported.vocabulary)[0])
+    if isinstance(model, PretrainedEncoder):
+        return Usage(_EMBED.format(text=text))
+    cap = decode.max_length or _SHORT_OUTPUT + int(decode.extra_length)
     cap = min(cap, exported.input_limits["target"])
-    if not causal:  # a forced language token or BOS counts among the new tokens
-        cap += len(target.decoder_prefix_ids) - 1
-    search = {"beams": config.decode.beam_size, "cap": cap}
-    generate = _GENERATE.format(
-        target_folder='folder + "/decoder_tokenizer"' if keys.decoder else "folder",
-        inputs=inputs,
-        skipped='inputs["input_ids"].shape[1]' if causal else len(target.decoder_prefix_ids),
-        **search,
+    if isinstance(model, CausalLM):
+        return _continuing(model, text, decode.beam_size, cap)
+    return _translating(exported, text, decode.beam_size, cap)
+
+
+def _transcribing(model: Whisper, beams: int) -> Usage:
+    converted = _TRANSCRIBE_CONVERTED.format(prompt=model.decoder_prefix_ids, beams=beams)
+    return Usage(
+        _FEATURES.format(folder="folder") + _TRANSCRIBE.format(beams=beams),
+        _FEATURES.format(folder='folder + "/tokenizer"') + converted,
     )
-    if causal:
-        lines = _CONTINUE.format(end=target.eos_id, **search)
-        return Usage(
-            "AutoModelForCausalLM", generate, _CONVERTED.format(inputs=inputs, search=lines)
-        )
+
+
+def _continuing(model: CausalLM, text: str, beams: int, cap: int) -> Usage:
+    inputs = _CHAT if isinstance(model, ChatLM) else _TEXT.format(text=text + model.separator)
+    parts = {"inputs": inputs, "beams": beams, "cap": cap}
+    generate = _GENERATE.format(
+        target_folder="folder", skipped='inputs["input_ids"].shape[1]', **parts
+    )
+    search = _CONTINUE.format(end=model.target.eos_id, **parts)
+    return Usage(generate, _CONVERTED.format(search=search, **parts))
+
+
+def _translating(exported: Exported, text: str, beams: int, cap: int) -> Usage:
+    target = exported.model.target
+    forced = len(target.decoder_prefix_ids)  # all but the first count among the new tokens
+    parts = {"inputs": _TEXT.format(text=text), "beams": beams, "cap": cap + forced - 1}
+    if exported.config.model.arguments()["decoder"]:
+        own_folder = 'folder + "/decoder_tokenizer"'
+        return Usage(_GENERATE.format(target_folder=own_folder, skipped=forced, **parts))
     prefix = [target.pieces[id] for id in target.prefix_ids]
-    lines = _TRANSLATE.format(prefix=prefix, skipped=len(prefix), **search)
-    converted = None if keys.decoder else _CONVERTED.format(inputs=inputs, search=lines)
-    return Usage("AutoModelForSeq2SeqLM", generate, converted)
+    search = _TRANSLATE.format(prefix=prefix, skipped=len(prefix), **parts)
+    generate = _GENERATE.format(target_folder="folder", skipped=forced, **parts)
+    return Usage(generate, _CONVERTED.format(search=search, **parts))
 
 
 def _prompted(prompt: str, text: str, tokenizer: Pretrained) -> str:

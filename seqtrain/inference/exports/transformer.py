@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from seqtrain.errors import UserError, import_extra
-from seqtrain.models.config import Exported
+from seqtrain.inference.exports.exported import Exported
 from seqtrain.models.transformer import Transformer
 from seqtrain.nn.layers import FeedForward, Style
 from seqtrain.nn.positions import sinusoids
@@ -97,7 +97,7 @@ def _program(exported: Exported) -> str:
     if decode.prefix:
         log.warning("the program forces decode.prefix, but does not complete its last word.")
 
-    spelling = target.spelling(decode.controls)
+    spelling = target.spelling(decode.control_characters)
     controls = [id for id in (spelling.banned if spelling else ()) if target.decode([id]).isascii()]
     banned = [id for id in (*target.control_ids, *controls) if id != target.eos_id]
     cap = f"math.ceil({decode.max_length_ratio} * len(pieces)) + {decode.extra_length}"

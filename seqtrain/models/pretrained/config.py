@@ -5,14 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from seqtrain.data.fields.text import Stream, TextList
 from seqtrain.errors import UserError
-from seqtrain.keys import Idle, key
-from seqtrain.models.config import (
-    Exported,
-    ModelConfig,
-    PositionLimit,
-    require_text_inputs,
-)
+from seqtrain.keys import Idle, Keys, rules
+from seqtrain.models.config import Job, ModelConfig, PositionLimit
 from seqtrain.models.pretrained import languages, sentence_modules
 from seqtrain.models.sizes import Scale
 from seqtrain.progress import Progress, log
@@ -24,54 +20,37 @@ from seqtrain.vocab.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from torch import nn
 
-    from seqtrain.config.schema import Config
-    from seqtrain.inference.exports.pretrained import Usage
-
 _LONG_ANSWER = 512  # tokens that a language model may write, however short the prompt
 
 
-@dataclass
+@dataclass(kw_only=True)
 class HubConfig(ModelConfig):
-    name: str | None = key(None, "A name on the Hugging Face hub, or a folder.")
-    source_language: str | None = key(None, "For a multilingual model: a code from its own list.")
-    target_language: str | None = key(
-        None, "The same for its output. For Whisper, `en` translates."
-    )
-    dropout: float | None = key(None, "In place of all the model's own rates.", least=0, below=1)
-    lora_rank: int | None = key(None, "Train only LoRA adapters of this rank.", least=1)
-    lora_alpha: float | None = key(None, "Their scale; by default twice the rank.", above=0)
-    lora_modules: list[str] = key(list, "The layers that get them; by default all linear ones.")
+    name: str | None
+    source_language: str | None
+    target_language: str | None
+    dropout: float | None = rules(least=0, below=1)
+    lora_rank: int | None = rules(least=1)
+    lora_alpha: float | None = rules(above=0)
+    lora_modules: list[str]
 
     brings_vocabulary: ClassVar[bool] = True
     has_plain_loss: ClassVar[bool] = False
     control_characters: ClassVar[str] = "\t\n\r"
 
     @property
-    def has_one_base(self) -> bool:
-        """Whether all of it is one published model."""
-        return True
-
-    @property
     def is_trained(self) -> bool:
-        return self.has_one_base
+        return True
 
     @property
     def frozen_weights_can_be_fetched(self) -> bool:
         return bool(self.lora_rank)
 
-    def check(self, config: "Config") -> None:
+    def check(self) -> None:
         if not self.name:
             raise UserError("model.name is missing. Give a hub name or a folder.")
-        if config.uses_tags:
-            raise UserError("a tag does not go with a pretrained model. Remove it.")
-        if config.vocab.extend and self.lora_rank:
-            raise UserError(
-                "vocab.extend adds embeddings, which model.lora_rank would leave untrained. Remove "
-                "one of them."
-            )
 
-    def idle_keys(self, config: "Config") -> Iterator[Idle]:
-        yield from super().idle_keys(config)
+    def idle_keys(self) -> Iterator[Idle]:
+        yield from super().idle_keys()
         vocab_keys = (*LEARNING_KEYS, "vocab.path", "vocab.sampling")
         yield vocab_keys, "on a pretrained model, which has its own tokenizer"
         if not self.lora_rank:
@@ -83,44 +62,38 @@ class HubConfig(ModelConfig):
     def advice_to_train_less(self) -> str | None:
         return None if self.lora_rank else "set model.lora_rank=16"
 
-    def automatic(self, config: "Config", scale: Scale) -> dict[str, Any]:
-        lr = config.optim.fine_tuning_rate(1e-3 if self.lora_rank else 1e-4)
+    def automatic(self, job: Job, scale: Scale) -> Keys:
+        lr = job.optim.fine_tuning_rate(1e-3 if self.lora_rank else 1e-4)
         return {"optim.lr": lr, "train.max_epochs": 3}
 
-    def export(self, format: str, exported: Exported, folder: Path) -> str:
-        from seqtrain.inference.exports.pretrained import export_pretrained
+    def adapted(self, network: Any) -> Any:
+        from seqtrain.models.pretrained.networks import with_lora
 
-        return export_pretrained(self, format, exported, folder)
-
-    def usage(self, exported: Exported) -> "Usage":
-        raise NotImplementedError
-
-    def write_extras(self, exported: Exported, folder: Path) -> None:
-        """Write what an export needs beside the network and the source's tokenizer."""
+        if not self.lora_rank:
+            return network
+        return with_lora(network, self.lora_rank, self.lora_alpha, self.lora_modules)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class PretrainedConfig(HubConfig):
-    decoder: str | None = key(None, "A decoder to join to the encoder in `model.name`.")
-    prompt: str = key("", "Text to put before each source.")
-    separator: str = key("\n", "For a language model: text to put after each source.")
-
-    can_read_blocks: ClassVar[bool] = True
+    decoder: str | None
+    prompt: str
+    separator: str
 
     @property
-    def has_one_base(self) -> bool:
-        return not self.decoder
+    def is_trained(self) -> bool:
+        return not self.decoder  # which is joined by new layers
 
-    def check(self, config: "Config") -> None:
-        require_text_inputs(self.kind, config)
-        super().check(config)
-        if self.decoder and not config.task.writes_text:
+    def check_job(self, job: Job) -> None:
+        job.require_text(self.kind)
+        if self.decoder and job.role == "encode":
             raise UserError("model.decoder has no use in a task that writes no text.")
 
-    def automatic_for_vocabulary(self, config: "Config", vocabulary: Vocabulary) -> dict[str, Any]:
-        if self.is_causal(config, vocabulary) and config.decode.max_length_ratio == "auto":
-            return {"decode.extra_length": _LONG_ANSWER}
-        return {}
+    def automatic(self, job: Job, scale: Scale) -> Keys:
+        values = super().automatic(job, scale)
+        if self._is_causal(job, tokenizers(scale.vocabulary)[0]):
+            values["decode.extra_length"] = _LONG_ANSWER
+        return values
 
     def describe(self) -> Iterator[str]:
         if self.prompt:
@@ -128,17 +101,17 @@ class PretrainedConfig(HubConfig):
         if self.target_language:
             yield f"languages: {self.source_language or 'any'} to {self.target_language}"
 
-    def full_prompt(self, source: Pretrained) -> str:
+    def _full_prompt(self, source: Pretrained) -> str:
         """With the token by which a multilingual Marian model is told the language to write."""
         token = f">>{self.target_language}<<"
         return f"{token} {self.prompt}".strip() if token in source.pieces else self.prompt
 
-    def own_vocabulary(self, config: "Config") -> Vocabulary:
+    def own_vocabulary(self, job: Job) -> Vocabulary:
         name = str(self.name)
-        role: Role = "chat" if config.task.uses_chat_template else "text"
+        role: Role = "chat" if job.role == "reply" else "text"
         with Progress("fetching the tokenizer"):
-            if not config.task.writes_text:
-                sentence_modules.check_modules(name, _pooling(config))
+            if job.role == "encode":
+                sentence_modules.check_modules(name, job.pooling)
             codes = self._language_settings(name)
             source = target = Pretrained.fetch(name, "model.name", role, None, **codes)
             if self.decoder:
@@ -173,24 +146,40 @@ class PretrainedConfig(HubConfig):
             {"src_lang": self.source_language, "tgt_lang": self.target_language} if marked else {}
         )
 
-    def is_causal(self, config: "Config", vocabulary: Vocabulary) -> bool:
+    def _is_causal(self, job: Job, source: Pretrained) -> bool:
         """Whether one decoder reads the source and goes on with the target."""
-        has_encoder = self.decoder or tokenizers(vocabulary)[0].config.is_encoder_decoder
-        return config.task.writes_text and not has_encoder
+        return not (job.role == "encode" or self.decoder or source.config.is_encoder_decoder)
 
-    def position_limits(self, config: "Config", vocabulary: Vocabulary) -> list[PositionLimit]:
+    def _check_network(self, job: Job, source: Pretrained) -> None:
+        is_causal = self._is_causal(job, source)
+        if source.config.is_encoder_decoder and (job.role == "encode" or self.decoder):
+            raise UserError(
+                f"model.name: {self.name} is an encoder-decoder, and this job needs an encoder."
+            )
+        if is_causal and hub.is_encoder(source.config):
+            raise UserError(
+                f"model.name: {self.name} is an encoder, which writes no text. Join a "
+                "model.decoder to it, as +recipe=bert2gpt2 does."
+            )
+        if job.role == "reply" and not is_causal:
+            raise UserError(
+                f"model.name: task=chat needs a decoder alone, which {self.name} is not."
+            )
+        if job.role == "continue" and not is_causal:
+            raise UserError("data.block_size needs a causal language model, such as GPT-2.")
+
+    def position_limits(self, job: Job, vocabulary: Vocabulary) -> list[PositionLimit]:
         source, target = tokenizers(vocabulary)
-        inputs = tuple(config.fields("predict").inputs)
-        prefix = len(source.prefix_ids + source.encode(self.full_prompt(source)))
-        if config.data.block_size:
-            self._check_block(config, vocabulary, prefix)
-        if source.max_positions and config.data.lists:
-            raise UserError("data.lists: a list may have any length, which this model cannot take.")
+        self._check_network(job, source)
+        inputs = tuple(job.inputs)
+        prefix = len(source.prefix_ids + source.encode(self._full_prompt(source)))
+        if source.max_positions:
+            _check_fields_fit(job, source.max_positions - max(0, prefix - 1))
 
         groups: list[tuple[tuple[str, ...], Pretrained, int]]  # with their special tokens
-        if not config.task.writes_text:  # each text is read by itself
-            groups = [((name,), source, prefix + 1) for name in config.field_types]
-        elif self.is_causal(config, vocabulary):
+        if job.role == "encode":  # each text is read by itself
+            groups = [((name,), source, prefix + 1) for name in job.all_fields]
+        elif self._is_causal(job, source):
             separators = len(inputs) * len(source.encode(self.separator))
             groups = [((*inputs, "target"), source, prefix + separators + 1)]
         else:
@@ -204,35 +193,35 @@ class PretrainedConfig(HubConfig):
             if tokenizer.max_positions
         ]
 
-    def _check_block(self, config: "Config", vocabulary: Vocabulary, prefix: int) -> None:
-        if not self.is_causal(config, vocabulary):
-            raise UserError("data.block_size needs a causal language model, such as GPT-2.")
-        size, positions = config.data.block_size or 0, tokenizers(vocabulary)[1].max_positions
-        if positions and size > (most := positions - max(0, prefix - 1)):
-            raise UserError(f"data.block_size={size} is too long: the model has {most} positions.")
+    def build(self, job: Job, vocabulary: Vocabulary, stored: Path | None) -> "nn.Module":
+        """With `stored` weights to come, nothing is fetched."""
+        from seqtrain.models.pretrained import networks, wrappers
 
-    def build(self, config: "Config", vocabulary: Vocabulary, stored: Path | None) -> "nn.Module":
-        from seqtrain.models.pretrained.build import build_pretrained
-
-        return build_pretrained(self, config, vocabulary, stored)
-
-    def usage(self, exported: Exported) -> "Usage":
-        from seqtrain.inference.exports.programs import usage_of
-
-        return usage_of(self, exported)
-
-    def write_extras(self, exported: Exported, folder: Path) -> None:
-        config, model = exported.config, exported.model
+        source, target = tokenizers(vocabulary)
+        self._check_network(job, source)
+        wrapper: type[wrappers.Wrapper] = wrappers.BY_ROLE[job.role]
+        if job.role == "write" and not self._is_causal(job, source):
+            wrapper = wrappers.PretrainedSeq2Seq
+        name, decoder = (None, None) if stored else (self.name, self.decoder)
+        auto_class = "AutoModel" if self.decoder else wrapper.auto_class
+        network = networks.network(auto_class, source, name, "model.name", self.dropout)
         if self.decoder:
-            tokenizers(exported.vocabulary)[1].write_files(folder / "decoder_tokenizer")
-        if not config.task.writes_text:
-            tokens = exported.input_limits[config.fields("predict").names[0]]
-            longest = len(model.prefix_ids) + tokens + 1
-            sentence_modules.write_modules(folder, _pooling(config), model.dim, longest)
+            network = networks.join(network, decoder, target, self.dropout)
+        model = wrapper(
+            self.adapted(network), source, target, self._full_prompt(source), self.separator
+        )
+        return networks.untied(model, stored)
 
 
-def _pooling(config: "Config") -> str:
-    return config.task.arguments().get("pooling", "mean")
+def _check_fields_fit(job: Job, positions: int) -> None:
+    for field in job.fields.types.values():
+        if isinstance(field, TextList):
+            raise UserError("data.lists: a list may have any length, which this model cannot take.")
+        if isinstance(field, Stream) and field.block_size > positions:
+            raise UserError(
+                f"data.block_size={field.block_size} is too long: "
+                f"the model has {positions} positions."
+            )
 
 
 def tokenizers(vocabulary: Vocabulary) -> tuple[Pretrained, Pretrained]:

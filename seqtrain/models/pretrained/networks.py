@@ -3,7 +3,8 @@
 import copy
 import re
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 
 from seqtrain.errors import UserError, import_extra
 from seqtrain.nn.linear import Linear
+from seqtrain.nn.weights import tensor_names
 from seqtrain.vocab.hub import loading, transformers_package
 from seqtrain.vocab.pretrained import Pretrained
 
@@ -75,7 +77,9 @@ def _is_rate(value: object) -> bool:
     return type(value) in (int, float)
 
 
-def join(encoder: Any, decoder: Any, target: Pretrained) -> Any:
+def join(encoder: Any, name: str | None, target: Pretrained, dropout: float | None) -> Any:
+    changes = {"is_decoder": True, "add_cross_attention": True}
+    decoder = network("AutoModelForCausalLM", target, name, "model.decoder", dropout, **changes)
     if not any(_JOINT.search(name) for name, _ in decoder.named_parameters()):
         raise UserError(
             f"model.decoder: a {decoder.config.model_type} cannot attend to an encoder. Choose one "
@@ -107,11 +111,13 @@ def with_lora(base: Any, rank: int, alpha: float | None, modules: Sequence[str])
     return adapted
 
 
-def untie(model: nn.Module, stored: Collection[str]) -> None:
+def untied(model: nn.Module, stored: Path | None) -> nn.Module:
     """Some published weights come apart where their config says that they are tied."""
+    names = tensor_names(stored) if stored else ()
     seen: set[int] = set()
     for name, parameter in list(model.named_parameters(remove_duplicate=False)):
-        if id(parameter) in seen and name in stored:
+        if id(parameter) in seen and name in names:
             owner, _, attribute = name.rpartition(".")
             setattr(model.get_submodule(owner), attribute, copy.deepcopy(parameter))
         seen.add(id(parameter))
+    return model

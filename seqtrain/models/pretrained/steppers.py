@@ -1,7 +1,7 @@
-"""Run a network from transformers one token at a time."""
+"""Run a network from transformers one token at a time. `model` is its wrapper."""
 
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,14 +13,11 @@ from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
 from seqtrain.search.stepper import Stepper
 
-if TYPE_CHECKING:
-    from seqtrain.models.pretrained.wrappers import CausalLM, PretrainedSeq2Seq
-
 _MOST_GAP = 0.004  # of the scores' spread
 
 
 class Seq2SeqStepper:
-    def __init__(self, model: "PretrainedSeq2Seq", encoder_inputs: dict[str, Tensor]) -> None:
+    def __init__(self, model: Any, encoder_inputs: dict[str, Tensor]) -> None:
         self.model = model
         self.mask = encoder_inputs.get("attention_mask")
         self.encoded = model.network.get_encoder()(**encoder_inputs)
@@ -48,7 +45,7 @@ class Seq2SeqStepper:
 class CachedStepper:
     """Contexts are padded on the left, so that all rows grow at the same end."""
 
-    def __init__(self, model: "CausalLM", source: Packed) -> None:
+    def __init__(self, model: Any, source: Packed) -> None:
         self.model = model
         mask = source.layout.mask.flip(1)
         self.contexts = torch.zeros_like(mask, dtype=torch.long).masked_scatter(mask, source.ids)
@@ -82,7 +79,7 @@ class CachedStepper:
 class RereadingStepper:
     """Each step reads the whole text, as training does. That is slow, and right for any network."""
 
-    def __init__(self, model: "CausalLM", source: Packed) -> None:
+    def __init__(self, model: Any, source: Packed) -> None:
         self.model = model
         self.ids = source.padded()  # [rows, longest], padded on the right
         self.lengths = source.layout.mask.sum(1, keepdim=True)
@@ -101,7 +98,7 @@ class RereadingStepper:
         self.ids, self.lengths = self.ids[rows], self.lengths[rows]
 
 
-def has_sound_cache(model: "CausalLM") -> bool:
+def has_sound_cache(model: Any) -> bool:
     """Whether a search with the network's cache gives the scores that rereading does.
 
     Only trying tells. RWKV has no such cache, Mamba's gives other scores, and BART's decoder counts

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,29 +10,11 @@ from torch import Tensor
 
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
-from seqtrain.inference.exports.pretrained import Usage
-from seqtrain.models.pretrained import networks
-from seqtrain.models.pretrained.whisper_config import FEATURES, SPELLINGS, WhisperConfig
 from seqtrain.models.pretrained.wrappers import PretrainedSeq2Seq
 from seqtrain.nn.transfer import to_device
-from seqtrain.nn.weights import tensor_names
 from seqtrain.search.stepper import Stepper
 from seqtrain.vocab.hub import transformers_package
-from seqtrain.vocab.pretrained import GENERATION, Pretrained
-
-_AUTO_CLASS = "AutoModelForSpeechSeq2Seq"
-_FEATURES_PROGRAM = """\
-processor = transformers.WhisperProcessor.from_pretrained({folder})
-samples = [0.0] * 16_000  # yours: mono, at 16 kHz
-features = processor(samples, sampling_rate=16_000, return_tensors="pt").input_features
-"""
-_GENERATE = """\
-ids = model.generate(input_features=features, num_beams={beams})[0]
-print(processor.decode(ids, skip_special_tokens=True).strip())"""
-_CONVERTED = """\
-view = ctranslate2.StorageView.from_array(features.contiguous().numpy())
-result = ctranslate2.models.Whisper(folder).generate(view, [{prompt}], beam_size={beams})
-print(processor.decode(result[0].sequences_ids[0], skip_special_tokens=True).strip())"""
+from seqtrain.vocab.pretrained import FEATURES, GENERATION, SPELLINGS, Pretrained
 
 
 @dataclass(frozen=True)
@@ -43,13 +24,22 @@ class Spectrograms:
 
 
 class Whisper(PretrainedSeq2Seq):
-    def __init__(self, network: Any, tokenizer: Pretrained, keys: WhisperConfig) -> None:
-        super().__init__(network, tokenizer, tokenizer, prompt="")
-        self.decoder_prefix_ids, self.keys = tokenizer.prefix_ids, keys
+    auto_class = "AutoModelForSpeechSeq2Seq"
+
+    def __init__(
+        self, network: Any, tokenizer: Pretrained, language: str | None, task: str
+    ) -> None:
+        super().__init__(network, tokenizer, tokenizer)
+        self.language = language
+        self.task = task
         extractor = transformers_package().WhisperFeatureExtractor
         self.extractor = extractor.from_dict(tokenizer.settings(FEATURES) | {"dither": 0.0})
         self.least_size = tokenizer.config.max_source_positions  # every clip fills the window
         self.cpu_tokens = 4 * self.least_size
+
+    @property
+    def decoder_prefix_ids(self) -> list[int]:
+        return self.target.prefix_ids
 
     @thread_safe
     def read(self, examples: Sequence[Example], eos_id: int) -> Spectrograms:
@@ -72,24 +62,16 @@ class Whisper(PretrainedSeq2Seq):
     def normalizer(self) -> Callable[[str], str]:
         from transformers.models.whisper import english_normalizer as normalizers
 
-        if (self.keys.target_language or self.keys.source_language or "en") == "en":
+        if self.task == "translate" or self.language in (None, "en"):
             return normalizers.EnglishTextNormalizer(self.target.settings(SPELLINGS))
         return normalizers.BasicTextNormalizer()
 
     def generation_settings(self, published: dict[str, Any]) -> dict[str, Any]:
         settings = {key: value for key, value in published.items() if key != "forced_decoder_ids"}
         if "lang_to_id" in published:
-            settings |= {"language": self.keys.source_language, "task": self.keys.task}
+            settings |= {"language": self.language, "task": self.task}
         special = {"eos_token_id": self.target.eos_id, "pad_token_id": self.target.eos_id}
         return {**special, "decoder_start_token_id": self.decoder_prefix_ids[0], **settings}
-
-    def usage(self, beams: int) -> Usage:
-        return Usage(
-            _AUTO_CLASS,
-            _FEATURES_PROGRAM.format(folder="folder") + _GENERATE.format(beams=beams),
-            _FEATURES_PROGRAM.format(folder='folder + "/tokenizer"')
-            + _CONVERTED.format(prompt=self.decoder_prefix_ids, beams=beams),
-        )
 
 
 class _Suppressing:
@@ -105,18 +87,3 @@ class _Suppressing:
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
         self.stepper.reorder(rows, sentences)
-
-
-def build_whisper(keys: WhisperConfig, tokenizer: Pretrained, stored: Path | None) -> Whisper:
-    name = None if stored else keys.name
-    # Its own SpecAugment draws masks by the batch, which would tie them to the hardware.
-    network = networks.network(
-        _AUTO_CLASS, tokenizer, name, "model.name", keys.dropout, apply_spec_augment=False
-    )
-    network.get_encoder().embed_positions.requires_grad_(False)  # they are sinusoids
-    if keys.lora_rank:
-        network = networks.with_lora(network, keys.lora_rank, keys.lora_alpha, keys.lora_modules)
-    model = Whisper(network, tokenizer, keys)
-    if stored:
-        networks.untie(model, tensor_names(stored))
-    return model

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -11,23 +11,19 @@ from seqtrain.data.fields.audio import AUDIO, Audio
 from seqtrain.data.fields.log_mel import resampled
 from seqtrain.data.ragged import Array
 from seqtrain.errors import UserError
-from seqtrain.keys import Idle
-from seqtrain.models.config import Exported, PositionLimit
+from seqtrain.keys import Idle, Keys
+from seqtrain.models.config import Job, PositionLimit
 from seqtrain.models.pretrained.config import HubConfig, tokenizers
 from seqtrain.models.pretrained.languages import check_language
 from seqtrain.models.sizes import Scale
 from seqtrain.progress import Progress
 from seqtrain.vocab import hub
-from seqtrain.vocab.pretrained import GENERATION, Pretrained
+from seqtrain.vocab.pretrained import FEATURES, GENERATION, SPELLINGS, Pretrained
 from seqtrain.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from seqtrain.config.schema import Config
-    from seqtrain.inference.exports.pretrained import Usage
-
-FEATURES, SPELLINGS = "preprocessor_config.json", "normalizer.json"
 _TOKENS_PER_FRAME = 0.15  # the decoder's 448 positions for the encoder's 30 seconds
 
 
@@ -45,7 +41,7 @@ class Waveform(Audio):
         return np.pad(samples, (0, missing)).reshape(-1, self.width)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class WhisperConfig(HubConfig):
     @property
     def task(self) -> str:
@@ -55,29 +51,31 @@ class WhisperConfig(HubConfig):
     def audio_field(self) -> Audio:
         return Waveform()
 
-    def check(self, config: "Config") -> None:
-        super().check(config)
-        if list(config.fields("train").inputs) != [AUDIO] or not config.task.writes_text:
-            raise UserError("model=whisper needs data.sources=[audio] and task=seq2seq.")
+    def check(self) -> None:
+        super().check()
         if self.task == "translate" and self.target_language != "en":
             raise UserError(
                 f"model.target_language={self.target_language}: Whisper writes the language that "
                 "is spoken, or translates into en. Remove the key."
             )
 
-    def idle_keys(self, config: "Config") -> Iterator[Idle]:
-        yield from super().idle_keys(config)
+    def check_job(self, job: Job) -> None:
+        if list(job.fields.inputs) != [AUDIO] or job.role != "write":
+            raise UserError("model=whisper needs data.sources=[audio] and task=seq2seq.")
+
+    def idle_keys(self) -> Iterator[Idle]:
+        yield from super().idle_keys()
         yield ("vocab.extend",), "on Whisper, which can write any text"
 
-    def automatic(self, config: "Config", scale: Scale) -> dict[str, Any]:
-        lr = config.optim.fine_tuning_rate(1e-3 if self.lora_rank else 5e-5)
+    def automatic(self, job: Job, scale: Scale) -> Keys:
+        lr = job.optim.fine_tuning_rate(1e-3 if self.lora_rank else 5e-5)
         own = {"optim.lr": lr, "decode.max_length_ratio": _TOKENS_PER_FRAME}
-        return super().automatic(config, scale) | own
+        return super().automatic(job, scale) | own
 
     def describe(self) -> Iterator[str]:
         yield f"prompt: {self.task} speech in {self.source_language or 'en'}, without timestamps"
 
-    def own_vocabulary(self, config: "Config") -> Vocabulary:
+    def own_vocabulary(self, job: Job) -> Vocabulary:
         name, package = str(self.name), hub.transformers_package()
         with Progress("fetching the tokenizer"), hub.loading(name, "model.name"):
             if (family := hub.read_config(name).model_type) != "whisper":
@@ -94,7 +92,7 @@ class WhisperConfig(HubConfig):
             tokenizer = Pretrained.fetch(name, "model.name", "transcript", files, **prompt)
         return Vocabulary({"source": tokenizer, "target": tokenizer})
 
-    def position_limits(self, config: "Config", vocabulary: Vocabulary) -> list[PositionLimit]:
+    def position_limits(self, job: Job, vocabulary: Vocabulary) -> list[PositionLimit]:
         tokenizer = tokenizers(vocabulary)[1]
         sizes = tokenizer.config
         return [
@@ -102,10 +100,20 @@ class WhisperConfig(HubConfig):
             PositionLimit(("target",), sizes.max_target_positions - len(tokenizer.prefix_ids)),
         ]
 
-    def build(self, config: "Config", vocabulary: Vocabulary, stored: Path | None) -> "nn.Module":
-        from seqtrain.models.pretrained.whisper import build_whisper
+    def build(self, job: Job, vocabulary: Vocabulary, stored: Path | None) -> "nn.Module":
+        from seqtrain.models.pretrained import networks
+        from seqtrain.models.pretrained.whisper import Whisper
 
-        return build_whisper(self, tokenizers(vocabulary)[1], stored)
-
-    def usage(self, exported: Exported) -> "Usage":
-        return exported.model.usage(exported.config.decode.beam_size)
+        tokenizer, name = tokenizers(vocabulary)[1], None if stored else self.name
+        # Its own SpecAugment draws masks by the batch, which would tie them to the hardware.
+        network = networks.network(
+            Whisper.auto_class,
+            tokenizer,
+            name,
+            "model.name",
+            self.dropout,
+            apply_spec_augment=False,
+        )
+        network.get_encoder().embed_positions.requires_grad_(False)  # they are sinusoids
+        model = Whisper(self.adapted(network), tokenizer, self.source_language, self.task)
+        return networks.untied(model, stored)

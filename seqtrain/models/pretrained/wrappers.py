@@ -22,13 +22,24 @@ from seqtrain.vocab.pretrained import Pretrained
 
 
 class Wrapper(nn.Module):
-    """`prompt` is a text that goes before every source."""
+    """`prompt` goes before every source, and in a language model `separator` goes after it."""
 
+    auto_class: str  # that loads the network in transformers
     padding, cpu_tokens = 1.0, 768  # every layer computes on padding, so passes stay small
 
-    def __init__(self, network: Any, source: Pretrained, target: Pretrained, prompt: str) -> None:
+    def __init__(
+        self,
+        network: Any,
+        source: Pretrained,
+        target: Pretrained,
+        prompt: str = "",
+        separator: str = "",
+    ) -> None:
         super().__init__()
-        self.network, self.target = network, target
+        self.network = network
+        self.target = target
+        self.prompt = prompt
+        self.separator = separator
         self.prefix_ids = np.array(source.prefix_ids + source.encode(prompt), np.int64)
 
     @thread_safe
@@ -55,6 +66,8 @@ class Wrapper(nn.Module):
 
 
 class PretrainedEncoder(Wrapper):
+    auto_class = "AutoModel"
+
     @property
     def dim(self) -> int:
         return int(self.network.config.hidden_size)
@@ -90,9 +103,11 @@ class _WithLogits(Wrapper, EncoderDecoder):
 
 
 class PretrainedSeq2Seq(_WithLogits):
-    def __init__(self, network: Any, source: Pretrained, target: Pretrained, prompt: str) -> None:
-        super().__init__(network, source, target, prompt)
-        self.decoder_prefix_ids = target.decoder_prefix_ids
+    auto_class = "AutoModelForSeq2SeqLM"
+
+    @property
+    def decoder_prefix_ids(self) -> list[int]:
+        return self.target.decoder_prefix_ids
 
     def generation_settings(self, published: dict[str, Any]) -> dict[str, Any]:
         start, *forced = self.decoder_prefix_ids
@@ -106,10 +121,8 @@ class PretrainedSeq2Seq(_WithLogits):
         return torch.cat([special.expand(len(ids), -1), ids], 1)
 
     def forward(self, source: Any, target: Packed) -> Tensor:
-        inputs, (for_encoder, seeds) = (
-            self.with_prefix(target.padded()),
-            self.encoder_inputs(source),
-        )
+        inputs = self.with_prefix(target.padded())
+        for_encoder, seeds = self.encoder_inputs(source)
         logits = self.run_network(
             seeds,
             **for_encoder,
@@ -127,15 +140,19 @@ class PretrainedSeq2Seq(_WithLogits):
 class CausalLM(_WithLogits):
     """The target goes on where the sources end, each followed by `separator`."""
 
-    def __init__(self, network: Any, tokenizer: Pretrained, prompt: str, separator: str) -> None:
-        super().__init__(network, tokenizer, tokenizer, prompt)
-        self.separator = np.array(tokenizer.encode(separator), np.int64)
+    auto_class = "AutoModelForCausalLM"
+
+    def __init__(
+        self, network: Any, source: Pretrained, target: Pretrained, prompt: str, separator: str
+    ) -> None:
+        super().__init__(network, source, target, prompt, separator)
+        self.separator_ids = np.array(source.encode(separator), np.int64)
 
     @thread_safe
     def read(self, examples: Sequence[Example], eos_id: int) -> Packed:
         contexts = [
             np.concatenate(
-                [self.prefix_ids, *(p for ids in e.sources for p in (ids, self.separator))]
+                [self.prefix_ids, *(p for ids in e.sources for p in (ids, self.separator_ids))]
             )
             for e in examples
         ]
@@ -167,12 +184,27 @@ class CausalLM(_WithLogits):
         return is_sound
 
 
+class PlainTextLM(CausalLM):
+    """It has learnt from running text, so nothing stands between a source and what follows."""
+
+    def __init__(
+        self, network: Any, source: Pretrained, target: Pretrained, prompt: str, _: str
+    ) -> None:
+        super().__init__(network, source, target, prompt, separator="")
+
+
 class ChatLM(CausalLM):
     """The source is a whole conversation, and the target holds the places to give logits for."""
+
+    def __init__(self, network: Any, source: Pretrained, target: Pretrained, *_: str) -> None:
+        super().__init__(network, source, target, prompt="", separator="")  # the template has both
 
     def forward(self, source: Packed, target: Packed) -> Tensor:
         rows = target.layout.slots // target.layout.longest
         return self.logits(source.padded(), source.layout.seeds)[rows, target.ids]
+
+
+BY_ROLE = {"write": CausalLM, "reply": ChatLM, "continue": PlainTextLM, "encode": PretrainedEncoder}
 
 
 def _is_adapted(network: Any) -> bool:

@@ -1,0 +1,12 @@
+# Continue plain text, in blocks. Setting data.block_size chooses it.
+kind: language_model
+
+# Applies to the training loss only.
+label_smoothing: 0.1
+# Any of bleu, bleu_lc, chrf, wer, cer, sequence_error, ter, rouge1, rouge2, rougeL, or the import
+# path of a `Metric`. With none, validation does not decode.
+metrics: []
+# sacreBLEU's tokenizer; `auto` is 13a except for scripts without spaces.
+bleu_tokenizer: auto
+# Examples with one source are alternative references.
+merge_references: false

@@ -1,0 +1,51 @@
+"""Find the keys of a class that `_target_` names, and all code that a config would run."""
+
+from collections.abc import Collection
+from dataclasses import make_dataclass
+from typing import Any
+
+from seqtrain.components import import_object
+from seqtrain.config.options import option_defaults
+from seqtrain.config.schema import KINDS, PLUGGABLE
+from seqtrain.keys import Keys, Section
+
+
+def named_code(keys: Keys) -> list[str]:
+    """The import paths of the user's classes and metrics."""
+    targets = [str(value) for key, value in keys.items() if key.endswith("._target_")]
+    metrics = keys.get("task.metrics") or []
+    listed = metrics if isinstance(metrics, list) else [metrics]
+    return targets + [str(name) for name in listed if "." in str(name)]
+
+
+def config_class(section: str, target: str) -> type[Section]:
+    """A class has the keys of its own `Config`, and of those of the classes that it extends."""
+    factory, plain = import_object(target, f"{section}._target_"), PLUGGABLE[section]
+    bases: list[type[Section]] = []
+    for ancestor in getattr(factory, "__mro__", [factory]):
+        declared = getattr(ancestor, "Config", None)
+        is_ours = isinstance(declared, type) and issubclass(declared, plain)
+        if declared and is_ours and not any(issubclass(base, declared) for base in bases):
+            bases.append(declared)
+    if len(bases) > 1:
+        return make_dataclass("Config", [], bases=tuple(bases))
+    return bases[0] if bases else plain
+
+
+def inherited_defaults(section: str, schema: type[Section]) -> dict[str, Any]:
+    """A `Config` that extends a built-in one has that one's defaults, unless it gives others."""
+    kinds = {built_in: kind for kind, built_in in KINDS[section].items()}
+    kind = next((kinds[base] for base in schema.__mro__ if base in kinds), None)
+    defaults = option_defaults(section, kind) if kind else {}
+    inherited = (name for name in schema.names() if not hasattr(schema, name))
+    return {n: defaults[f"{section}.{n}"] for n in inherited if f"{section}.{n}" in defaults}
+
+
+def plug_in(keys: Keys, section: str, target: str, later: Collection[str] = ()) -> Keys:
+    """The class keeps those of the section's keys that it has too, and those that come `later`."""
+    own = {f"{section}.{name}" for name in config_class(section, target).names()}
+    return {
+        key: value
+        for key, value in keys.items()
+        if not key.startswith(f"{section}.") or key in own or key in later
+    }

@@ -1,0 +1,72 @@
+"""Outputs with the scores of their tokens, as users get them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from seqtrain.data.example import Example
+from seqtrain.data.ragged import Array
+from seqtrain.generation.generator import Generator
+from seqtrain.text.output import Output
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """An output, and what the model thinks of it.
+
+    Attributes:
+        text: The output.
+        score: `log_prob` over the number of tokens to the power `decode.length_penalty`.
+        log_prob: The natural log-probability of all its tokens.
+        tokens: Its tokens as the vocabulary spells them. The last is EOS.
+        token_log_probs: The log-probability of each.
+    """
+
+    text: str
+    score: float
+    log_prob: float
+    tokens: list[str]
+    token_log_probs: list[float]
+
+
+def scored(
+    generator: Generator, outputs: Sequence[tuple[str, Sequence[Example]]]
+) -> list[Hypothesis]:
+    """Each output is a text, and its segments as examples with their targets."""
+    tokenizer = generator.vocabulary["target"]
+    token_scores = iter(generator.token_scores([pair for _, pairs in outputs for pair in pairs]))
+    hypotheses = []
+    for text, pairs in outputs:
+        ids: list[int] = []
+        log_probs: list[float] = []
+        for pair in pairs:
+            labels = [*pair.ids["target"], tokenizer.eos_id]
+            ids += labels
+            log_probs += next(token_scores)[-len(labels) :, 0].tolist()  # not a chat's earlier ones
+        total = sum(log_probs)
+        score = total / len(ids) ** generator.decoding.length_penalty
+        hypotheses.append(
+            Hypothesis(text, score, total, [tokenizer.pieces[i] for i in ids], log_probs)
+        )
+    return hypotheses
+
+
+def n_best(
+    generator: Generator, examples: Sequence[Example], encode: Callable[[str], Array]
+) -> list[tuple[Output, list[Hypothesis]]]:
+    """Return each example's first output, and all of them with their scores.
+
+    They are scored as given texts would be, since a search can spell a text in unusual pieces.
+    """
+
+    def pairs(example: Example, output: Output) -> list[Example]:
+        segments = output.segments or [(example, output.text)]
+        return [replace(e, ids={**e.ids, "target": encode(text)}) for e, text in segments]
+
+    found = generator.candidates(examples)
+    outputs = [(o.text, pairs(e, o)) for e, own in zip(examples, found, strict=True) for o in own]
+    hypotheses = iter(scored(generator, outputs))
+    lists = [list(islice(hypotheses, len(own))) for own in found]
+    if not generator.decoding.mbr:
+        lists = [sorted(own, key=lambda hypothesis: -hypothesis.score) for own in lists]
+    return [(own[0], listed) for own, listed in zip(found, lists, strict=True)]

@@ -1,0 +1,14 @@
+"""The names of what lies in a run folder and in a model folder."""
+
+CONFIG = "config.yaml"
+WEIGHTS = "model.safetensors"
+OPTIMIZER = "optimizer.safetensors"
+STATE = "state.json"
+METRICS = "metrics.jsonl"
+BEST = "best.json"
+REPORT = "data_report.json"
+FROZEN = "frozen"  # in a checkpoint's record: the hash of the weights that it leaves out
+ENTRIES = (
+    CONFIG, "train.log", METRICS, REPORT, "tensorboard", "checkpoints",
+    "model", "vocab", "outputs",
+)  # fmt: skip

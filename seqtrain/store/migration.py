@@ -1,0 +1,88 @@
+"""Bring what was stored in format 1 into today's format, as it is read.
+
+Format 1 has two layouts, of which the later added keys. Each key that a file lacks gets the value
+that says what its run did, whatever the default is today. Weights and vocabularies are unchanged.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from seqtrain.keys import Keys
+from seqtrain.store.files import DamagedError, read_json
+from seqtrain.store.layout import FROZEN, REPORT
+
+_TRANSFORMS = ("join", "punctuation", "lower", "title", "upper", "typos", "copy", "hints", "stems")
+_TEACHER = {"teacher": None, "teacher_outputs": True, "teacher_weight": 0.0, "source_only": None}
+_ADDED: dict[str, dict[str, Any]] = {  # by section, or by kind
+    "run": {"loggers": []},
+    "data": {"features": [], "force_encoding": False, "sheet": None, "audio_dir": None},
+    "augment": dict.fromkeys(_TRANSFORMS, 0.0),
+    "decode": {
+        "extra_length": 10,
+        "control_characters": "auto",
+        "protect_patterns": [],
+        "glossary": None,
+        **dict.fromkeys(("split_sentences", "protect", "fold_capitals", "copy_unknown"), False),
+    },
+    "transformer": {"activation": "relu", "norm": "layer"},
+    "pretrained": {"source_language": None, "target_language": None},
+    "seq2seq": {"consistency": 0.0, **_TEACHER},
+}
+_OF_VALIDATIONS = (
+    "best", "best_update", "maximizes", "before", "after", "lowest_loss", "last_loss",
+    "capped_share", "diverged",
+)  # fmt: skip
+_MAXIMIZED = ("accuracy", "bleu", "chrf", "spearman")
+
+
+def config_from_format_1(tree: dict[str, Any], folder: Path) -> None:
+    """Change the content of a config.yaml in place."""
+    for name in ("run", "data", "augment", "decode", "model", "task"):
+        section = tree.get(name, {})
+        tree[name] = _ADDED.get(section.get("kind", name), {}) | section
+    data, model, task, decode = (tree[name] for name in ("data", "model", "task", "decode"))
+
+    if decode["control_characters"] == "auto":  # the first layout, whose search was not yet right
+        decode.update(control_characters="\t\n\r", stopping="early")
+    if model.get("kind") == "conformer":
+        model["spec_augment"] = model["dropout"] != 0
+        if "_target_" in task and "varies" not in tree:  # its CTC head has never been trained
+            model["ctc_weight"] = 0.0
+    # A dropout of 0 used to switch off all that varies an example.
+    if not tree.pop("varies", "_target_" in model or model.get("dropout") != 0):
+        data["speeds"] = []
+        if "sampling" in tree["vocab"]:
+            tree["vocab"]["sampling"] = None
+    if data["block_size"]:
+        kept = {name: value for name, value in task.items() if name not in _ADDED["seq2seq"]}
+        tree["task"] = kept | ({"kind": "language_model"} if "kind" in task else {})
+    tree.pop("has_baseline", None)
+    tree["usual_length"] = tree.get("usual_length") or _usual_length(tree, folder)
+
+
+def _usual_length(tree: dict[str, Any], folder: Path) -> int | None:
+    """The run's report has it. A model that has left its run has only the limit of training."""
+    data = tree["data"]
+    name, *others = data["sources"]
+    is_text = name != "audio" and not (others or data["lists"] or data["block_size"])
+    if not is_text or tree["task"].get("kind", "seq2seq") != "seq2seq":
+        return None
+    for run in (folder, folder.parent):
+        with suppress(DamagedError, KeyError, TypeError):
+            report = read_json(run / REPORT)["splits"]
+            return int(report["train"]["fields"][name]["lengths"]["p99"])
+    return int(data["max_length"].get(name, 256))
+
+
+def checkpoint_from_format_1(record: dict[str, Any], keys: Keys, test_data: str | None) -> None:
+    """Change the content of a state.json in place. `keys` and `test_data` are its run's."""
+    record.setdefault(FROZEN, None)
+    state = record["state"]
+    state.setdefault("maximizes", keys["train.best_by"].rpartition("/")[2] in _MAXIMIZED)
+    state.setdefault("tested", test_data if state["finished_under"] else None)
+    state["validations"] = {
+        "without_gain": state.pop("validations_without_gain"),
+        "first": state.pop("first_validation", {}),
+        **{name: state.pop(name) for name in _OF_VALIDATIONS if name in state},
+    }

@@ -1,0 +1,145 @@
+"""Choose the settings that were left at `auto`, all at once, from the data that has been read."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from seqtrain.config.checks import check_config
+from seqtrain.config.schema import Config
+from seqtrain.config.tree import keys_of, to_config
+from seqtrain.data.alignment import lopsided
+from seqtrain.data.corpus import Corpus
+from seqtrain.data.plan import Plan
+from seqtrain.data.selection import Selection
+from seqtrain.errors import UserError
+from seqtrain.keys import Keys, flatten
+from seqtrain.models.sizes import Scale
+from seqtrain.store.kinds import find_model
+from seqtrain.training.corpora import plan_of
+from seqtrain.training.vocabularies import sized_vocab
+from seqtrain.vocab.vocabulary import Vocabulary
+
+_EXTRA_LENGTH = 10
+# On 300 pairs, the rate and the epochs of a new model took a trained one from 40.2 to 12.6 BLEU.
+_FINE_TUNING_SLOWDOWN, _FINE_TUNING_EPOCHS = 20, 3
+_TEACHER_WEIGHT = 0.5
+
+
+def resolve(
+    config: Config, given: Sequence[Selection], corpus: Corpus, flops: float
+) -> tuple[Config, list[str], Plan]:
+    """Return the final config, the keys that have been chosen, and the plan of the updates.
+
+    `given` are the training texts before any teacher's work. `flops` is the hardware's rate.
+    """
+    minutes = config.train.max_minutes
+    values = {
+        **flatten({"vocab": sized_vocab(config, given).arguments()}),
+        **_for_teacher(config, corpus.parts[0].vocabulary),
+        **for_corpus(config, corpus, minutes * 60 * flops if minutes else None),
+    }
+    keys = keys_of(config)
+    chosen = {key: value for key, value in values.items() if keys.get(key) == "auto"}
+    keys |= chosen
+    plan = plan_of(config, corpus, keys["batch.tokens"])
+    if keys["train.valid_every"] == "auto":
+        updates = planned_updates(config.train.max_updates, keys["train.max_epochs"], plan)
+        chosen["train.valid_every"] = _valid_every(updates)
+    resolved = to_config(keys | chosen)
+    check_config(resolved)
+    return resolved, list(chosen), plan
+
+
+def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> Keys:
+    """The model and its training. What the model's own config asks for comes first."""
+    tokens = int(corpus.sizes.sum())
+    scale = Scale(corpus.parts[0].vocabulary, tokens, flops, is_student=bool(config.distillation))
+    scale = replace(scale, epochs=_allowed_epochs(config, corpus, scale))
+    controls = {c for part in corpus.parts for c in part.texts.controls.get("target", "")}
+    values: Keys = {
+        "train.max_epochs": scale.size.epochs,
+        "batch.tokens": max(scale.batch_tokens(), int(16 * np.median(corpus.sizes))),
+        "decode.max_input_length": input_length(config),
+        "decode.max_length_ratio": _length_ratio(corpus),
+        "decode.extra_length": _EXTRA_LENGTH,
+        "decode.control_characters": "".join(sorted({*controls, *config.model.control_characters})),
+    }
+    own = config.model.automatic(config.job, scale)
+    values = own | {key: value for key, value in values.items() if key not in own}
+    if config.decode.max_length_ratio != "auto":
+        values["decode.extra_length"] = _EXTRA_LENGTH
+    if config.train.init_from and not config.model.brings_vocabulary:
+        values["train.max_epochs"] = _FINE_TUNING_EPOCHS
+        if "optim.lr" in values:
+            values["optim.lr"] /= _FINE_TUNING_SLOWDOWN
+    if config.train.max_updates or config.train.max_minutes:
+        values["train.max_epochs"] = None
+    return values
+
+
+def _allowed_epochs(config: Config, corpus: Corpus, scale: Scale) -> float | None:
+    """The passes over the corpus that `train.max_epochs` and `train.max_updates` allow."""
+    train, batch, limits = config.train, config.batch, []
+    if isinstance(train.max_epochs, int):
+        limits.append(float(train.max_epochs))
+    if train.max_updates and batch.sentences:
+        limits.append(train.max_updates * batch.sentences / len(corpus.sizes))
+    elif train.max_updates:
+        tokens = scale.batch_tokens() if batch.tokens == "auto" else batch.tokens
+        limits.append(train.max_updates * tokens / scale.tokens)
+    return min(limits, default=None)
+
+
+def _for_teacher(config: Config, vocabulary: Vocabulary) -> Keys:
+    """A teacher's distribution can be used only where the ids mean the same."""
+    if not config.distillation:
+        return {}
+    theirs = Vocabulary.load(find_model(Path(config.distillation.teachers[0]), "task.teacher"))
+    can_compare = theirs.digests == vocabulary.digests and config.model.has_plain_loss
+    if not can_compare and config.distillation.teacher_weight not in ("auto", 0):
+        raise UserError(
+            "task.teacher_weight needs the teacher's vocabulary, and model=transformer or "
+            "model=lstm. Remove the vocab keys, or set task.teacher_weight=0."
+        )
+    return {"task.teacher_weight": _TEACHER_WEIGHT if can_compare else 0.0}
+
+
+def input_length(config: Config) -> int:
+    limits = [field.input_limit for field in config.field_types.values()]
+    return max([*limits, *config.data.max_length.values()])
+
+
+def _length_ratio(corpus: Corpus) -> float:
+    """How much longer than its source a target gets, among a spread of examples."""
+    lengths = [
+        (sum(map(len, e.sources)), len(e.ids.get("target", ()))) for e in corpus.spread(5000)
+    ]
+    sources, targets = np.array(lengths).T
+    if not sources.any():  # plain text
+        return 4.0
+    usual = ~lopsided(sources, targets)
+    sources, targets = sources[usual].clip(min=1), targets[usual]
+    # The ratio of a very short source says little, since the cap has some tokens to spare.
+    needed = np.where(sources < 5, targets - _EXTRA_LENGTH, targets) / sources
+    ratio = max(np.quantile(needed, 0.995), np.median(targets / sources), 0.01)
+    return round(float(ratio), 2)
+
+
+def usual_length(corpus: Corpus) -> int | None:
+    """The length that 99% of the training sources stay within, if they are single texts."""
+    if not corpus.parts[0].fields.is_text_pair:
+        return None
+    return int(np.quantile([len(e.sources[0]) for e in corpus.spread(5000)], 0.99))
+
+
+def planned_updates(max_updates: int | None, max_epochs: object, plan: Plan) -> int | None:
+    """About how many updates the run will have, unless only the clock or patience ends it."""
+    by_epochs = max_epochs * len(plan.epoch(1)) if isinstance(max_epochs, int) else None
+    return min(filter(None, [max_updates, by_epochs]), default=None)
+
+
+def _valid_every(updates: int | None) -> int:
+    return min(5000, max(200, math.ceil(updates / 600) * 100)) if updates else 1000

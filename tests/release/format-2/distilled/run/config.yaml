@@ -1,0 +1,187 @@
+format: 2
+seed: 1
+run:
+  dir: /tmp/seqtrain-8y9tynu_/run
+  name: distill
+  loggers: []
+data:
+  dataset: null
+  language: null
+  train:
+    source: null
+    target: null
+    files: {}
+    path: /tmp/seqtrain-8y9tynu_/distilled.train.jsonl
+    limit: null
+    tag: null
+  valid:
+    source: null
+    target: null
+    files: {}
+    path: /tmp/seqtrain-8y9tynu_/distilled.valid.jsonl
+    limit: null
+    tag: null
+  test:
+    source: null
+    target: null
+    files: {}
+    path: null
+    limit: null
+    tag: null
+  corpora: {}
+  temperature: 1.0
+  valid_sets: {}
+  sources:
+  - source
+  lists: []
+  features: []
+  block_size: null
+  speeds:
+  - 0.9
+  - 1.1
+  columns: {}
+  max_length: {}
+  too_long: drop
+  encoding: utf-8
+  force_encoding: false
+  normalize: true
+  delimiter: null
+  sheet: null
+  audio_dir: null
+  header: null
+  quoting: null
+augment:
+  join: 0.0
+  punctuation: 0.0
+  lower: 0.0
+  title: 0.0
+  upper: 0.0
+  typos: 0.0
+  copy: 0.0
+  hints: 0.0
+  stems: 0.0
+  transforms: {}
+vocab:
+  kind: word
+  size: 50000
+  shared: true
+  target_kind: null
+  target_size: null
+  path: /tmp/seqtrain-8y9tynu_/teacher
+  extend: null
+  max_unknown_rate: 0.05
+model:
+  kind: transformer
+  dim: 8
+  encoder_layers: 1
+  decoder_layers: 1
+  dropout: 0.0
+  heads: 2
+  ffn_dim: 8
+  activation: relu
+  norm: layer
+task:
+  kind: seq2seq
+  label_smoothing: 0.1
+  metrics:
+  - sequence_error
+  - cer
+  bleu_tokenizer: auto
+  merge_references: false
+  consistency: 0.0
+  teacher: /tmp/seqtrain-8y9tynu_/teacher
+  teacher_outputs: true
+  teacher_weight: 0.5
+  source_only: null
+batch:
+  tokens: 256
+  sentences: 10
+  micro_tokens: auto
+  valid_tokens: auto
+optim:
+  kind: muon
+  lr: 0.02
+  weight_decay: 0.1
+  clip_norm: 1.0
+  beta1: 0.9
+  beta2: 0.98
+  momentum: 0.95
+schedule:
+  kind: constant
+  warmup_updates: 0
+parallel:
+  kind: ddp
+  devices: auto
+  device: cpu
+  precision: auto
+  activation_checkpointing: false
+  compile: false
+  max_restarts: 3
+  timeout_minutes: 30.0
+train:
+  max_updates: 6
+  max_epochs: null
+  max_minutes: null
+  log_every: 1
+  valid_every: 200
+  save_every: null
+  save_every_minutes: 15.0
+  keep_checkpoints: 1
+  best_by: loss
+  patience: null
+  init_from: null
+  freeze: []
+decode:
+  beam_size: 2
+  length_penalty: 1.0
+  stopping: early
+  max_length: 6
+  max_length_ratio: 1.0
+  extra_length: 10
+  max_input_length: 1024
+  too_long: truncate
+  allow_blank: false
+  control_characters: ''
+  tag: null
+  prefix: null
+  split_sentences: false
+  protect: false
+  protect_patterns: []
+  fold_capitals: false
+  glossary: null
+  no_repeat_ngram: null
+  replace_unk: false
+  copy_unknown: false
+  ctc_weight: 0.5
+  n_best: 1
+  mbr: null
+  sample: false
+  temperature: 1.0
+  top_k: null
+  top_p: 1.0
+  seed: 0
+chosen:
+- task.teacher_weight
+- batch.tokens
+- decode.max_input_length
+- decode.max_length_ratio
+- decode.extra_length
+- decode.control_characters
+- train.valid_every
+fingerprints:
+  data.train: 319862c2c1992868e042a36d5a7b04f4
+  data.valid: 201e08eac22fc73d3634b990287a1111
+  task.teacher: eaa88a0e9bed016ec3033aa778d93863
+usual_length: 2
+versions:
+  python: 3.11.7
+  seqtrain: 0.1.0
+  torch: 2.13.0+cpu
+  hydra-core: 1.3.8
+  omegaconf: 2.3.1
+  sentencepiece: 0.2.3
+  sacrebleu: 2.6.0
+  safetensors: 0.8.0
+  numpy: 2.4.6
+  tensorboard: 2.22.0
+  transformers: 5.27.1

@@ -1,0 +1,184 @@
+format: 2
+seed: 1
+run:
+  dir: /tmp/seqtrain-chxqytra/run
+  name: simcse
+  loggers: []
+data:
+  dataset: stsb
+  language: null
+  train:
+    source: null
+    target: null
+    files: {}
+    path: /tmp/seqtrain-chxqytra/supervised.train.jsonl
+    limit: null
+    tag: null
+  valid:
+    source: null
+    target: null
+    files: {}
+    path: /tmp/seqtrain-chxqytra/supervised.valid.jsonl
+    limit: null
+    tag: null
+  test:
+    source: null
+    target: null
+    files: {}
+    path: null
+    limit: null
+    tag: null
+  corpora: {}
+  temperature: 1.0
+  valid_sets: {}
+  sources:
+  - source
+  - positive
+  - negative
+  lists: []
+  features: []
+  block_size: null
+  speeds:
+  - 0.9
+  - 1.1
+  columns: {}
+  max_length: {}
+  too_long: truncate
+  encoding: utf-8
+  force_encoding: false
+  normalize: true
+  delimiter: null
+  sheet: null
+  audio_dir: null
+  header: null
+  quoting: null
+augment:
+  join: 0.0
+  punctuation: 0.0
+  lower: 0.0
+  title: 0.0
+  upper: 0.0
+  typos: 0.0
+  copy: 0.0
+  hints: 0.0
+  stems: 0.0
+  transforms: {}
+vocab:
+  kind: sentencepiece
+  size: 500
+  shared: true
+  target_kind: null
+  target_size: null
+  path: null
+  extend: null
+  max_unknown_rate: 0.05
+  algorithm: bpe
+  sampling: null
+model:
+  kind: pretrained
+  name: tiny-bert
+  source_language: null
+  target_language: null
+  dropout: 0.0
+  lora_rank: null
+  lora_alpha: null
+  lora_modules: []
+  decoder: null
+  prompt: ''
+  separator: '
+
+    '
+task:
+  kind: contrastive
+  temperature: 0.05
+  pooling: mean
+batch:
+  tokens: 256
+  sentences: 10
+  micro_tokens: auto
+  valid_tokens: auto
+optim:
+  kind: adamw
+  lr: 0.02
+  weight_decay: 0.0
+  clip_norm: 1.0
+  beta1: 0.9
+  beta2: 0.98
+schedule:
+  kind: constant
+  warmup_updates: 0
+parallel:
+  kind: ddp
+  devices: auto
+  device: cpu
+  precision: auto
+  activation_checkpointing: false
+  compile: false
+  max_restarts: 3
+  timeout_minutes: 30.0
+train:
+  max_updates: 6
+  max_epochs: null
+  max_minutes: null
+  log_every: 1
+  valid_every: 500
+  save_every: null
+  save_every_minutes: 15.0
+  keep_checkpoints: 1
+  best_by: spearman
+  patience: null
+  init_from: null
+  freeze: []
+decode:
+  beam_size: 5
+  length_penalty: 1.0
+  stopping: early
+  max_length: null
+  max_length_ratio: 0.01
+  extra_length: 10
+  max_input_length: 1024
+  too_long: truncate
+  allow_blank: false
+  control_characters: "\t\n\r"
+  tag: null
+  prefix: null
+  split_sentences: false
+  protect: false
+  protect_patterns: []
+  fold_capitals: false
+  glossary: null
+  no_repeat_ngram: null
+  replace_unk: false
+  copy_unknown: false
+  ctc_weight: 0.5
+  n_best: 1
+  mbr: null
+  sample: false
+  temperature: 1.0
+  top_k: null
+  top_p: 1.0
+  seed: 0
+chosen:
+- vocab.size
+- vocab.shared
+- batch.tokens
+- decode.max_input_length
+- decode.max_length_ratio
+- decode.extra_length
+- decode.control_characters
+fingerprints:
+  data.train: e1b841675c742367d3377eae242d9f61
+  data.valid: ca9b5656bf8bedcc14ac6e9b7391e3cb
+usual_length: null
+versions:
+  python: 3.11.7
+  seqtrain: 0.1.0
+  torch: 2.13.0+cpu
+  hydra-core: 1.3.8
+  omegaconf: 2.3.1
+  sentencepiece: 0.2.3
+  sacrebleu: 2.6.0
+  safetensors: 0.8.0
+  numpy: 2.4.6
+  tensorboard: 2.22.0
+  transformers: 5.27.1

@@ -1,0 +1,79 @@
+"""What a release has stored keeps working."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from seqtrain.config.stored import read_config
+from seqtrain.store.files import FORMAT
+from tests.release import runs
+from tests.support import rows
+
+HALF_A_CHARACTER = "\ufffd"  # which only the search of the first release could write
+STORED = sorted(Path(__file__).parent.glob("format-*/*"))
+
+
+def test_the_current_format_has_a_run_of_each_kind():
+    assert {path.name for path in STORED if path.parent.name == f"format-{FORMAT}"} == set(
+        runs.KINDS
+    )
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_stored_run_predicts_and_resumes_as_it_did(tmp_path, cli, stored):
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    name, expected = stored.name, json.loads((stored / "expected.json").read_text())
+    if name == "supervised":
+        np.testing.assert_allclose(runs.outputs("run", name), expected["outputs"], atol=1e-4)
+    else:
+        for ours, theirs in zip(runs.outputs("run", name), expected["outputs"], strict=True):
+            assert HALF_A_CHARACTER not in ours
+            assert ours == theirs or HALF_A_CHARACTER in theirs
+    moved = [f"data.{split}.path={name}.{split}.jsonl" for split in ("train", "valid")]
+    assert "resuming after update 6" in cli("resume", "run", *moved, "train.max_updates=8").err
+    assert [row["loss"] for row in rows("run", "train")] == pytest.approx(
+        expected["losses"], rel=1e-2, abs=1e-4
+    )
+
+
+def migrated(tmp_path, name, change=lambda tree: None):
+    """The config of a run in format 1, after a change to its file."""
+    run = shutil.copytree(Path(__file__).parent / "format-1" / name / "run", tmp_path / name)
+    tree = yaml.safe_load((run / "config.yaml").read_text())
+    change(tree)
+    (run / "config.yaml").write_text(yaml.safe_dump(tree))
+    return read_config(run).config
+
+
+@pytest.mark.parametrize(
+    ("dropout", "varies", "is_on"), [(0.0, None, False), (0.2, None, True), (0.0, True, True)]
+)
+def test_what_a_dropout_of_0_had_switched_off_stays_off(tmp_path, dropout, varies, is_on):
+    def change(tree):
+        tree["model"]["dropout"] = dropout
+        tree.update({"varies": True} if varies else {})
+
+    def with_sampling(tree):
+        change(tree)
+        tree["vocab"].update(algorithm="unigram", sampling=0.1)
+
+    assert bool(migrated(tmp_path, "transformer", with_sampling).vocab.sampling) == is_on
+    speech = migrated(tmp_path, "speech", change)
+    assert (bool(speech.data.speeds), speech.model.spec_augment) == (is_on, bool(dropout))
+
+
+def test_a_run_on_blocks_becomes_a_language_model(tmp_path):
+    def change(tree):
+        tree["data"]["block_size"] = 8
+        tree["task"].update(kind="seq2seq", metrics=[])
+        tree["train"]["best_by"] = "loss"
+
+    assert migrated(tmp_path, "lora", change).task.kind == "language_model"
+
+
+def test_a_model_of_the_first_release_gets_todays_search(tmp_path):
+    assert migrated(tmp_path, "transformer").decode.stopping == "early"
