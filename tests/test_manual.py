@@ -1,15 +1,19 @@
 """The manual's examples, run as they are written."""
 
 import fnmatch
+import inspect
 import os
 import re
 import shlex
 import sys
 
 import pytest
+from omegaconf import OmegaConf
 
+import seqtrain
 from seqtrain.config.compose import compose
-from tests.release.public import recorded
+from seqtrain.config.schema import Config
+from seqtrain.config.tree import keys_of, known_keys
 from tests.support import ROOT, TINY, rows, toy_pairs, write_lines
 
 
@@ -45,8 +49,48 @@ def test_the_recipe_on_the_recipes_page(tmp_path):
     assert compose(["+recipe=mine.yaml"]).config.model.dim == 512
 
 
+def training_commands():
+    """The arguments of each command with a recipe, be it in a block or in a sentence."""
+    found = set()
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        text = page.read_text().replace("\\\n", " ")
+        found.update(re.findall(r"(?:seqtrain (?:check )?|`)(\+recipe=\w[^`|>&\n#]*)", text))
+    return sorted(text for text in found if not re.search(r"NAME|--|\.\.\.", text))
+
+
+@pytest.mark.parametrize("command", training_commands())
+def test_every_command_composes_and_keeps_what_it_sets(tmp_path, trained, command):
+    (tmp_path / "recipes").mkdir()
+    (tmp_path / "recipes/mine.yaml").write_text(blocks("recipes.md", "yaml")[0])
+    arguments = shlex.split(re.sub(r"(init_from|teacher)=\S+", rf"\1={trained}", command))
+    arguments = [a for a in arguments if not re.search(r"my_|^model.dim=32|^augment.transforms", a)]
+    if arguments == ["+recipe=distill"]:
+        arguments.append(f"task.teacher={trained}")
+    composed = keys_of(compose(arguments).config)
+    for key, value in (argument.split("=", 1) for argument in arguments):
+        if key in composed and not isinstance(composed[key], str | list):
+            assert composed[key] == OmegaConf.from_dotlist([f"key={value}"]).key
+
+
+def test_the_api_page_lists_what_is_public_and_all_that_it_lists_exists():
+    page = (ROOT / "docs/api.md").read_text()
+    listed = re.findall(r"^\| `(\w+)(?:\((.*?)\))?` \|(.*?)\|", page, re.MULTILINE)
+    assert sorted(name for name, _, _ in listed) == seqtrain.__all__
+    for name, arguments, members in listed:
+        value = getattr(seqtrain, name)
+        if arguments:
+            names = arguments.split(", ")
+            assert list(inspect.signature(value).parameters)[: len(names)] == names
+        assert set(re.findall(r"\w+", members)) <= {*dir(value), *inspect.get_annotations(value)}
+
+
+def test_the_architecture_page_names_files_that_exist():
+    files = re.findall(r"^\d\. `(.*?)`", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    assert files and all((ROOT / "seqtrain" / name).is_file() for name in files)
+
+
 def test_the_manual_links_to_what_exists_and_names_real_keys():
-    keys = {line.split()[1] for line in recorded() if line.startswith("key ")}
+    keys = {key.replace("NAME", "*") for key, _ in known_keys(Config, [])}
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         text = page.read_text()
         for path, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", text):
@@ -56,7 +100,8 @@ def test_the_manual_links_to_what_exists_and_names_real_keys():
                 titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
                 assert anchor.replace("-", " ") in [t.replace("-", " ") for t in titles], page
         for key in re.findall(r"(?<![\w./])([a-z]+(?:\.[a-z_]+)+)=", text):
-            assert fnmatch_any(key, {*keys, "*._target_", "hydra.*"}), (page, key)
+            is_history = page.name == "CHANGELOG.md"
+            assert is_history or fnmatch_any(key, {*keys, "*._target_", "hydra.*"}), (page, key)
 
 
 def fnmatch_any(key, patterns):
