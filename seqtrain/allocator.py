@@ -42,7 +42,9 @@ def tune_memory() -> None:
         os.environ.setdefault(cache, "96")
     # glibc would return freed tensors to Linux, which has to zero them for each reuse.
     # Under a tight limit it has to, or the heap leaves no room for a thread or a kernel.
-    trim_threshold, mmap_threshold, tight = -1, -3, unmapped_bytes() < _TIGHT
+    trim_threshold = -1
+    mmap_threshold = -3
+    tight = unmapped_bytes() < _TIGHT
     with suppress(AttributeError, OSError, TypeError):  # other C libraries
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 1 << (22 if tight else 30))

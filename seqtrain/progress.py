@@ -120,9 +120,13 @@ class Progress:
     _open: ClassVar[list["Progress"]] = []
 
     def __init__(self, label: str, total: float | None = None, unit: str = "", done: float = 0):
-        self.label, self.total, self.unit, self.done = label, total, unit, done
+        self.label = label
+        self.total = total
+        self.unit = unit
+        self.done = done
         self.note = ""
-        self._first, self._started = done, time.monotonic()
+        self._first = done
+        self._started = time.monotonic()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._report, daemon=True)
 

@@ -5,7 +5,9 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parent
 _ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
 
-CONF, RECIPES, TOOLS = _ROOT / "conf", _ROOT / "recipes", _ROOT / "tools"
+CONF = _ROOT / "conf"
+RECIPES = _ROOT / "recipes"
+TOOLS = _ROOT / "tools"
 
 
 def summaries(folder: Path, pattern: str) -> dict[str, str]:

@@ -49,7 +49,8 @@ def _parse(parser: Parser, arguments: list[str]) -> Namespace:
     add("--hydra-help", action="store_true", help="list Hydra's own config groups")
     options = parser.parse_intermixed_args(arguments)
     if options.info and "=" in options.info:  # a bare --info has taken an override for its value
-        options.overrides, options.info = [options.info, *options.overrides], "all"
+        options.overrides = [options.info, *options.overrides]
+        options.info = "all"
     if options.info not in (None, *_INFO):
         parser.error(f"--info takes one of {', '.join(_INFO)}")
     for folder in options.config_dir:

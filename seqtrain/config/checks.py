@@ -61,7 +61,8 @@ def _check_fields(config: Config) -> None:
 
 
 def _check_augment(config: Config) -> None:
-    fields, rates = config.fields("train"), list(config.augment.rates)
+    fields = config.fields("train")
+    rates = list(config.augment.rates)
     if rates == ["stems"]:  # it leaves features as they are
         plain = {
             name: kind for name, kind in fields.inputs.items() if name not in config.data.features
@@ -91,7 +92,8 @@ def _check_vocabulary(config: Config) -> None:
 
 
 def _check_soft_targets(config: Config) -> None:
-    task, inputs = config.task, config.fields("train").inputs.values()
+    task = config.task
+    inputs = config.fields("train").inputs.values()
     if not isinstance(task, Seq2SeqConfig):
         return
     if task.consistency and _lacks_dropout(config):

@@ -89,7 +89,8 @@ class _Layers:
     """
 
     def __init__(self, app: App, hydra: Any) -> None:
-        self._app, self._choices = app, hydra.runtime.choices
+        self._app = app
+        self._choices = hydra.runtime.choices
         if not self._choices.get("recipe") and app.config_name == PRIMARY:
             raise UserError(
                 "name one recipe, such as +recipe=translation for your own files. seqtrain --help "

@@ -4,6 +4,7 @@ seqtrain asks less of its users than Hydra does: strings and paths need no quote
 and `~key` sets a key to null.
 """
 
+import functools
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -30,7 +31,8 @@ def split_override(argument: str) -> tuple[str, str]:
     refuse_carriage_return(argument)
     key, equals, text = argument.partition("=")
     if key.startswith("~"):
-        key, text = key[1:], "null"
+        key = key[1:]
+        text = "null"
     elif not equals or not key.strip("+"):
         raise UserError(f"cannot understand {argument!r}. Write key=value, or see seqtrain --help.")
     key = key.lstrip("+")
@@ -79,6 +81,7 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+@functools.cache
 def _types_of(key: str) -> tuple[Any, ...]:
     """A key has the same type in all the kinds that have it. A plug-in's own keys have none."""
     if key.endswith("._target_"):

@@ -20,7 +20,8 @@ def named_code(keys: Keys) -> list[str]:
 
 def config_class(section: str, target: str) -> type[Section]:
     """A class has the keys of its own `Config`, and of those of the classes that it extends."""
-    factory, plain = import_object(target, f"{section}._target_"), PLUGGABLE[section]
+    factory = import_object(target, f"{section}._target_")
+    plain = PLUGGABLE[section]
     bases: list[type[Section]] = []
     for ancestor in getattr(factory, "__mro__", [factory]):
         declared = getattr(ancestor, "Config", None)

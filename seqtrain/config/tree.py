@@ -1,6 +1,7 @@
 """Check plain values against the schema, and convert between them and a `Config`."""
 
 import difflib
+import functools
 import math
 import operator
 import os
@@ -41,6 +42,7 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
     return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
 
 
+@functools.cache
 def hints_of(schema: Any) -> dict[str, Any]:
     """The type of each key of a dataclass."""
     if any(isinstance(field.type, str) for field in fields(schema)):  # postponed, in a plug-in
@@ -154,7 +156,8 @@ def _convert_section(hint: Any, values: Any, key: str, rules: Mapping[str, Any])
 
 def _filled(schema: Any, values: dict[str, Any], key: str, **identity: Any) -> Any:
     prefix = f"{key}." if key else ""
-    names, hints = _settable(schema), hints_of(schema)
+    names = _settable(schema)
+    hints = hints_of(schema)
     for name in [name for name in values if name not in names]:
         whole_key = next(iter(flatten({name: values[name]}, prefix)))
         raise _unknown_key(whole_key, identity.get("kind"))

@@ -39,7 +39,8 @@ def find_slip(source_lengths: Array, target_lengths: Array) -> int | None:
 def _correlations(source: Array, target: Array, window: int) -> Array:
     whole = len(source) // window * window
     x, y = (side[:whole].reshape(-1, window) for side in (source, target))
-    x, y = x - x.mean(1, keepdims=True), y - y.mean(1, keepdims=True)
+    x = x - x.mean(1, keepdims=True)
+    y = y - y.mean(1, keepdims=True)
     return np.asarray((x * y).sum(1) / (np.sqrt((x * x).sum(1) * (y * y).sum(1)) + 1e-9))
 
 

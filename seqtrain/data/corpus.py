@@ -37,8 +37,12 @@ class Part:
     """The examples that one selection contributes, and an account of those that it does not."""
 
     def __init__(self, selection: Selection, vocabulary: Vocabulary, policy: Policy) -> None:
-        self.name, self.texts, self.fields = selection.name, selection.texts, selection.fields
-        self.selection, self.vocabulary, self.policy = selection, vocabulary, policy
+        self.name = selection.name
+        self.texts = selection.texts
+        self.fields = selection.fields
+        self.selection = selection
+        self.vocabulary = vocabulary
+        self.policy = policy
         self.columns = {
             name: kind.column(
                 self.texts, name, vocabulary[self.fields.side(name)], policy.variation
@@ -54,7 +58,8 @@ class Part:
 
     def _choose(self) -> tuple[Array, Array]:
         """Return the rows that are used, and the size of each example."""
-        policy, used = self.policy, self.selection.chosen.copy()
+        policy = self.policy
+        used = self.selection.chosen.copy()
         labels = {name: self.columns[name] for name in self.fields.labels}
 
         def record(fate: dict[str, Array], why: str, rows: Array) -> None:
@@ -85,7 +90,9 @@ class Part:
     def example(
         self, number: int, index: int, update_seed: int, random: np.random.Generator | None
     ) -> Example:
-        row, limits, first = int(self.rows[number]), self.policy.max_length, self.texts.fields[0]
+        row = int(self.rows[number])
+        limits = self.policy.max_length
+        first = self.texts.fields[0]
         ids = {name: column.get(row, limits[name], random) for name, column in self.columns.items()}
         if random and self.policy.transforms:
             ids |= self._transformed(row, random)
@@ -134,7 +141,8 @@ class Blocks(Part):
     """Plain text as one stream of tokens, cut into blocks. The last one may be short."""
 
     def _choose(self) -> tuple[Array, Array]:
-        tokenizer, stream = self.vocabulary["target"], self.fields.labels["target"]
+        tokenizer = self.vocabulary["target"]
+        stream = self.fields.labels["target"]
         assert isinstance(stream, Stream)
         size = stream.block_size
         self.policy = Policy({"target": size})
@@ -153,7 +161,8 @@ class Blocks(Part):
     def example(
         self, number: int, index: int, update_seed: int, random: np.random.Generator | None
     ) -> Example:
-        column, (start, end) = self.columns["target"], self._bounds[number : number + 2]
+        column = self.columns["target"]
+        (start, end) = self._bounds[number : number + 2]
         first = self._first_lines[number]
         rows = self.rows[first : self._starts.searchsorted(end)]
         stream = np.concatenate([p for row in rows for p in (column.values(row), self._line_end)])
@@ -201,7 +210,8 @@ class Corpus:
     def texts(self) -> Iterator[Fields]:
         """Every example's texts as they were read, and any tag."""
         for part in self.parts:
-            fields, rows = part.texts.fields, part.first_rows().tolist()
+            fields = part.texts.fields
+            rows = part.first_rows().tolist()
             tag = {TAG: part.selection.tag} if part.selection.tag else {}
             for texts in zip(*(part.texts.read(name, rows) for name in fields), strict=True):
                 yield dict(zip(fields, texts, strict=True)) | tag

@@ -119,7 +119,10 @@ class _Splitter:
     """Cuts text at LF. Text with no LF at all and several CRs is from an old Mac."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.lines, self.rest, self.end = name, 0, "", "\n"
+        self.name = name
+        self.lines = 0
+        self.rest = ""
+        self.end = "\n"
         self.blanks = 0
 
     def split(self, texts: Iterable[str]) -> Iterator[str]:

@@ -59,7 +59,10 @@ class Plan:
         sentences: int | None = None,
         shares: Sequence[Share] = (),
     ) -> None:
-        self.sizes, self.seed, self.tokens, self.sentences = sizes, seed, tokens, sentences
+        self.sizes = sizes
+        self.seed = seed
+        self.tokens = tokens
+        self.sentences = sentences
         self.shares = shares or [Share(len(sizes), len(sizes))]
         self._latest: tuple[int, Epoch] | None = None
 
@@ -73,10 +76,12 @@ class Plan:
 
     def _order(self, epoch: int) -> Array:
         """Each corpus is an endless run of shuffled passes, and an epoch takes the next stretch."""
-        stretches, first = [], 0
+        stretches = []
+        first = 0
         index_type = np.uint32 if len(self.sizes) < 1 << 32 else np.int64
         for corpus, share in enumerate(self.shares):
-            start, end = (epoch - 1) * share.drawn, epoch * share.drawn
+            start = (epoch - 1) * share.drawn
+            end = epoch * share.drawn
             for number in range(start // share.examples, -(-end // share.examples)):
                 shuffled = np.arange(first, first + share.examples, dtype=index_type)
                 np.random.default_rng([self.seed, 0, corpus, number]).shuffle(shuffled)
@@ -94,7 +99,8 @@ class Plan:
             return np.append(np.arange(0, len(order), self.sentences), len(order))
         totals = self.sizes[order].astype(np.int64)
         np.cumsum(totals, out=totals)
-        bounds, spent = [0], 0
+        bounds = [0]
+        spent = 0
         while bounds[-1] < len(order):
             end = int(totals.searchsorted(spent + self.tokens, side="right"))
             bounds.append(max(end, bounds[-1] + 1))  # an example over the budget stands alone
@@ -120,11 +126,17 @@ def micro_batches(sizes: Sequence[int], limit: int, padding: float = 1) -> list[
 
     Padded to its longest example, a micro-batch stays within `padding` times the limit.
     """
-    batches, start, total, longest = [], 0, 0, 0
+    batches = []
+    start = 0
+    total = 0
+    longest = 0
     for position, size in enumerate(sizes):
         padded = max(longest, size) * (position - start + 1)
         if position > start and (total + size > limit or padded > padding * limit):
             batches.append(slice(start, position))
-            start, total, longest = position, 0, 0
-        total, longest = total + size, max(longest, size)
+            start = position
+            total = 0
+            longest = 0
+        total = total + size
+        longest = max(longest, size)
     return [*batches, slice(start, len(sizes))] if sizes else []

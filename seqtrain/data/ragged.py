@@ -31,7 +31,8 @@ def map_array(path: Path, dtype: DTypeLike, length: int) -> Array:
 class RaggedWriter(ExitStack):
     def __init__(self, stem: Path) -> None:
         super().__init__()
-        self._stem, self._end = stem, 0
+        self._stem = stem
+        self._end = 0
 
     def __enter__(self) -> Self:
         self._values = self.enter_context(Path(f"{self._stem}.values").open("wb"))

@@ -67,10 +67,12 @@ def with_references(files: Files, format: Format) -> Files:
 
     first = files.fields.index("target")
     if files.tables:
-        number, aligned = references(files.tables), files.aligned
+        number = references(files.tables)
+        aligned = files.aligned
     else:
         targets = [side for side in files.aligned[first:] for _ in range(references(side))]
-        number, aligned = len(targets), (*files.aligned[:first], *targets)
+        number = len(targets)
+        aligned = (*files.aligned[:first], *targets)
     if number <= len(files.fields) - first:
         return files
     fields = (*files.fields[: first + 1], *(f"target {n}" for n in range(2, number + 1)))
@@ -79,7 +81,8 @@ def with_references(files: Files, format: Format) -> Files:
 
 def _side_names(files: Files, paths: tuple[Path, ...]) -> list[str]:
     """Each file's field. A file that comes again among the targets gives its next reference."""
-    names, targets = [], []
+    names = []
+    targets = []
     for field, path in zip(files.fields, paths, strict=True):
         if field.startswith("target"):
             targets.append(path)

@@ -101,7 +101,8 @@ def _account(part: Part) -> Report:
 def _field(part: Part, field: str) -> Report:
     encoded = part.columns[field]
     lengths = encoded.lengths()[part.rows]
-    tokens, (unknown, commonest) = int(lengths.sum()), encoded.unknowns(part.rows)
+    tokens = int(lengths.sum())
+    (unknown, commonest) = encoded.unknowns(part.rows)
     percentiles = np.percentile(lengths, list(_PERCENTILES.values()), method="nearest")
     figures = {
         "unit": part.fields.types[field].unit,

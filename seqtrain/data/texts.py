@@ -38,7 +38,9 @@ class Texts:
 
     def __init__(self, files: Files, format: Format, audio_dir: str | None = None) -> None:
         self.audio_dir = audio_dir
-        self.files, self.fields, self.lists = files, files.fields, format.lists
+        self.files = files
+        self.fields = files.fields
+        self.lists = format.lists
         self._format = format
         for attempts_left in reversed(range(_ATTEMPTS)):
             self._contents = [fingerprint(path) for path in files.paths]
@@ -124,7 +126,8 @@ def _blocks(rows: Iterator[Row]) -> Iterator[list[Row]]:
     for row in rows:
         if block and (size > 1 << 21 or row.path is not block[0].path):
             yield block
-            block, size = [], 0
+            block = []
+            size = 0
         block.append(row)
         size += 100 + sum(map(len, row.texts))
     if block:
@@ -132,7 +135,8 @@ def _blocks(rows: Iterator[Row]) -> Iterator[list[Row]]:
 
 
 def _copy(files: Files, format: Format, folder: Path) -> None:
-    examples, oddities = 0, Oddities()
+    examples = 0
+    oddities = Oddities()
     controls: list[set[str]] = [set() for _ in files.fields]
     file_starts: dict[Path, int] = {}
     progress = reading_progress(f"reading {files.paths[0].name}", files)

@@ -30,7 +30,8 @@ class DataParallel:
     sharded = False
 
     def __init__(self, task: Task, parallel: Parallel) -> None:
-        self.task, self._parallel = task.to(parallel.device), parallel
+        self.task = task.to(parallel.device)
+        self._parallel = parallel
         self._parameters = trainable(task)
         self._arrivals: list[int] = []  # in the latest backward pass
         self._missing: list[int] = []  # gradients that each bucket awaits, in the last pass only
@@ -90,7 +91,8 @@ class DataParallel:
             self._send_ready_buckets()
             for work in self._sent:
                 work.wait()
-        self._missing, self._sent = [], []
+        self._missing = []
+        self._sent = []
         return self._buckets
 
     def drift(self) -> float:

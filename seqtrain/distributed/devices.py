@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 _MOST_CPU_RANKS = 256
 _ARCHITECTURE = re.compile(r"(?:sm|compute)_(\d+)")
 # Rough sustained rates in training. They only size a model for a budget in minutes.
-_CORE_FLOPS, _GPU_FLOPS = 2.5e10, 3e13
+_CORE_FLOPS = 2.5e10
+_GPU_FLOPS = 3e13
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,8 @@ class FullySharded:
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 
-        self.task, self._parallel = task, parallel
+        self.task = task
+        self._parallel = parallel
         self._twin = copy.deepcopy(task)
         for module in task.modules():
             if isinstance(module, nn.RNNBase):

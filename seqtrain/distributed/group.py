@@ -36,7 +36,9 @@ class Parallel:
     """One rank's view of the group. With one rank there is no group, and nothing is sent."""
 
     def __init__(self, device: torch.device, rank: int = 0, world_size: int = 1) -> None:
-        self.device, self.rank, self.world_size = device, rank, world_size
+        self.device = device
+        self.rank = rank
+        self.world_size = world_size
         self._store: Any = None
         self._hosts: Any = None
         self._patient_hosts: Any = None  # for reading data, which may take any time

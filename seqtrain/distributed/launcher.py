@@ -68,7 +68,8 @@ def launch(
     command: Sequence[str], hardware: Hardware, options: ParallelConfig, advice: str
 ) -> None:
     """Run `command` once for each rank. `advice` ends the message if the restarts run out."""
-    restarts, max_restarts = 0, options.max_restarts
+    restarts = 0
+    max_restarts = options.max_restarts
     while failure := _Attempt(command, hardware, 60 * options.timeout_minutes).wait():
         if failure.kind == "signal":
             raise Interrupted(int(failure.message))
@@ -92,8 +93,10 @@ def launch(
 
 class _Attempt:
     def __init__(self, command: Sequence[str], hardware: Hardware, timeout: float) -> None:
-        self.command, self.timeout = command, timeout
-        self.ranks, self.gpus = hardware.ranks, hardware.gpus
+        self.command = command
+        self.timeout = timeout
+        self.ranks = hardware.ranks
+        self.gpus = hardware.gpus
         self.processes: list[subprocess.Popen[bytes]] = []
         self.signal = 0
 

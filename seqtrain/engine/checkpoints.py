@@ -79,7 +79,9 @@ class Checkpoints:
         keep: int,
         frozen: Frozen | None = None,
     ) -> None:
-        self.folder, self.parallel, self.keep = folder, parallel, keep
+        self.folder = folder
+        self.parallel = parallel
+        self.keep = keep
         self._best = BestModel(folder, self._write_with_frozen)
         weights = task_weights(task)
         self._frozen_digest = frozen.digest if frozen else None
@@ -204,7 +206,8 @@ class Checkpoints:
     @contextmanager
     def best_weights(self) -> Iterator[None]:
         """Give the model the weights of `model/` for a while."""
-        stored, weights = load_tensors(self.folder / "model" / WEIGHTS), self._files[WEIGHTS]
+        stored = load_tensors(self.folder / "model" / WEIGHTS)
+        weights = self._files[WEIGHTS]
         with torch.no_grad():
             own = {name: local(tensor).to("cpu", copy=True) for name, tensor in weights.items()}
             _fill(weights, stored)

@@ -37,7 +37,8 @@ def in_batches(
     """Work through examples, longest first, in batches that shrink when memory runs out."""
     done = 0
     while True:
-        limit, start = token_limits.valid_tokens, done
+        limit = token_limits.valid_tokens
+        start = done
         sizes = list(map(cost, examples[start:]))
         for cut in micro_batches(sizes, limit):
             batch = examples[start + cut.start : start + cut.stop]
@@ -48,7 +49,8 @@ def in_batches(
                     raise
                 if len(batch) == 1:
                     raise refuse(batch[0]) from None
-                token_limits.valid_tokens, cause = sum(sizes[cut]) // 2, str(error)
+                token_limits.valid_tokens = sum(sizes[cut]) // 2
+                cause = str(error)
                 log.info(
                     "out of memory: going on with batch.valid_tokens=%d", token_limits.valid_tokens
                 )

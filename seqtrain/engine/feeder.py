@@ -38,7 +38,9 @@ class RankBatches:
 
 class Feeder:
     def __init__(self, corpus: Corpus, task: Task, parallel: Parallel) -> None:
-        self.corpus, self._task, self._parallel = corpus, task, parallel
+        self.corpus = corpus
+        self._task = task
+        self._parallel = parallel
         self._thread = ThreadPoolExecutor(1, "seqtrain-data")
         self._ahead: dict[tuple[tuple[int, ...], int], Future[RankBatches]] = {}
 

@@ -79,7 +79,8 @@ def plan_rounds(shapes: dict[str, torch.Size], world_size: int) -> Iterator[Roun
         if end == len(names) or (elements >= _ROUND_ELEMENTS and (end - start) % world_size == 0):
             shares = split_over_ranks(np.arange(start, end), costs, world_size)
             yield [[names[number] for number in share] for share in shares]
-            start, elements = end, 0
+            start = end
+            elements = 0
 
 
 class Muon:
@@ -95,9 +96,12 @@ class Muon:
         momentum: float,
         weight_decay: float,
     ) -> None:
-        self.matrices, self.rest, self.parallel = matrices, rest, parallel
+        self.matrices = matrices
+        self.rest = rest
+        self.parallel = parallel
         self.precision = precision
-        self.momentum, self.weight_decay = momentum, weight_decay
+        self.momentum = momentum
+        self.weight_decay = weight_decay
         self.state = zeros_for(matrices, "momentum") | rest.state
         self._shapes = {name: matrix.shape for name, matrix in matrices.items()}
         self._rounds = list(plan_rounds(self._shapes, parallel.world_size))
@@ -132,7 +136,8 @@ class Muon:
 
     def _orthogonalized(self, shares: Round) -> dict[str, Tensor]:
         """Return the whole step of each matrix of a round, from the direction in its gradient."""
-        device, names = self.parallel.device, list(chain.from_iterable(shares))
+        device = self.parallel.device
+        names = list(chain.from_iterable(shares))
         mine = dict.fromkeys(shares[self.parallel.rank], torch.empty(0))
         for name in names:
             direction = whole(gradient_of(self.matrices[name]))

@@ -60,7 +60,8 @@ class MuonConfig(AdamWConfig):
         from seqtrain.engine.muon import Muon, layer_matrices
         from seqtrain.engine.optimizers import AdamW, trained_parameters
 
-        parameters, suited = trained_parameters(task), layer_matrices(task.model)
+        parameters = trained_parameters(task)
+        suited = layer_matrices(task.model)
         matrices = {name: p for name, p in parameters.items() if id(p) in suited}
         others = {name: p for name, p in parameters.items() if name not in matrices}
         rest = AdamW(others, self.beta1, self.beta2, self.weight_decay)

@@ -38,12 +38,14 @@ class Selector:
         self._note_change(update, metrics)
         is_best = self._matches(score, saved_score)
         if is_best and seen.best_update != update:  # a better one has gone, with its checkpoint
-            seen.best, seen.best_update = score, update
+            seen.best = score
+            seen.best_update = update
         return Verdict(score if math.isfinite(score) else None, is_best)
 
     def is_at_floor(self, score: float = math.nan) -> bool:
         """Whether the best is an untrained model's. For an unknown metric: it has never changed."""
-        best, floor = self.seen.best, FLOORS.get(self.best_by.rpartition("/")[2])
+        best = self.seen.best
+        floor = FLOORS.get(self.best_by.rpartition("/")[2])
         if best is None or floor is None:
             return score == best == self.seen.first.get("score")
         return best < floor if self.maximizes else best > floor
@@ -64,7 +66,8 @@ class Selector:
             seen.without_gain += 1
 
     def _note_progress(self, update: int, score: float, metrics: Metrics) -> None:
-        seen, loss = self.seen, float(metrics["loss"])
+        seen = self.seen
+        loss = float(metrics["loss"])
         seen.first = seen.first or {"update": update, "loss": loss, "score": score}
         seen.last_loss = loss
         seen.lowest_loss = min(loss, seen.lowest_loss or math.inf)

@@ -84,7 +84,8 @@ class _Update:
 
     def _pass_number(self, batch: int) -> int:
         """As with torch's dropout, a task repeats a pass's masks by resetting the generator."""
-        draw, earlier = int(torch.randint(1 << 62, ())), self._passes.setdefault(batch, [])
+        draw = int(torch.randint(1 << 62, ()))
+        earlier = self._passes.setdefault(batch, [])
         if draw not in earlier:
             earlier.append(draw)
         return earlier.index(draw)
@@ -109,8 +110,11 @@ class TrainStep:
         token_limits: TokenLimits,
         precision: Precision,
     ) -> None:
-        self.replica, self.corpus, self.parallel = replica, corpus, parallel
-        self.token_limits, self.precision = token_limits, precision
+        self.replica = replica
+        self.corpus = corpus
+        self.parallel = parallel
+        self.token_limits = token_limits
+        self.precision = precision
         self.feeder = Feeder(corpus, replica.task, parallel)
         self._filler = corpus.examples([int(corpus.sizes.argmin())])
         self._gradients: list[Tensor] = []
@@ -156,7 +160,9 @@ class TrainStep:
         self._gradients = []
 
     def _attempt(self, spec: UpdateSpec, share: RankBatches, loss_scale: float) -> StepResult:
-        replica, parallel, task = self.replica, self.parallel, self.replica.task
+        replica = self.replica
+        parallel = self.parallel
+        task = self.replica.task
         counts = parallel.sum(task.counts(share.examples))
         batches = list(share.batches)
         if replica.sharded and (lacking := max(parallel.gather(len(batches))) - len(batches)):
@@ -164,7 +170,8 @@ class TrainStep:
 
         seed_generators([*spec.seed, parallel.rank], parallel.device)
         replica.begin()
-        terms, cause = [], ""
+        terms = []
+        cause = ""
         try:
             terms = task.backward(_Update(self, batches, len(share.batches), counts, loss_scale))
         except Exception as error:

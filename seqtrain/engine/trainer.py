@@ -32,7 +32,7 @@ _MOST_DRIFT = 1e-5  # cards of two generations may round an optimizer step diffe
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class LoopSettings:
     limits: Limits
     schedule: ScheduleConfig
     peak_lr: float
@@ -48,7 +48,7 @@ class Settings:
 class Trainer:
     """Every rank runs the same loop and takes the same decisions. Only rank 0 has a reporter."""
 
-    settings: Settings
+    settings: LoopSettings
     plan: Plan
     step: TrainStep
     optimizer: Optimizer
@@ -108,9 +108,12 @@ class Trainer:
         return self.settings.limits.progress(state.update + ahead, epochs, seconds)
 
     def _update(self) -> tuple[StepResult, float]:
-        state, settings, started = self.state, self.settings, time.monotonic()
+        state = self.state
+        settings = self.settings
+        started = time.monotonic()
         if state.step == len(self.plan.epoch(state.epoch)):
-            state.epoch, state.step = state.epoch + 1, 0
+            state.epoch = state.epoch + 1
+            state.step = 0
         work, upcoming = self._work(0), self._work(1)
         assert work is not None
         outcome = self._compute(work, upcoming)
@@ -144,13 +147,15 @@ class Trainer:
             raise
 
     def _work(self, ahead: int) -> UpdateSpec | None:
-        epoch, step = self.plan.epoch(self.state.epoch), self.state.step + ahead
+        epoch = self.plan.epoch(self.state.epoch)
+        step = self.state.step + ahead
         seed = self.plan.seed, self.state.epoch, step
         return UpdateSpec(epoch[step], seed) if step < len(epoch) else None
 
     def _skip(self) -> None:
         state = self.state
-        state.skipped, state.skip_streak = state.skipped + 1, state.skip_streak + 1
+        state.skipped = state.skipped + 1
+        state.skip_streak = state.skip_streak + 1
         log.warning("update %d is skipped: its loss or gradient is not finite", state.update + 1)
         if state.skip_streak >= MAX_SKIP_STREAK:
             self._save()
@@ -163,7 +168,8 @@ class Trainer:
 
     def _count(self, work: UpdateSpec, outcome: StepResult, seconds: float) -> None:
         state = self.state
-        state.update, state.step = state.update + 1, state.step + 1
+        state.update = state.update + 1
+        state.step = state.step + 1
         state.finished_under = state.tested = None
         state.examples += len(work.indices)
         state.target_tokens += outcome.target_tokens
@@ -177,7 +183,8 @@ class Trainer:
 
     def _agree(self) -> tuple[int, bool]:
         """Take rank 0's clock. Return any rank's signal, and whether it is time to save."""
-        now, settings = time.monotonic(), self.settings
+        now = time.monotonic()
+        settings = self.settings
         seconds = {"passed": now - self._clock, "unsaved": now - self._saved_at}
         own = seconds if self.parallel.is_main else dict.fromkeys(seconds, 0.0)
         agreed = self.parallel.sum({**own, "signals": self.stop.number})
@@ -198,7 +205,8 @@ class Trainer:
             )
 
     def _log(self, outcome: StepResult, lr: float) -> None:
-        state, window = self.state, self.state.window
+        state = self.state
+        window = self.state.window
         terms = {
             name: window.get(f"sum/{name}", math.nan) / max(1, window.get(f"count/{name}", 0))
             for name in outcome.counts

@@ -64,8 +64,11 @@ def most_sequences(sizes: Array, limit: int, padding: float, most: int) -> Array
 
 
 def _try_training(trainer: Trainer) -> None:
-    plan, step, ranks = trainer.plan, trainer.step, trainer.parallel.world_size
-    limit, most = step.token_limits.micro_tokens, len(plan.sizes)
+    plan = trainer.plan
+    step = trainer.step
+    ranks = trainer.parallel.world_size
+    limit = step.token_limits.micro_tokens
+    most = len(plan.sizes)
     if plan.sentences:
         most = math.ceil(plan.sentences / ranks)
     else:
@@ -170,7 +173,8 @@ def _try_decoding(trainer: Trainer, task: Task) -> None:
 
 def _decoding_gap(trainer: Trainer, task: Task, precision: Precision) -> float:
     """The largest on any rank, for some examples whose lengths differ, so that there is padding."""
-    corpus, parallel = next(iter(trainer.valid.values())), trainer.parallel
+    corpus = next(iter(trainer.valid.values()))
+    parallel = trainer.parallel
     by_size = np.argsort(-corpus.sizes, kind="stable")
     places = np.unique(np.linspace(len(corpus) // 4, len(corpus) - 1, 3, dtype=int))
     with parallel.sync_errors(), evaluating(parallel.device, precision.dtype):

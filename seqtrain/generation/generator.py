@@ -64,7 +64,8 @@ class Generator:
         found = self._search([examples[place] for place in asked]) if asked else []
         for place, hypotheses in zip(asked, found, strict=True):
             if faults:
-                count, decode = faults[place], self.vocabulary["target"].decode
+                count = faults[place]
+                decode = self.vocabulary["target"].decode
                 hypotheses.sort(key=lambda hypothesis: count(decode(hypothesis.ids)))
             outputs[place] = self._select(examples[place], hypotheses)
         return outputs
@@ -79,7 +80,8 @@ class Generator:
         )
 
     def _search(self, examples: Sequence[Example]) -> list[list[BeamHypothesis]]:
-        decoding, tokenizer = self.decoding, self.vocabulary["target"]
+        decoding = self.decoding
+        tokenizer = self.vocabulary["target"]
         prefix = tokenizer.encode(decoding.prefix) if decoding.prefix else []
         prefixes = [list(example.ids.get("prefix", prefix)) for example in examples]
         constraints = Constraints(

@@ -17,7 +17,9 @@ from seqtrain.progress import printable
 from seqtrain.tasks.metrics import chrf_statistics
 from seqtrain.tasks.scoring import Scorer, split_texts
 
-_SHOWN, _LENGTH_GROUPS, _LONGEST_TEXT = 20, 5, 2000
+_SHOWN = 20
+_LENGTH_GROUPS = 5
+_LONGEST_TEXT = 2000
 _TOKEN = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+|\s+")
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>seqtrain evaluation</title>
@@ -114,7 +116,8 @@ def _by_length(systems: list[System], sources: list[str]) -> Iterator[str]:
 
 
 def _examples(title: str, systems: list[System], sources: list[str], order: Array) -> Iterator[str]:
-    numbered, rows = list(systems[0].references.items()), []
+    numbered = list(systems[0].references.items())
+    rows = []
     for place in order[:_SHOWN].tolist():
         index, references = numbered[place]
         pairs = [_marked(system.outputs[place], references) for system in systems]

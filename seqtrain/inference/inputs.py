@@ -29,7 +29,8 @@ class Inputs:
         self.usual_length = loaded.usual_length
         self.findings = Findings()
         self.types = config.fields("predict").inputs
-        self.fields, self.limits = tuple(self.types), input_limits(config, vocabulary)
+        self.fields = tuple(self.types)
+        self.limits = input_limits(config, vocabulary)
         self._labels = config.fields("evaluate").labels
         self.file: Path | None = None
         self.audio_dir = config.data.audio_dir
@@ -64,7 +65,8 @@ class Inputs:
         return [self._example(index, row, tag) for index, row in enumerate(rows, first)]
 
     def _example(self, index: int, row: Fields, tag: list[int]) -> Example:
-        decode, first = self.config.decode, self.fields[0]
+        decode = self.config.decode
+        first = self.fields[0]
         try:
             encoded = {field: self.encode(field, text) for field, text in row.items()}
         except ValueError as error:
@@ -97,7 +99,8 @@ class Inputs:
         return before + self._clean(name, text) + after
 
     def note_length(self, index: int, tokens: int, text: str | None) -> None:
-        decode, usual = self.config.decode, self.usual_length
+        decode = self.config.decode
+        usual = self.usual_length
         if not usual or decode.split_sentences:
             return
         if decode.fold_capitals and text and is_in_capitals(text):  # capitals take many more tokens

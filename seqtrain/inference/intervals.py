@@ -20,7 +20,9 @@ _SLOW_RESAMPLES = 200  # of a score that has to be computed anew each time
 
 
 def intervals(runner: Runner, corpus: Corpus, evaluation: Evaluation) -> dict[str, Interval]:
-    task, outputs, texts = runner.tasks[0], evaluation.outputs, evaluation.texts
+    task = runner.tasks[0]
+    outputs = evaluation.outputs
+    texts = evaluation.texts
     statistics: dict[str, Statistics] = {}
     score_anew: Callable[..., Mapping[str, object]] = task.output_metrics
     if isinstance(task, Seq2Seq):

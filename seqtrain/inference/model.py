@@ -99,7 +99,8 @@ class Model:
         self, sources: Iterable[Source], targets: Iterable[str], **options: Any
     ) -> list[float]:
         """Return the natural log-probability of each target, given its source."""
-        runner, texts = self._runner(options), _listed(targets)
+        runner = self._runner(options)
+        texts = _listed(targets)
         runner.seq2seq()
         scored = runner.score(_examples(runner, sources, target=texts), texts)
         runner.warn()

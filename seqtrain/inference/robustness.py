@@ -117,7 +117,8 @@ class Robustness:
         return f"{bleu:.1f} BLEU for {alone:.1f} one at a time, with {length:.0%} of the length"
 
     def _items(self, what: str, make: Callable[[Random], str]) -> str:
-        random, sources = np.random.default_rng(0), []
+        random = np.random.default_rng(0)
+        sources = []
         items = [make(random) for _ in self.sources[:_LINES_WITH_ITEMS]]
         for source, item in zip(self.sources, items, strict=False):
             words = source.split(" ")

@@ -58,7 +58,8 @@ class Runner:
         self.token_limits = TokenLimits(limit, limit)
         self.inputs = Inputs(loaded)
         self.findings = self.inputs.findings
-        self._loaded, self._models = loaded, models
+        self._loaded = loaded
+        self._models = models
 
     def with_values(self, values: dict[str, Any]) -> "Runner":
         """Return one for the same models, with some keys changed."""
@@ -93,7 +94,8 @@ class Runner:
             )
 
         def on_device(task: Task, share: np.ndarray) -> list[T]:
-            device, mine = task.device, [examples[position] for position in share]
+            device = task.device
+            mine = [examples[position] for position in share]
             with torch.no_grad(), autocast(device, self.precision.dtype):
                 batches = in_batches(
                     partial(work, task),

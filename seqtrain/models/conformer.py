@@ -62,7 +62,8 @@ class Conformer(Transformer):
             decoder_layers=decoder_layers,
             dropout=dropout,
         )
-        self.blank_id, self.eos_id = vocabulary["target"].bos_id, vocabulary["target"].eos_id
+        self.blank_id = vocabulary["target"].bos_id
+        self.eos_id = vocabulary["target"].eos_id
         self.ctc_weight = ctc_weight
         self.spec_augment = spec_augment
         self.register_buffer("mean", torch.zeros(MELS))
@@ -99,7 +100,8 @@ class Conformer(Transformer):
         )
 
     def encode(self, source: Utterances) -> Tensor:
-        x, lengths = (source.frames - self.mean) / self.deviation, source.lengths
+        x = (source.frames - self.mean) / self.deviation
+        lengths = source.lengths
         if self.training and self.spec_augment:
             mels = torch.full_like(lengths, MELS)
             times = _outside_spans(
@@ -112,7 +114,8 @@ class Conformer(Transformer):
             # Beyond its end an utterance is zero, whether it is padded or the longest.
             real = torch.arange(x.shape[2], device=x.device) < lengths[:, None]
             x = (x * real[:, None, :, None]).contiguous(memory_format=torch.channels_last)
-            x, lengths = halving(x).relu_(), (lengths + 1) // 2
+            x = halving(x).relu_()
+            lengths = (lengths + 1) // 2
         vectors = self.projection(source.layout.unpad(x.permute(0, 2, 3, 1).flatten(2)))
         x, rotation = self.place(vectors, source.layout.positions)
         return self.encoder(self.dropout(x, source.layout), source.layout, rotation)
@@ -123,7 +126,9 @@ class Conformer(Transformer):
 
     def _passes(self, source: Utterances, target: Packed, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the decoder's states and the summed CTC loss."""
-        memory, frames, tokens = self.encode(source), source.layout, target.layout
+        memory = self.encode(source)
+        frames = source.layout
+        tokens = target.layout
         ctc = F.ctc_loss(
             self.ctc_log_probs(memory, frames).transpose(0, 1),
             tokens.pad(labels),
@@ -157,7 +162,8 @@ class Conformer(Transformer):
         return sums | self._weighted(sums["cross_entropy"], ctc)
 
     def start(self, source: Utterances) -> Stepper:
-        memory, layout = self.encode(source), source.layout
+        memory = self.encode(source)
+        layout = source.layout
         decoder = CachedDecoder(self, self.decoder, (memory, layout))
         if not self.ctc_weight:
             return decoder

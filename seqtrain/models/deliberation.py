@@ -55,8 +55,10 @@ class _Looped(Stack):
 class Deliberation(Transformer):
     """`encoder` reads passages, last turns and drafts. `decoder` writes the final reply."""
 
-    memories, cpu_tokens = 2, 32_768
-    loss_names, perplexity_names = ("draft", "cross_entropy"), ("draft",)
+    memories = 2
+    cpu_tokens = 32_768
+    loss_names = ("draft", "cross_entropy")
+    perplexity_names = ("draft",)
 
     def __init__(
         self,
@@ -79,7 +81,8 @@ class Deliberation(Transformer):
             decoder_layers=decoder_layers,
             dropout=dropout,
         )
-        self.tokenizer, self.draft_length = vocabulary["target"], draft_length
+        self.tokenizer = vocabulary["target"]
+        self.draft_length = draft_length
         shape = dim, heads, ffn_dim, dropout, self.memories
         layers = [DecoderLayer(*shape, causal=False) for _ in range(encoder_layers)]
         self.incremental = _Looped(layers, dim)
@@ -135,7 +138,8 @@ class Deliberation(Transformer):
 
     def _draft(self, memories: list[Memory], seeds: list[int]) -> Packed:
         """Training decodes its drafts too: a teacher-forced one would give the reference away."""
-        tokenizer, (states, layout) = self.tokenizer, memories[0]
+        tokenizer = self.tokenizer
+        (states, layout) = memories[0]
         caps = [self.draft_length] * len(layout.mask)
         constraints = Constraints(
             tokenizer.bos_id,
@@ -145,7 +149,8 @@ class Deliberation(Transformer):
             banned_ids=tokenizer.control_ids,
         )
         # Autocast would cache the weights' casts without gradients, and reuse them later.
-        kind, half = states.device.type, torch.is_autocast_enabled(states.device.type)
+        kind = states.device.type
+        half = torch.is_autocast_enabled(states.device.type)
         with torch.no_grad(), torch.autocast(kind, enabled=half, cache_enabled=False):
             found = choose_tokens(
                 CachedDecoder(self, self.drafter, *memories), constraints, likeliest

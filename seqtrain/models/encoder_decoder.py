@@ -90,7 +90,8 @@ class EncoderDecoder(nn.Module):
 
 class _Recomputing:
     def __init__(self, model: EncoderDecoder, source: Packed) -> None:
-        self.model, self.device = model, source.ids.device
+        self.model = model
+        self.device = source.ids.device
         sources = source.ids.cpu().split(source.layout.lengths.tolist())
         self.rows: list[tuple[Tensor, list[int]]] = [(ids, []) for ids in sources]
 

@@ -21,7 +21,8 @@ def _average(log_probs: Iterable[Tensor]) -> Tensor:
 class Ensemble(EncoderDecoder):
     def __init__(self, members: Sequence[EncoderDecoder]) -> None:
         super().__init__()
-        self.members, self._registered = members, nn.ModuleList(members)
+        self.members = members
+        self._registered = nn.ModuleList(members)
 
     @thread_safe
     def read(self, examples: Sequence[Example], eos_id: int) -> Any:

@@ -51,7 +51,8 @@ class _Decoder(nn.Module):
 
 
 class LSTM(EncoderDecoder):
-    padding, cpu_tokens = 1.5, 16_384
+    padding = 1.5
+    cpu_tokens = 16_384
 
     def __init__(
         self,
@@ -67,7 +68,8 @@ class LSTM(EncoderDecoder):
         self.dim = dim
         self.target_embedding, self.source_embedding = embeddings(vocabulary, dim)
         layers = (_EncoderLayer(dim, bidirectional) for _ in range(encoder_layers))
-        self.encoder, self.encoder_norm = nn.ModuleList(layers), nn.LayerNorm(dim)
+        self.encoder = nn.ModuleList(layers)
+        self.encoder_norm = nn.LayerNorm(dim)
         self.decoder = _Decoder(dim, decoder_layers)
         self.dropout = Dropout(dropout)
 
@@ -83,13 +85,15 @@ class LSTM(EncoderDecoder):
         return self.encoder_norm(x)
 
     def _follow(self, source: Packed, target: Packed) -> tuple[Tensor, list[Tensor]]:
-        state, layout = _State(self, source), target.layout
+        state = _State(self, source)
+        layout = target.layout
         embedded = self.dropout(self.embed(self.target_embedding, target.ids), layout)
         masks = []  # for each cell's output and each position: [sentences, dim]
         if self.training and self.dropout.p:
             ones = torch.ones_like(embedded)
             masks = [layout.pad(self.dropout(ones, layout)).unbind(1) for _ in self.decoder.cells]
-        feeds, weights = [], []
+        feeds = []
+        weights = []
         for position, inputs in enumerate(layout.pad(embedded).unbind(1)):
             feed, attention = state.advance(inputs, [mask[position] for mask in masks])
             feeds.append(feed)
@@ -113,9 +117,11 @@ class _State:
     """The decoder's state, in training and in a search."""
 
     def __init__(self, model: LSTM, source: Packed) -> None:
-        self.model, layout = model, source.layout
+        self.model = model
+        layout = source.layout
         memory = model.encode(source)
-        self.memory, self.hidden = layout.pad(memory), ~layout.mask[:, None]
+        self.memory = layout.pad(memory)
+        self.hidden = ~layout.mask[:, None]
         ends = torch.cat([memory[layout.offsets[:-1]], memory[layout.offsets[1:] - 1]], 1)
         first = model.decoder.bridge(ends).tanh().float()
         self.cells = [(first, first)] * len(model.decoder.cells)
@@ -126,7 +132,8 @@ class _State:
 
         In training, the first of the dropout `masks` is for the output, the others between cells.
         """
-        model, decoder = self.model, self.model.decoder
+        model = self.model
+        decoder = self.model.decoder
         x = torch.cat([inputs, self.feed], 1)
         for number, cell in enumerate(decoder.cells):
             if masks and number:

@@ -38,7 +38,8 @@ SIZES = (
 
 
 _WIDEST_STUDENT = 256
-_FEW_EPOCHS, _LIGHT_DROPOUT = 5, 0.1
+_FEW_EPOCHS = 5
+_LIGHT_DROPOUT = 0.1
 _WANTED_UPDATES = 3000
 
 
@@ -70,7 +71,8 @@ class Scale:
 
     def dropout(self, shape: Size, is_needed: bool) -> float:
         """Dropout only slows a model down that has no time to overfit."""
-        size, epochs = self.size, self.budget_in_epochs(shape)
+        size = self.size
+        epochs = self.budget_in_epochs(shape)
         if epochs >= size.epochs / 2:
             return size.dropout
         return min(size.dropout, _LIGHT_DROPOUT) if epochs > _FEW_EPOCHS or is_needed else 0.0

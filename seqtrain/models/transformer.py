@@ -45,9 +45,11 @@ class Transformer(EncoderDecoder):
         norm: str = "layer",
     ) -> None:
         super().__init__()
-        self.dim, self.heads = dim, heads
+        self.dim = dim
+        self.heads = heads
         self.target_embedding, self.source_embedding = embeddings(vocabulary, dim)
-        shape, style = (dim, heads, ffn_dim, dropout), Style(activation, norm)
+        shape = (dim, heads, ffn_dim, dropout)
+        style = Style(activation, norm)
         self.encoder = Stack(
             [EncoderLayer(*shape, style) for _ in range(encoder_layers)], dim, style
         )
@@ -94,7 +96,8 @@ class CachedDecoder:
     """What `step` returns holds only until the next step."""
 
     def __init__(self, model: Transformer, stack: Stack, *memories: Memory) -> None:
-        self.model, self.norm = model, stack.norm
+        self.model = model
+        self.norm = stack.norm
         self.masks = [layout.mask for _, layout in memories]
         device = self.masks[0].device
         self.cache = KVCache(len(stack.layers), len(self.masks[0]), device)
@@ -104,7 +107,8 @@ class CachedDecoder:
 
     @torch.no_grad()
     def step(self, tokens: Tensor) -> Tensor:
-        model, weight = self.model, self.model.output_weight()
+        model = self.model
+        weight = self.model.output_weight()
         x, rotation = model.place(model.target_embedding(tokens.flatten()), self.position)
         self.cache.advance()
         for layer in self.layers:

@@ -13,7 +13,9 @@ from seqtrain.models.transformer import Transformer
 from seqtrain.nn.attention import CrossAttention, SelfAttention
 from seqtrain.nn.layers import FeedForward
 
-_QUERY_GAIN, _EMBEDDING_GAIN, _BRANCH_GAIN = 1.4, 0.3, 0.2
+_QUERY_GAIN = 1.4
+_EMBEDDING_GAIN = 0.3
+_BRANCH_GAIN = 0.2
 
 
 @torch.no_grad()

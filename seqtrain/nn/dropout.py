@@ -61,7 +61,8 @@ def uncounted() -> AbstractContextManager[None]:
 def intercepting(interceptor: AbstractContextManager[Any]) -> Iterator[None]:
     """Enter a context that redirects torch's own dropout, in such a way that `Replay` does too."""
     state = _current.get()
-    outer, state.interceptor = state.interceptor, interceptor
+    outer = state.interceptor
+    state.interceptor = interceptor
     try:
         with interceptor:
             yield

@@ -19,7 +19,8 @@ _FEWEST_TO_COMPACT = 128  # slots; compacting makes the host wait for a GPU
 
 class KVCache:
     def __init__(self, layers: int, sentences: int, device: torch.device) -> None:
-        self._layers, self._is_shared = layers, True
+        self._layers = layers
+        self._is_shared = True
         self._pairs: Tensor | None = None  # [layers, 2, tables, heads, capacity, head_dim]
         self._mask = torch.zeros(sentences, 1, 0, dtype=torch.bool, device=device)
         self._sentences = sentences  # the mask is [tables, hypotheses of each, used slots]
@@ -33,7 +34,8 @@ class KVCache:
         mask = self._mask.flatten(0, 1).index_select(0, rows)
         self._mask = mask.unflatten(0, (-1, width if self._is_shared else 1))
         if tables is not None and self._pairs is not None:
-            used, old = mask.shape[1], self._pairs
+            used = mask.shape[1]
+            old = self._pairs
             self._pairs = old.new_empty(*old.shape[:2], len(tables), *old.shape[3:])
             self._pairs[..., :used, :] = old[..., :used, :].index_select(2, tables)
 
@@ -68,6 +70,7 @@ class KVCache:
                 self._layers, 2, tables, v.shape[1], width * _SPARE_STEPS, v.shape[3]
             )
         keys, values = self._pairs[layer, 0, :, :, :used], self._pairs[layer, 1, :, :, :used]
-        keys[:, :, -width:], values[:, :, -width:] = k, v
+        keys[:, :, -width:] = k
+        values[:, :, -width:] = v
         mixed = F.scaled_dot_product_attention(q, keys, values, self._mask[:, None])
         return mixed.transpose(1, 2).reshape(tables * width, -1)

@@ -61,8 +61,10 @@ class EncoderLayer(nn.Module):
         self, dim: int, heads: int, ffn_dim: int, dropout: float, style: Style = _USUAL
     ) -> None:
         super().__init__()
-        self.attention_norm, self.attention = style.norm(dim), SelfAttention(dim, heads)
-        self.ffn_norm, self.ffn = style.norm(dim), FeedForward(dim, ffn_dim, style.activation)
+        self.attention_norm = style.norm(dim)
+        self.attention = SelfAttention(dim, heads)
+        self.ffn_norm = style.norm(dim)
+        self.ffn = FeedForward(dim, ffn_dim, style.activation)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor) -> Tensor:
@@ -76,10 +78,13 @@ class ConformerLayer(EncoderLayer):
 
     def __init__(self, dim: int, heads: int, ffn_dim: int, dropout: float, kernel: int) -> None:
         super().__init__(dim, heads, ffn_dim, dropout)
-        self.first_ffn_norm, self.first_ffn = nn.LayerNorm(dim), FeedForward(dim, ffn_dim)
-        self.gate_norm, self.gate = nn.LayerNorm(dim), Linear(dim, 2 * dim, bias=False)
+        self.first_ffn_norm = nn.LayerNorm(dim)
+        self.first_ffn = FeedForward(dim, ffn_dim)
+        self.gate_norm = nn.LayerNorm(dim)
+        self.gate = Linear(dim, 2 * dim, bias=False)
         self.convolution = nn.Conv2d(dim, dim, (1, kernel), padding=(0, kernel // 2), groups=dim)
-        self.mix_norm, self.mix = nn.LayerNorm(dim), Linear(dim, dim, bias=False)
+        self.mix_norm = nn.LayerNorm(dim)
+        self.mix = Linear(dim, dim, bias=False)
 
     def _convolve(self, x: Tensor, layout: Layout) -> Tensor:
         # The block is filled up with zeros, just as the convolution pads a sequence's ends.
@@ -110,10 +115,12 @@ class DecoderLayer(nn.Module):
     ) -> None:
         super().__init__()
         self.causal = causal
-        self.attention_norm, self.attention = style.norm(dim), SelfAttention(dim, heads)
+        self.attention_norm = style.norm(dim)
+        self.attention = SelfAttention(dim, heads)
         self.cross_norm = nn.ModuleList(style.norm(dim) for _ in range(memories))
         self.cross = nn.ModuleList(CrossAttention(dim, heads) for _ in range(memories))
-        self.ffn_norm, self.ffn = style.norm(dim), FeedForward(dim, ffn_dim, style.activation)
+        self.ffn_norm = style.norm(dim)
+        self.ffn = FeedForward(dim, ffn_dim, style.activation)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, layout: Layout, rotation: Tensor, *memories: Memory) -> Tensor:
@@ -128,7 +135,9 @@ class CachedLayer:
     """A decoder layer in a search, with the keys and values that it has seen."""
 
     def __init__(self, layer: Any, number: int, cache: KVCache, memories: Sequence[Memory]) -> None:
-        self.layer, self.number, self.cache = layer, number, cache
+        self.layer = layer
+        self.number = number
+        self.cache = cache
         self.memories = [cross.start(*m) for cross, m in zip(layer.cross, memories, strict=True)]
 
     def step(self, x: Tensor, rotation: Tensor, masks: Sequence[Tensor]) -> Tensor:

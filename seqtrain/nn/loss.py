@@ -27,7 +27,8 @@ def _in_full_precision(
     states: Tensor, weight: Tensor, labels: Tensor, smoothing: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the loss and the gradients of the states and the weights."""
-    states_grad, weight_grad = torch.empty_like(states), torch.zeros_like(weight)
+    states_grad = torch.empty_like(states)
+    weight_grad = torch.zeros_like(weight)
     # Smoothing is linear in the logits, so the labels' side needs no logits at all.
     wanted = torch.lerp(weight[labels], weight.mean(0), smoothing)  # [tokens, dim]
     loss = -(states * wanted).sum()
@@ -54,8 +55,11 @@ def _in_half_precision(
     Late in training a label's probability is nearly 1, and all that matters is how far it falls
     short. So the label is subtracted in float32, before anything is rounded.
     """
-    states_grad, weight_grad = torch.empty_like(states), torch.zeros_like(weight)
-    loss, half_states, half_weight = weight.new_zeros(()), states.to(dtype), weight.to(dtype)
+    states_grad = torch.empty_like(states)
+    weight_grad = torch.zeros_like(weight)
+    loss = weight.new_zeros(())
+    half_states = states.to(dtype)
+    half_weight = weight.to(dtype)
     for rows in chunks(states, weight):
         log_probs = (half_states[rows] @ half_weight.T).log_softmax(1, dtype=torch.float32)
         gold = log_probs.gather(1, labels[rows, None])
@@ -101,7 +105,8 @@ def linear_cross_entropy(
 
 def label_scores(parts: Iterable[Tensor], labels: Tensor) -> tuple[Tensor, Tensor]:
     """Return each label's log-probability, and whether it is the likeliest token."""
-    gold, best = [], []
+    gold = []
+    best = []
     for log_probs in parts:
         gold.append(log_probs.gather(1, labels[: len(log_probs), None])[:, 0])
         best.append(log_probs.amax(1))

@@ -78,7 +78,8 @@ class _Interceptor(TorchFunctionMode):
             )
         if enable_gqa:
             repeats = query.shape[-3] // key.shape[-3]
-            key, value = key.repeat_interleave(repeats, -3), value.repeat_interleave(repeats, -3)
+            key = key.repeat_interleave(repeats, -3)
+            value = value.repeat_interleave(repeats, -3)
         scores = (query * (scale or 1 / math.sqrt(query.shape[-1])) @ key.mT).float()
         if is_causal:
             attn_mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()

@@ -29,7 +29,8 @@ class SoftTargets:
 
 
 def _rechunked(parts: Iterable[Tensor], sizes: Iterable[int]) -> Iterator[Tensor]:
-    supply, held = iter(parts), list[Tensor]()
+    supply = iter(parts)
+    held = list[Tensor]()
     for size in sizes:
         while sum(map(len, held)) < size:
             held.append(next(supply))
@@ -42,14 +43,18 @@ def _of_chunk(
     log_probs: Sequence[Tensor], labels: Tensor, teacher: Tensor | None, targets: SoftTargets
 ) -> tuple[Tensor, list[Tensor]]:
     """Return the three terms, and the gradient of their sum for each pass's logits."""
-    share, smoothing = 1 / len(log_probs), targets.smoothing
-    of_labels, of_teacher = share * (1 - targets.teacher_weight), share * targets.teacher_weight
-    terms, errors = log_probs[0].new_zeros(3), [own.exp() for own in log_probs]
+    share = 1 / len(log_probs)
+    smoothing = targets.smoothing
+    of_labels = share * (1 - targets.teacher_weight)
+    of_teacher = share * targets.teacher_weight
+    terms = log_probs[0].new_zeros(3)
+    errors = [own.exp() for own in log_probs]
     for own in log_probs:
         gold = own.gather(1, labels[:, None]).sum()
         terms[0] -= of_labels * ((1 - smoothing) * gold + smoothing * own.mean(1).sum())
     if targets.consistency:
-        gap, weight = log_probs[0] - log_probs[1], targets.consistency / 2
+        gap = log_probs[0] - log_probs[1]
+        weight = targets.consistency / 2
         pull = (errors[0] - errors[1]).mul_(weight)
         for error, sign in zip(errors, (1, -1), strict=True):
             weighted = error * gap
@@ -72,7 +77,8 @@ class _SoftLoss(torch.autograd.Function):
     def forward(
         ctx: Any, targets: SoftTargets, weight: Tensor, *passes: Tensor
     ) -> tuple[Tensor, Tensor]:
-        terms, weight_grad = weight.new_zeros(3), torch.zeros_like(weight)
+        terms = weight.new_zeros(3)
+        weight_grad = torch.zeros_like(weight)
         gradients, slices = list(map(torch.empty_like, passes)), list(chunks(passes[0], weight))
         teacher = _rechunked(targets.teacher, (len(targets.labels[rows]) for rows in slices))
         for rows in slices:

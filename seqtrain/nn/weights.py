@@ -80,7 +80,8 @@ def check_shapes(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], path
 @torch.no_grad()
 def load_weights(model: nn.Module, path: Path) -> dict[str, Tensor]:
     """Fill a model from a file, and return the file's other tensors, which are its task's."""
-    weights, stored = named_weights(model), load_tensors(path)
+    weights = named_weights(model)
+    stored = load_tensors(path)
     check_shapes(weights, stored, path)
     for name, tensor in weights.items():
         tensor.copy_(stored.pop(name))

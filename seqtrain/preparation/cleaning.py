@@ -100,7 +100,8 @@ def clean(files: Files, format: Format, filters: Filters, folder: Path) -> Count
     ratio = _usual_ratio(files, format)
     fates: Counter[str] = Counter(kept=0)
     with Outputs(folder, [*files.paths, *filters.exclude]) as outputs:
-        kept, rejects = outputs.examples("clean", files), outputs.open("rejects.jsonl")
+        kept = outputs.examples("clean", files)
+        rejects = outputs.open("rejects.jsonl")
         first = None if filters.keep_duplicates else _first_occurrences(files, format)
 
         def reject(row: Row, reason: str, **content: str) -> None:

@@ -15,7 +15,8 @@ class Outputs(ExitStack):
 
     def __init__(self, folder: Path, inputs: Sequence[Path]) -> None:
         super().__init__()
-        self._folder, self._inputs = folder, list(inputs)
+        self._folder = folder
+        self._inputs = list(inputs)
 
     def open(self, name: str) -> "Sink":
         path = self._folder / name
@@ -41,7 +42,8 @@ class Sink:
 
 class ExampleSink:
     def __init__(self, sinks: list[Sink], files: Files) -> None:
-        self._sinks, self._files = sinks, files
+        self._sinks = sinks
+        self._files = files
 
     def add(self, row: Row) -> None:
         if self._files.tables:

@@ -85,7 +85,8 @@ def beam_search(
 
         ends = tokens == constraints.eos_id
         for row, place in np.argwhere((ends & (totals > NEVER))[:, :beam_size]).tolist():
-            sentence, ids = sentences[row], history[row, parents[row, place]].tolist()
+            sentence = sentences[row]
+            ids = history[row, parents[row, place]].tolist()
             capped = bool(max_lengths[sentence] == length)
             pool = finished[sentence]
             pool.append(BeamHypothesis(ids, float(totals[row, place]), capped))
@@ -101,8 +102,10 @@ def beam_search(
         if len(kept) == 0:
             return finished
         chosen = kept[:, None], places[kept]
-        parents, tokens = parents[chosen], tokens[chosen]
+        parents = parents[chosen]
+        tokens = tokens[chosen]
         history = np.concatenate([history[kept[:, None], parents], tokens[:, :, None]], 2)
         rows = (kept[:, None] * width + parents).ravel()
         stepper.reorder(upload(rows), upload(kept) if len(kept) < len(sentences) else None)
-        sentences, scores = sentences[kept], scores[kept]
+        sentences = sentences[kept]
+        scores = scores[kept]

@@ -14,7 +14,8 @@ from seqtrain.vocab.spelling import Spelling
 NEVER = -torch.inf
 # A search has to end even with a model that has diverged, so these stand in for NaN and for a
 # forced token that the model rules out.
-_NOT_A_NUMBER, _RULED_OUT = -1e30, -1e20
+_NOT_A_NUMBER = -1e30
+_RULED_OUT = -1e20
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ class Constraints:
         no_repeat_ngram: int = 0,
         spelling: Spelling | None = None,
     ) -> None:
-        self.bos_id, self.eos_id, self.device = bos_id, eos_id, device
+        self.bos_id = bos_id
+        self.eos_id = eos_id
+        self.device = device
         self.no_repeat_ngram = no_repeat_ngram
         self._spelling = spelling
         self._completions = [spelling.completions(p) if spelling else {} for p in prefixes]
@@ -69,7 +72,8 @@ class Constraints:
 
     def apply(self, log_probs: Tensor, history: Array, sentences: Array) -> Tensor:
         """Constrain `[sentences, width, vocabulary]`, given `[sentences, width, length]`."""
-        shape, (_, width, length) = log_probs.shape, history.shape
+        shape = log_probs.shape
+        (_, width, length) = history.shape
         log_probs = log_probs.flatten(0, 1).contiguous()  # [rows, vocabulary]
         history = history.reshape(len(log_probs), length)
         log_probs.nan_to_num_(nan=_NOT_A_NUMBER, neginf=NEVER)
@@ -101,7 +105,8 @@ class Constraints:
 
     def _forced(self, history: Array, sentences: Array, steps_left: Array) -> dict[int, Array]:
         """The rows that have to go on with one of a few tokens, whatever else is ruled out."""
-        forced, length = {}, history.shape[1]
+        forced = {}
+        length = history.shape[1]
         if self._spelling and length:
             for row in np.flatnonzero(self._spelling.may_be_open(history[:, -1])).tolist():
                 tokens = self._spelling.continuations(history[row].tolist(), int(steps_left[row]))

@@ -19,7 +19,9 @@ class WithCTC:
     def __init__(
         self, decoder: Stepper, log_probs: Tensor, mask: Tensor, blank: int, end: int
     ) -> None:
-        self.decoder, self.blank, self.end = decoder, blank, end
+        self.decoder = decoder
+        self.blank = blank
+        self.end = end
         self.weight = 0.0  # CTC's share of the score, which the search sets
         self.frames = log_probs.double().masked_fill(~mask[:, :, None], _IMPOSSIBLE)
         self.frames[:, :, blank].masked_fill_(~mask, 0)  # padding is a certain blank

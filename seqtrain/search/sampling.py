@@ -40,7 +40,9 @@ class Sampler:
         first = np.random.SeedSequence(seed).generate_state(1, np.uint64)
         self._line_hashes = mix(first + np.array(lines, np.uint64))
         self._token_words: Tensor | None = None
-        self.temperature, self.top_k, self.top_p = temperature, top_k, top_p
+        self.temperature = temperature
+        self.top_k = top_k
+        self.top_p = top_p
 
     def __call__(self, log_probs: Tensor, sentences: Array, step: int) -> Tensor:
         logits = (log_probs - log_probs.amax(2, keepdim=True)).div_(max(self.temperature, 1e-30))
@@ -95,7 +97,8 @@ def choose_tokens(
         scores += gains
         ends = live & (tokens == constraints.eos_id)
         for row, place in np.argwhere(ends):
-            sentence, ids = sentences[row], history[row, place].tolist()
+            sentence = sentences[row]
+            ids = history[row, place].tolist()
             capped = bool(constraints.max_lengths[sentence] == length)
             finished[sentence].append(BeamHypothesis(ids, float(scores[row, place]), capped))
         live &= ~ends
@@ -107,5 +110,8 @@ def choose_tokens(
         if len(kept) < len(sentences):
             rows = kept[:, None] * width + np.arange(width)
             stepper.reorder(upload(rows.ravel()), upload(kept))
-            sentences, tokens, history = sentences[kept], tokens[kept], history[kept]
-            scores, live = scores[kept], live[kept]
+            sentences = sentences[kept]
+            tokens = tokens[kept]
+            history = history[kept]
+            scores = scores[kept]
+            live = live[kept]

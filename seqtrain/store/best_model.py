@@ -38,7 +38,9 @@ class BestModel:
     def __init__(
         self, run: RunFolder, add_frozen: Callable[[Path, Path], None] | None = None
     ) -> None:
-        self.run, self.path, self._add_frozen = run, run / "model", add_frozen
+        self.run = run
+        self.path = run / "model"
+        self._add_frozen = add_frozen
         self._files: dict[str, bytes] = {}
         self._best: Best | None = None
 
@@ -116,7 +118,8 @@ class BestModel:
     def _identify(self, update: int | None, score: float | None) -> Best | None:
         if not (self.path / WEIGHTS).is_file():
             return None
-        found, recorded = checksum(self.path / WEIGHTS), self._recorded()
+        found = checksum(self.path / WEIGHTS)
+        recorded = self._recorded()
         if recorded and (recorded.whole_checksum or recorded.checksum) == found:
             return recorded
         # Without a record, as after a kill between the two files, the checkpoints can tell.

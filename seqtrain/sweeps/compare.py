@@ -25,7 +25,8 @@ def comparison(folders: Sequence[Path], format: str = "table") -> Iterator[str]:
     for reason in _incomparable(results):
         log.warning("%s", reason)
     first = results[0]
-    best_by, sign = first.keys["train.best_by"], -1 if first.maximizes else 1
+    best_by = first.keys["train.best_by"]
+    sign = -1 if first.maximizes else 1
 
     def rank(result: Result) -> tuple[bool, float]:
         same = result.keys["train.best_by"] == best_by
@@ -94,7 +95,8 @@ def _incomparable(results: list[Result]) -> Iterator[str]:
 
 def _data(result: Result, *patterns: str) -> object:
     """All that decides the examples of the splits whose keys are like these."""
-    keys, fingerprints = result.keys, result.record.fingerprints
+    keys = result.keys
+    fingerprints = result.record.fingerprints
     splits = sorted(
         split for pattern in patterns for split in fnmatch.filter(fingerprints, pattern)
     )

@@ -20,7 +20,8 @@ def own_gpus(hardware: Hardware, wanted: int | str) -> Iterator[Hardware]:
     if hardware.device_type != "cuda":
         yield hardware
         return
-    number, count = wanted if isinstance(wanted, int) else 1, devices.visible_gpus()
+    number = wanted if isinstance(wanted, int) else 1
+    count = devices.visible_gpus()
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = listed.split(",")[:count] if listed else [str(index) for index in range(count)]
     folder = cache_folder() / "gpus" / os.uname().nodename

@@ -37,7 +37,7 @@ class Outcome:
 
 
 @dataclass
-class Job:
+class SweepJob:
     """Hydra's task function, which returns the job's best validation score.
 
     Attributes:
@@ -85,7 +85,8 @@ class Job:
         return launcher.train(request.into(self._folder(request, hydra)))
 
     def _folder(self, request: Request, hydra: Any) -> Path:
-        named, number = request.config.run.dir, str(hydra.job.num)
+        named = request.config.run.dir
+        number = str(hydra.job.num)
         if named and named not in self.shared:
             return Path(named)
         folder = Path(named, number) if named else Path(hydra.runtime.output_dir)

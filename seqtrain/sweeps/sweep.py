@@ -25,7 +25,7 @@ from seqtrain.store.files import read_json
 from seqtrain.store.kinds import Kind, kind_of
 from seqtrain.sweeps.compare import comparison
 from seqtrain.sweeps.folders import varied_keys
-from seqtrain.sweeps.job import Job, Outcome
+from seqtrain.sweeps.job import Outcome, SweepJob
 from seqtrain.sweeps.results import RUN_KINDS, runs_inside
 from seqtrain.sweeps.slurm import task_for_each_gpu
 from seqtrain.tasks.metrics import HIGHER_IS_BETTER, find_metrics
@@ -104,7 +104,7 @@ class Sweep:
         folder.mkdir(parents=True, exist_ok=True)
         try:
             with tempfile.TemporaryDirectory(prefix=".outcomes-", dir=folder) as name:
-                job = Job(self.app, Path(name), shared, swept, earlier, worst, self.is_grid)
+                job = SweepJob(self.app, Path(name), shared, swept, earlier, worst, self.is_grid)
                 self.app.main(["--multirun", *arguments], job)
                 return [Outcome(**read_json(path)) for path in sorted(Path(name).glob("*.json"))]
         finally:
@@ -196,7 +196,8 @@ def _values(override: Override) -> list[str]:
     """One override for each of its values. An interval stands for its start."""
     if not override.is_sweep_override():
         return [str(override.input_line)]
-    key, interval = override.get_key_element(), override.value()
+    key = override.get_key_element()
+    interval = override.value()
     if override.is_interval_sweep():
         return [f"{key}={interval.start}"]  # type: ignore[union-attr]
     return [f"{key}={value}" for value in override.sweep_string_iterator()]

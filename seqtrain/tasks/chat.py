@@ -35,7 +35,8 @@ class _ChatBatcher(Batcher):
 
     def _whole(self, example: Example) -> tuple[Array, Array]:
         """Return all ids, and the places of those that have a loss. The first never has one."""
-        prompt, reply = example.sources[0], self.labels(example)
+        prompt = example.sources[0]
+        reply = self.labels(example)
         if not len(prompt):
             prompt = np.array([[self.vocabulary["target"].bos_id, 0]])
         has_loss = np.append(prompt[1:, 1], np.ones(len(reply)))

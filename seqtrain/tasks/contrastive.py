@@ -25,7 +25,7 @@ _ANCHORS_AT_A_TIME = 512
 
 
 @dataclass(frozen=True)
-class Batch:
+class SentenceBatch:
     texts: Packed
     slots: Tensor  # [texts]: each one's place in the flattened [examples, roles]
     hashes: Tensor  # [examples, roles]: equal for equal texts
@@ -55,7 +55,8 @@ class Contrastive(Task):
         super().__init__(model)
         if not all(hasattr(model, name) for name in ("read", "encode", "dim")):
             raise UserError("task=contrastive needs a model with `read`, `encode` and `dim`.")
-        self.eos_id, self.temperature = vocabulary["source"].eos_id, temperature
+        self.eos_id = vocabulary["source"].eos_id
+        self.temperature = temperature
         self.pooling = pooling
         self.padding, self.cpu_tokens = self.model.padding, self.model.cpu_tokens
 
@@ -64,15 +65,17 @@ class Contrastive(Task):
         return super().collates_ahead and is_thread_safe(self.model.read)
 
     def _embed(self, texts: Packed) -> Tensor:
-        states, layout = self.model.encode(texts).float(), texts.layout
+        states = self.model.encode(texts).float()
+        layout = texts.layout
         pooled = (
             states[layout.offsets[:-1]] if self.pooling == "first" else layout.pad(states).sum(1)
         )
         return F.normalize(pooled)
 
     @thread_safe
-    def collate(self, examples: Sequence[Example]) -> Batch:
-        texts, hashes = {}, np.full((len(examples), _ROLES), -1)
+    def collate(self, examples: Sequence[Example]) -> SentenceBatch:
+        texts = {}
+        hashes = np.full((len(examples), _ROLES), -1)
         for number, example in enumerate(examples):
             anchor, *others = example.sources
             for role, ids in enumerate([anchor, *(others or [anchor])]):
@@ -82,12 +85,12 @@ class Contrastive(Task):
                     texts[_ROLES * number + role] = text
                     hashes[number, role] = _hash(ids)
         packed = self.model.read(list(texts.values()), self.eos_id)
-        return Batch(packed, torch.tensor(list(texts)), torch.from_numpy(hashes))
+        return SentenceBatch(packed, torch.tensor(list(texts)), torch.from_numpy(hashes))
 
     def counts(self, examples: Sequence[Example]) -> dict[str, float]:
         return {"info_nce": len(examples)}
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def forward(self, batch: SentenceBatch) -> dict[str, Tensor]:
         """Return `[examples, roles, dim]`, with zeros for a negative that is not given."""
         vectors = self._embed(batch.texts)
         block = vectors.new_zeros(batch.hashes.numel(), vectors.shape[1])
@@ -121,7 +124,8 @@ class Contrastive(Task):
 
     def _differentiate(self, vectors: Tensor, hashes: Tensor) -> tuple[Tensor, Tensor]:
         """Return each anchor's loss, and the gradient of their mean with respect to the vectors."""
-        vectors, losses = vectors.detach().requires_grad_(), []
+        vectors = vectors.detach().requires_grad_()
+        losses = []
         absent = ~vectors[:, 1:].flatten(0, 1).any(1)
         for rows in torch.arange(len(vectors), device=vectors.device).split(_ANCHORS_AT_A_TIME):
             logits = vectors[rows, 0] @ vectors[:, 1:].flatten(0, 1).T / self.temperature
@@ -132,7 +136,7 @@ class Contrastive(Task):
         assert vectors.grad is not None
         return torch.cat(losses), vectors.grad
 
-    def sums(self, batch: Batch) -> dict[str, Tensor]:
+    def sums(self, batch: SentenceBatch) -> dict[str, Tensor]:
         return {}
 
     def vectors(self, texts: Sequence[Array]) -> Array:

@@ -18,7 +18,8 @@ def _nearest(places: list[int], share: float, output: str) -> list[int]:
 
 def with_item(segment: Segment, output: str, placeholder: str) -> list[str]:
     """It goes before or after a word, and between the items that it has to stay between."""
-    low, high = 0, len(output)
+    low = 0
+    high = len(output)
     if is_bound_by_order(segment.items[placeholder]):
         bound = [p for p, item in segment.items.items() if is_bound_by_order(item) and p in output]
         low = max((output.index(p) + 1 for p in bound if p < placeholder), default=low)

@@ -32,11 +32,13 @@ class Glossary:
 
     def find(self, text: str) -> Iterator[tuple[Span, str]]:
         """Yield where each term stands, and what it has to become."""
-        text, done = _SPACE.sub(" ", text), 0
+        text = _SPACE.sub(" ", text)
+        done = 0
         for word in WORD.finditer(text):
             fitting = []
             for source, target, offset in self._by_first_word.get(word[0].lower(), ()):
-                start, end = word.start() - offset, word.start() - offset + len(source)
+                start = word.start() - offset
+                end = word.start() - offset + len(source)
                 is_there = start >= done and text[start:end].lower() == source.lower()
                 if is_there and not _INSIDE_A_WORD.match(text, end):
                     fitting.append(((len(source), text[start:end] == source), (start, end), target))

@@ -79,7 +79,8 @@ class Segment:
     def restored(self, output: str) -> str:
         def item(match: regex.Match[str]) -> str:
             """An item that stood apart must not grow onto a word, which would change a URL."""
-            text, place = self.items[match[0]], self.source.index(match[0])
+            text = self.items[match[0]]
+            place = self.source.index(match[0])
             if spans.has_tag(text):
                 return text
             follows_an_item = match.start() > 0 and output[match.start() - 1] in self.items
@@ -159,14 +160,16 @@ class Segmenter:
             lacking = {c for c in text if (c.lower() if in_capitals else c) in lacking}
             found = spans.merged([*found, *spans.unknown_spans(text, lacking)])
         # A sentence with more items than there are placeholders is translated in parts.
-        most, done = len(PLACEHOLDERS), 0
+        most = len(PLACEHOLDERS)
+        done = 0
         for first in range(0, max(1, len(found)), most):
             own = found[first : first + most]
             end = own[-1][1] if first + most < len(found) else len(text)
             start = min([end - len(text[done:end].lstrip()), *(span[0] for span in own[:1])])
             shifted = [(a - start, b - start) for a, b in own]
             yield self._segment(text[start:end], space + text[done:start], shifted, in_capitals)
-            space, done = "", end
+            space = ""
+            done = end
 
     def _segment(self, text: str, space: str, found: list[Span], in_capitals: bool) -> Segment:
         items = {p: text[start:end] for p, (start, end) in zip(PLACEHOLDERS, found, strict=False)}
@@ -180,7 +183,8 @@ class Segmenter:
 
 
 def _masked(text: str, found: Sequence[Span], placeholders: str) -> str:
-    parts, done = [], 0
+    parts = []
+    done = 0
     for (start, end), placeholder in zip(found, placeholders, strict=False):
         parts += [text[done:start], placeholder]
         done = end

@@ -89,7 +89,8 @@ class TextSteps:
         return found
 
     def _cut(self, example: Example) -> Example:
-        (name, ids), limit = next(iter(example.ids.items())), self._decoding.max_source_length
+        (name, ids) = next(iter(example.ids.items()))
+        limit = self._decoding.max_source_length
         if limit is None or len(ids) <= limit + 1:  # a tag does not count
             return example
         if self._decoding.too_long == "refuse":
@@ -103,7 +104,8 @@ class TextSteps:
         self, segment: Segment, example: Example, found: Output, was_cut: bool
     ) -> Output:
         text = segment.cleaned(found.text)
-        items, terms = segment.missing_items(text), segment.missing_terms(text)
+        items = segment.missing_items(text)
+        terms = segment.missing_terms(text)
         for term in terms:
             text = self._likeliest(example, forcing.with_term(segment, text, term))
         for placeholder in items:

@@ -24,7 +24,7 @@ from seqtrain.engine.schedule import Limits
 from seqtrain.engine.selector import Selector
 from seqtrain.engine.state import State, TokenLimits, read_state
 from seqtrain.engine.train_step import TrainStep
-from seqtrain.engine.trainer import Settings, Trainer
+from seqtrain.engine.trainer import LoopSettings, Trainer
 from seqtrain.errors import UserError
 from seqtrain.nn.recompute import recompute_activations
 from seqtrain.nn.weights import blocks, named_weights
@@ -179,11 +179,11 @@ def _budgets(
     return parallel.of_main(min(fitting or [fresh], key=lambda limits: limits.micro_tokens))
 
 
-def _settings(stored: Stored) -> Settings:
+def _settings(stored: Stored) -> LoopSettings:
     config = stored.config
     train = config.train
     assert train.max_epochs != "auto" and train.valid_every != "auto"
-    return Settings(
+    return LoopSettings(
         limits=Limits(train.max_updates, train.max_epochs, train.max_minutes),
         schedule=config.schedule,
         peak_lr=float(config.optim.lr),

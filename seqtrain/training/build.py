@@ -49,7 +49,8 @@ def initialize_from(task: Task, path: Path) -> None:
     The rows that an extended vocabulary has added stay new, and so do the task's own weights
     where that run has none like them.
     """
-    stored, copied = load_tensors(path), {}
+    stored = load_tensors(path)
+    copied = {}
     for name, tensor in task_weights(task).items():
         if name.startswith(TASK_PREFIX):
             if name in stored and stored[name].shape == tensor.shape:

@@ -135,7 +135,8 @@ class _Writer:
     """The teacher is loaded only once an output is missing from the cache."""
 
     def __init__(self, config: Config, identity: str) -> None:
-        self._config, self._identity = config, identity
+        self._config = config
+        self._identity = identity
 
     @functools.cached_property
     def _teacher(self) -> tuple[Loaded, Task]:
@@ -152,7 +153,8 @@ class _Writer:
 
     def rewritten(self, selections: Sequence[Selection]) -> Selection:
         """Return one selection, with the teacher's output as the target of each source."""
-        first, data = selections[0], self._config.data
+        first = selections[0]
+        data = self._config.data
         contents = [
             [s.texts.fingerprint, s.tag, np.flatnonzero(s.chosen).tolist()] for s in selections
         ]
@@ -192,7 +194,8 @@ class _Writer:
         tag = inputs.tag if inputs.tag in loaded.vocabulary["source"].tags else None
         renamed = replace(inputs, chosen=chosen, tag=tag)
         corpus = evaluation_corpus(loaded.config, [renamed], loaded.vocabulary)
-        outputs, names = _outputs(task, corpus), inputs.fields.names
+        outputs = _outputs(task, corpus)
+        names = inputs.fields.names
         texts = zip(
             *(inputs.texts.read(name, rows.tolist()) for name in names), outputs, strict=True
         )

@@ -58,7 +58,8 @@ def with_new_limits(
 
 def describe_end(config: Config, earlier: Config, position: Position, folder: RunFolder) -> str:
     """Say why nothing trains, with the command that would."""
-    reached, before = position.reached(config), keys_of(earlier)
+    reached = position.reached(config)
+    before = keys_of(earlier)
     wanted = {k: v for k, v in keys_of(config).items() if k in LIMITS and v != before[k]}
     for key in reached:  # twice as far
         used = position.used[key]

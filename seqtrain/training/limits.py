@@ -30,7 +30,8 @@ def training_limits(config: Config, vocabulary: Vocabulary) -> dict[str, int]:
 def input_limits(config: Config, vocabulary: Vocabulary) -> dict[str, int]:
     """The limits outside training. Positions that training leaves free are shared equally."""
     position_limits = config.model.position_limits(config.job, vocabulary)
-    in_training, most = _fitted(config, position_limits), int(config.decode.max_input_length)
+    in_training = _fitted(config, position_limits)
+    most = int(config.decode.max_input_length)
     limits = dict.fromkeys(in_training, most)
     for group in position_limits:
         free = group.tokens - sum(in_training[name] for name in group.fields)
@@ -43,7 +44,8 @@ def max_output_positions(config: Config, vocabulary: Vocabulary) -> int | None:
     """The longest output that the model has positions for, if it has such a limit."""
     if not any("target" in g.fields for g in config.model.position_limits(config.job, vocabulary)):
         return None
-    most, decode = input_limits(config, vocabulary)["target"], config.decode
+    most = input_limits(config, vocabulary)["target"]
+    decode = config.decode
     prefix = vocabulary["target"].encode(decode.prefix or "")
     for key, length in (("max_length", decode.max_length or 0), ("prefix", len(prefix))):
         if length > most:

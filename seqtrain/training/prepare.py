@@ -64,7 +64,8 @@ def prepare(config: Config, hardware: Hardware, teach: Teaching = with_teacher) 
 
 def reopen(stored: Stored, folder: RunFolder, teach: Teaching = with_teacher) -> Prepared:
     """Open the data of a run that has begun. Its vocabulary and all its choices stay."""
-    config, before = stored.config, stored.record.fingerprints
+    config = stored.config
+    before = stored.record.fingerprints
     sources = teach(config, read_sources(config))
     for key in {**before, **sources.fingerprints}:
         if key != "data.test" and before.get(key) != sources.fingerprints.get(key):
@@ -81,7 +82,8 @@ def reopen(stored: Stored, folder: RunFolder, teach: Teaching = with_teacher) ->
 
 
 def _check_plan(config: Config, data: Data) -> None:
-    epoch, warmup = data.plan.epoch(1), config.schedule.warmup
+    epoch = data.plan.epoch(1)
+    warmup = config.schedule.warmup
     check_negatives(config, int(np.diff(epoch.bounds).max()))
     updates = planned_updates(config.train.max_updates, config.train.max_epochs, data.plan)
     if warmup and updates and 2 * warmup > updates:

@@ -24,7 +24,8 @@ from seqtrain.vocab.vocabulary import Vocabulary
 
 _EXTRA_LENGTH = 10
 # On 300 pairs, the rate and the epochs of a new model took a trained one from 40.2 to 12.6 BLEU.
-_FINE_TUNING_SLOWDOWN, _FINE_TUNING_EPOCHS = 20, 3
+_FINE_TUNING_SLOWDOWN = 20
+_FINE_TUNING_EPOCHS = 3
 _TEACHER_WEIGHT = 0.5
 
 
@@ -82,7 +83,9 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> Keys:
 
 def _allowed_epochs(config: Config, corpus: Corpus, scale: Scale) -> float | None:
     """The passes over the corpus that `train.max_epochs` and `train.max_updates` allow."""
-    train, batch, limits = config.train, config.batch, []
+    train = config.train
+    batch = config.batch
+    limits = []
     if isinstance(train.max_epochs, int):
         limits.append(float(train.max_epochs))
     if train.max_updates and batch.sentences:
@@ -121,7 +124,8 @@ def _length_ratio(corpus: Corpus) -> float:
     if not sources.any():  # plain text
         return 4.0
     usual = ~lopsided(sources, targets)
-    sources, targets = sources[usual].clip(min=1), targets[usual]
+    sources = sources[usual].clip(min=1)
+    targets = targets[usual]
     # The ratio of a very short source says little, since the cap has some tokens to spare.
     needed = np.where(sources < 5, targets - _EXTRA_LENGTH, targets) / sources
     ratio = max(np.quantile(needed, 0.995), np.median(targets / sources), 0.01)

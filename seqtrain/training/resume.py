@@ -57,7 +57,8 @@ def continued(stored: Stored, request: Request, folder: RunFolder) -> Stored:
     given = _given_keys(request, stored, before | wanted)
     after = dict(before)
     for key in before | wanted:
-        old, new = before.get(key), wanted.get(key)
+        old = before.get(key)
+        new = wanted.get(key)
         is_as_before = old == new or (new == "auto" and key in stored.record.chosen)
         if not _matches(key, _CHOSEN_AGAIN) and (key not in given or is_as_before):
             continue

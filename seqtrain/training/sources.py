@@ -14,7 +14,8 @@ from seqtrain.data.selection import Selection, hold_out
 from seqtrain.data.texts import Texts
 from seqtrain.errors import UserError
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
+_HELD_OUT_SHARE = 0.05
+_MOST_HELD_OUT = 1000
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,8 @@ def read_given_sources(config: Config) -> Sources:
 def _hold_out(
     train: list[Selection], limit: int | None, seed: int
 ) -> tuple[list[Selection], list[Selection]]:
-    kept, held = [], []
+    kept = []
+    held = []
     for selection in train:
         most = min(limit or _MOST_HELD_OUT, _MOST_HELD_OUT) // len(train)
         rest, part = hold_out(

@@ -12,11 +12,14 @@ from seqtrain.progress import count
 from seqtrain.training.corpora import Data
 from seqtrain.training.resolve import planned_updates
 
-_TRIED_FOR_CHANGES, _SHOWN_CHANGES = 500, 6
+_TRIED_FOR_CHANGES = 500
+_SHOWN_CHANGES = 6
 
 
 def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]:
-    config, plan, vocabulary = stored.config, data.plan, data.vocabulary
+    config = stored.config
+    plan = data.plan
+    vocabulary = data.vocabulary
     values = keys_of(config)
     shown = [key for key in stored.record.chosen if values.get(key) is not None]
     shown = [key for key in shown if values[key] != ""]
@@ -58,7 +61,8 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
     best_by = f"{config.train.best_by} ({direction} is better)"
     yield f"length: {', or '.join(ends) or 'no limit'}; best model by {best_by}"
 
-    parallel, token_limits = trainer.parallel, trainer.step.token_limits
+    parallel = trainer.parallel
+    token_limits = trainer.step.token_limits
     precision = trainer.step.precision
     yield (
         f"hardware: {count(parallel.world_size, 'rank')} on {parallel.device.type}, "
@@ -70,7 +74,8 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
 def describe_transforms(train: Corpus, seed: int) -> Iterator[str]:
     """Yield a few examples of each corpus as the transforms change them."""
     for part in train.parts:
-        random, shown = np.random.default_rng(seed), 0
+        random = np.random.default_rng(seed)
+        shown = 0
         for row in random.choice(part.rows, _TRIED_FOR_CHANGES if part.policy.transforms else 0):
             original = part.read(int(row))
             if (changed := part.transform(original, random)) != original:

@@ -97,7 +97,8 @@ def build_vocabulary(config: Config, train: Sequence[Selection], tags: Sequence[
     if ready or may_grow:
         return vocabulary
     for side, tokenizer in vocabulary.items():
-        found, size = len(tokenizer), vocab.size_of(side)
+        found = len(tokenizer)
+        size = vocab.size_of(side)
         if found < size and not (vocabulary.shared and side == "target"):
             log.info("the text gives only %d of the %d entries that vocab.size allows", found, size)
     return vocabulary

@@ -37,22 +37,25 @@ class ChatTemplate:
     """A conversation that the template refuses is a `ValueError`.
 
     Attributes:
-        end_id: The token that ends an assistant's turn.
+        turn_end_id: The token that ends an assistant's turn.
     """
 
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         added = tokenizer.added_tokens_decoder
         self.special_ids = {*tokenizer.all_special_ids, *(i for i in added if added[i].special)}
-        prompt, whole = self._render([_QUESTION], is_prompt=True), self._answered("b")
+        prompt = self._render([_QUESTION], is_prompt=True)
+        whole = self._answered("b")
         after = [token for token in whole.tokens if token.start >= whole.replies[0][1]]
         ends = [t.id for t in after if whole.text[t.start : t.end].strip()][:1]
-        self.end_id = ends[0] if self.special_ids.issuperset(ends) and ends else None
+        self.turn_end_id = ends[0] if self.special_ids.issuperset(ends) and ends else None
         # A prompt that ends in a space gives that up to the first token of the reply.
-        self._prompt_end, self._surplus = len(prompt.text), 0
+        self._prompt_end = len(prompt.text)
+        self._surplus = 0
         last = prompt.tokens[-1]
         if prompt.text[last.start :] == " " and last not in whole.tokens:
-            self._prompt_end, self._surplus = last.start, 1
+            self._prompt_end = last.start
+            self._surplus = 1
         if not whole.text.startswith(prompt.text):
             raise ValueError("its prompt for a reply is not how that reply's turn begins")
 
@@ -60,7 +63,8 @@ class ChatTemplate:
         """Return the ids that ask for the next reply, and whether each is in an earlier reply."""
         rendered = self._render(messages, is_prompt=True)
         tokens = rendered.tokens[: len(rendered.tokens) - self._surplus]
-        in_reply, ends = [False] * len(tokens), [token.end for token in tokens]
+        in_reply = [False] * len(tokens)
+        ends = [token.end for token in tokens]
         for start, end in rendered.replies:
             first = bisect_right(ends, start)
             for place in range(first, self._end_of_turn(rendered, first, end)):
@@ -74,7 +78,7 @@ class ChatTemplate:
         rendered = self._answered(text)
         first = bisect_right([token.end for token in rendered.tokens], self._prompt_end)
         tokens = rendered.tokens[first : self._end_of_turn(rendered, first, rendered.replies[0][1])]
-        if tokens[-1].id == self.end_id:
+        if tokens[-1].id == self.turn_end_id:
             tokens.pop()
         if rendered.text[tokens[0].start : self._prompt_end].strip(" "):  # it has merged with it
             tokens = self._plain(rendered.text, self._prompt_end, tokens[-1].end)
@@ -82,11 +86,12 @@ class ChatTemplate:
 
     def _end_of_turn(self, rendered: _Rendered, first: int, content_end: int) -> int:
         """The place after a reply's end token, or after its content if it has none."""
-        tokens, place = rendered.tokens, first
+        tokens = rendered.tokens
+        place = first
         while place < len(tokens) and tokens[place].start < content_end:
             place += 1
         for later in range(place, len(tokens)):
-            if tokens[later].id == self.end_id:
+            if tokens[later].id == self.turn_end_id:
                 return later + 1
             if rendered.text[tokens[later].start : tokens[later].end].strip():
                 break
@@ -108,7 +113,8 @@ class ChatTemplate:
     def _render(self, messages: Sequence[Message], is_prompt: bool) -> _Rendered:
         text = self._text(messages, is_prompt)
         marked = self._text(list(map(_marked, messages)), is_prompt)
-        spans, replies = [], []
+        spans = []
+        replies = []
         for number, found in enumerate(_CONTENT.finditer(marked)):
             spans.append((found.start() - 2 * number, found.end() - 2 * number - 2))
             if found[0].endswith(_REPLY):
@@ -149,7 +155,8 @@ class ChatTemplate:
 
 def _marked(message: Message) -> Message:
     """The sentinels go inside any white space, which many templates trim."""
-    content, core = message["content"], message["content"].strip()
+    content = message["content"]
+    core = message["content"].strip()
     close = _REPLY if message["role"] == "assistant" else _CLOSE
     return (
         {**message, "content": content.replace(core, _OPEN + core + close, 1)} if core else message

@@ -17,7 +17,8 @@ def transformers_package() -> Any:
 def quietly() -> Iterator[None]:
     """Hide transformers' bars and its reports on loading, and put its settings back afterwards."""
     settings = transformers_package().logging
-    verbosity, has_bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
+    verbosity = settings.get_verbosity()
+    has_bars = settings.is_progress_bar_enabled()
     settings.set_verbosity_error()
     settings.disable_progress_bar()
     try:
@@ -54,7 +55,8 @@ def read_config(name: str) -> Any:
 
 def read_tokenizer(name: str, **settings: Any) -> tuple[Any, Any]:
     """Return a model's tokenizer and its config."""
-    config, factory = read_config(name), transformers_package().AutoTokenizer
+    config = read_config(name)
+    factory = transformers_package().AutoTokenizer
     return factory.from_pretrained(name, trust_remote_code=False, **settings), config
 
 

@@ -92,17 +92,19 @@ class Pretrained(Tokenizer):
         self.pieces = [piece or "" for piece in inner.convert_ids_to_tokens(list(range(size)))]
         plain, wrapped = self._ids("a", special=False), self._ids("a", special=True)
         start = wrapped.index(plain[0])
-        self.prefix_ids, closing = wrapped[:start], wrapped[start + len(plain) :]
+        self.prefix_ids = wrapped[:start]
+        closing = wrapped[start + len(plain) :]
         ends = [id for id in (*closing, inner.eos_token_id, inner.sep_token_id) if id is not None]
         if len(closing) > 1 or not ends:
             raise UserError(
                 f"model.name: {type(inner).__name__} does not end a text with one EOS token, so "
                 "seqtrain cannot use this model."
             )
-        self.eos_id, special_ids = ends[0], {*inner.all_special_ids, *language_ids}
+        self.eos_id = ends[0]
+        special_ids = {*inner.all_special_ids, *language_ids}
         if self.role == "chat":  # the template has all the special tokens
             self.prefix_ids, special_ids = [], self.chat.special_ids
-            self.eos_id = self.eos_id if self.chat.end_id is None else self.chat.end_id
+            self.eos_id = self.eos_id if self.chat.turn_end_id is None else self.chat.turn_end_id
         self.unk_id = self.eos_id if inner.unk_token_id is None else inner.unk_token_id
         self.fallback_ids = [] if self.unk_id == self.eos_id else [self.unk_id]
         self._controls = special_ids - set(self.fallback_ids)

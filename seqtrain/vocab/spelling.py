@@ -27,7 +27,8 @@ class Spelling:
     """`tokens` has each id's bytes. `controls` are the control characters that may be written."""
 
     def __init__(self, tokens: Sequence[bytes], controls: str) -> None:
-        self._tokens, self._controls = tokens, set(controls) - {"\0"}
+        self._tokens = tokens
+        self._controls = set(controls) - {"\0"}
         needs = [self._bytes_missing(token) for token in tokens]
         self.banned = [id for id, need in enumerate(needs) if need is None]  # between characters
         self._needs = np.array([need or 0 for need in needs])
@@ -71,7 +72,8 @@ class Spelling:
 
         This is known as token healing.
         """
-        found, rest = {}, b""
+        found = {}
+        rest = b""
         for place in reversed(range(len(prefix))[-_MOST_REDONE:]):
             token = self._tokens[prefix[place]]
             if not token:

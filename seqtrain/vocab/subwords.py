@@ -35,7 +35,8 @@ class Subwords(Tokenizer):
         self._processor = processor = sentencepiece.SentencePieceProcessor(model_proto=model)
         ids = range(processor.get_piece_size())
         self.pieces = [processor.id_to_piece(id) for id in ids]
-        self.unk_id, self.eos_id = processor.unk_id(), processor.eos_id()
+        self.unk_id = processor.unk_id()
+        self.eos_id = processor.eos_id()
         self.bos_id = processor.bos_id() if processor.bos_id() >= 0 else self.eos_id
         self._bytes = {int(self.pieces[id][1:-1], 16): id for id in ids if processor.is_byte(id)}
         self.fallback_ids = [self.unk_id, *self._bytes.values()]

@@ -25,7 +25,9 @@ class Symbols(Tokenizer):
     unk_id, bos_id, eos_id = range(3)
 
     def __init__(self, kind: str, pieces: list[str], control_ids: list[int], decompose: bool):
-        self.kind, self.pieces, self.decompose = kind, pieces, decompose
+        self.kind = kind
+        self.pieces = pieces
+        self.decompose = decompose
         self.control_ids, self.fallback_ids = control_ids, [self.unk_id]
         reserved = {self.unk_id, *control_ids}
         self._ids = {piece: id for id, piece in enumerate(pieces) if id not in reserved}

@@ -36,5 +36,6 @@ def convert(_: str, folder: Path) -> None:
 
     (folder / "wav").mkdir()
     archive.verify(contents(), _CONTENT)
-    splits["valid"], splits["train"] = splits["train"][:_HELD_OUT], splits["train"][_HELD_OUT:]
+    splits["valid"] = splits["train"][:_HELD_OUT]
+    splits["train"] = splits["train"][_HELD_OUT:]
     write_rows(folder, splits, ("audio", "target"))

@@ -52,7 +52,8 @@ def _flat(part: Any) -> str:
 
 def _replies(conversation: Any, sections: list[str]) -> Iterator[list[str]]:
     """A turn is all that one person writes before the other does."""
-    turns, passages = [], []
+    turns = []
+    passages = []
     for _, group in groupby(conversation["history"], key=lambda message: message["uid"]):
         messages = list(group)
         turns.append(_flat([message["text"] for message in messages]))

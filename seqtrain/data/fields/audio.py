@@ -75,7 +75,8 @@ class Audio(FieldType):
 
 def locate(name: str, origin: Origin) -> tuple[Path, Excerpt | None]:
     """Return the file and the part of it that a name stands for."""
-    path, marked = _find(name, origin), SEGMENT.fullmatch(name)
+    path = _find(name, origin)
+    marked = SEGMENT.fullmatch(name)
     if not marked or not _lacks(path):
         return path, None
     file, unit, start, end = marked.groups()
@@ -116,7 +117,8 @@ def _lacks(path: Path) -> bool:
 
 
 def _recordings(texts: Texts, field: str) -> dict[int, tuple[Path, Excerpt | None]]:
-    found, faults = {}, {}
+    found = {}
+    faults = {}
     for row, name in enumerate(texts.read(field, range(len(texts)))):
         if name:
             origin = Origin(texts.path(row), texts.audio_dir)
@@ -155,7 +157,8 @@ class Recordings(Column):
     """The audio column of a corpus, at its own speed and at any of `speeds`."""
 
     def __init__(self, kind: Audio, texts: Texts, field: str, speeds: Sequence[float] = ()) -> None:
-        self._kind, speeds = kind, list(dict.fromkeys([1.0, *speeds]))
+        self._kind = kind
+        speeds = list(dict.fromkeys([1.0, *speeds]))
         key = [texts.folder.name, audio_fingerprint(texts, field), speeds, type(kind).__qualname__]
         folder = cached("frames", key, lambda folder: _write(kind, texts, field, speeds, folder))
         self._versions = [Ragged(folder / str(s), kind.stored_type, len(texts)) for s in speeds]
@@ -175,7 +178,8 @@ class Recordings(Column):
         if "target" not in labels or not frames_per_state:
             return {}
         frames = np.min([version.lengths() for version in self._versions], axis=0) // width
-        states, needed = -(-frames // frames_per_state), labels["target"].lengths()
+        states = -(-frames // frames_per_state)
+        needed = labels["target"].lengths()
         for row in np.flatnonzero(states < 2 * needed).tolist():
             ids = labels["target"].values(row)
             needed[row] += (ids[1:] == ids[:-1]).sum()
@@ -185,7 +189,8 @@ class Recordings(Column):
 def _write(kind: Audio, texts: Texts, field: str, speeds: Sequence[float], folder: Path) -> None:
     from joblib import Parallel, delayed
 
-    recordings, faults = _recordings(texts, field), {}
+    recordings = _recordings(texts, field)
+    faults = {}
 
     def convert(row: int) -> list[Array]:
         try:

@@ -15,7 +15,10 @@ from seqtrain.errors import UserError, import_extra
 
 MELS = 80
 SUBSAMPLING = 4  # frames for each state of an encoder
-_RATE, _WINDOW, _HOP, _FFT = 16_000, 400, 160, 512
+_RATE = 16_000
+_WINDOW = 400
+_HOP = 160
+_FFT = 512
 _MOST_MINUTES = 10
 _EMPTY_TAG = b"TAG".ljust(128, b"\0")
 
@@ -52,7 +55,8 @@ def read_audio(path: Path, segment: Excerpt | None = None) -> tuple[Array, int]:
         states_length = not _is_bare_mp3(path, soundfile)
         stream = path.open("rb") if states_length else _lengthened(path)
         with stream, soundfile.SoundFile(stream) as file:
-            rate, most = file.samplerate, 60 * _MOST_MINUTES * file.samplerate
+            rate = file.samplerate
+            most = 60 * _MOST_MINUTES * file.samplerate
             start, end = segment.bounds(path, file.frames, rate) if segment else (0, file.frames)
             if start:
                 file.seek(start)

@@ -104,7 +104,9 @@ class Tokens(Column):
     def __init__(
         self, texts: Texts, field: str, tokenizer: Tokenizer, sampling: float | None = None
     ) -> None:
-        self._texts, self._field, self._tokenizer = texts, field, tokenizer
+        self._texts = texts
+        self._field = field
+        self._tokenizer = tokenizer
         self._sampling = sampling
         key = [texts.folder.name, field, tokenizer.digest, type(self).__name__]
         self._folder = cached("ids", key, self._write)
@@ -158,7 +160,8 @@ class Tokens(Column):
         """Try a spread of the rows, and of those with unknown tokens."""
         counts = map_array(self._folder / "unknown", np.uint16, len(self._texts))[rows]
         spreads = (r[:: 1 + len(r) // _ROWS_FOR_UNKNOWNS] for r in (rows, rows[counts > 0]))
-        tried, changed = np.union1d(*spreads).tolist(), {}
+        tried = np.union1d(*spreads).tolist()
+        changed = {}
         for row, text in zip(tried, self._texts.read(self._field, tried), strict=True):
             if (kept := self._tokenizer.decode(self.ids[row].tolist())) != text:
                 changed[row] = text, kept

@@ -30,7 +30,8 @@ def read_side(source: Source, field: str) -> tuple[Iterator[str], list[int] | No
 def read_aligned(sources: list[Source], fields: list[str]) -> Iterator[Row]:
     """Blank lines at the very end do not count, so blank rows wait until a full one follows."""
     sides = [read_side(source, field) for source, field in zip(sources, fields, strict=True)]
-    path, lines = sources[0].path, sides[0][1]
+    path = sources[0].path
+    lines = sides[0][1]
     given = 0
     last_filled = [0] * len(sides)
     uneven = False

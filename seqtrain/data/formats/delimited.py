@@ -35,7 +35,8 @@ class Dialect:
 
     def well_formed(self) -> re.Pattern[str]:
         """What a record with quotes has to match. The csv module would drop misplaced ones."""
-        mark, spaces = re.escape(self.delimiter), "" if self.delimiter == " " else " *+"
+        mark = re.escape(self.delimiter)
+        spaces = "" if self.delimiter == " " else " *+"
         plain = rf'(?!{spaces}")[^{mark}]*+' if self.stray_quotes else rf'[^{mark}"]*+'
         cell = rf'(?>{spaces}"(?:[^"]++|"")*+"{spaces}|{plain})'
         return re.compile(rf"{cell}(?:{mark}{cell})*+")
@@ -61,7 +62,8 @@ def read(source: Source) -> Iterator[Row]:
 
 def _records(source: Source, dialect: Dialect) -> Iterator[Record]:
     """In a TSV, a quotation that runs over several whole rows looks like one quoted cell."""
-    may_be_rows, warned = source.format.quoting is None and dialect.delimiter not in ",;", False
+    may_be_rows = source.format.quoting is None and dialect.delimiter not in ",;"
+    warned = False
     for number, cells, lines in _split(source.lines(), dialect):
         if number == 1 and re.fullmatch(r'"?sep=.?"?', "".join(cells)):
             continue
@@ -80,7 +82,8 @@ def _records(source: Source, dialect: Dialect) -> Iterator[Record]:
 
 def _split(lines: Iterable[str], dialect: Dialect) -> Iterator[tuple[int, list[str], list[str]]]:
     """Yield each record's line number, its cells and its lines."""
-    numbered, well_formed = enumerate(lines, 1), dialect.well_formed()
+    numbered = enumerate(lines, 1)
+    well_formed = dialect.well_formed()
     for number, line in numbered:
         if dialect.quoted and '"' in line:
             cells, taken = _quoted_cells(chain([(number, line)], numbered), dialect)

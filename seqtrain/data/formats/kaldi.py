@@ -24,7 +24,8 @@ def kaldi_files(files: Files, folder: Path, key: str) -> Files:
 def read_kaldi(sources: list[Source]) -> Iterator[Row]:
     """Without `segments`, each recording is one utterance."""
     by_name = {source.path.name: source for source in sources}
-    listing, text = by_name["wav.scp"], by_name.get("text")
+    listing = by_name["wav.scp"]
+    text = by_name.get("text")
     utterances = _entries(listing)
     for line, path in utterances.values():
         if _NOT_A_FILE.search(path):

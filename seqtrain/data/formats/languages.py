@@ -17,7 +17,8 @@ def normal_code(code: str) -> str:
 
 def find_code(source: Source, line: int, wanted: str, codes: Iterable[str]) -> str | None:
     """`en` finds `en-US`, unless there is an `en` too."""
-    wanted, codes = normal_code(wanted), list(codes)
+    wanted = normal_code(wanted)
+    codes = list(codes)
     if wanted in codes:
         return wanted
     found = [code for code in codes if code.startswith(f"{wanted}-")]

@@ -22,7 +22,8 @@ class Unit:
 
 def read_units(source: Source, tags: Collection[str]) -> Iterator[Unit]:
     """Yield the outermost elements that have one of these tags."""
-    collector, unfinished = _Collector(source, tags), 0
+    collector = _Collector(source, tags)
+    unfinished = 0
     parser = collector.parser
     pieces = source.text()
     first = next(pieces, "").lstrip("\ufeff")
@@ -41,11 +42,14 @@ def read_units(source: Source, tags: Collection[str]) -> Iterator[Unit]:
 
 class _Collector:
     def __init__(self, source: Source, tags: Collection[str]) -> None:
-        self.source, self.tags = source, tags
+        self.source = source
+        self.tags = tags
         self.done: list[Unit] = []
         self.lines_above = 0
         self._contexts: list[dict[str, str]] = [{}]  # one for each open element outside a unit
-        self._builder, self._depth, self._line = TreeBuilder(), 0, 0
+        self._builder = TreeBuilder()
+        self._depth = 0
+        self._line = 0
         self.parser = expat.ParserCreate()
         self.parser.buffer_text = True
         self.parser.StartElementHandler, self.parser.EndElementHandler = self._start, self._end

@@ -32,7 +32,8 @@ def segment_name(path: str, start: float, end: float | None, unit: str = "t") ->
 def read_recordings(source: Source, read: Callable[[Source], Iterator[Row]]) -> Iterator[Row]:
     """Read a table whose first field is audio."""
     source = replace(_with_layout(source), optional=_SEGMENT_COLUMNS)
-    before, warned = None, False
+    before = None
+    warned = False
     for row in read(source):
         path, *texts = row.texts[: len(source.fields)]
         times = [text.strip() for text in row.texts[len(source.fields) :]]

@@ -86,11 +86,15 @@ def read_array(source: Source) -> Iterator[Row]:
 
 def _objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield an array's objects with their lines, holding little more than one at a time."""
-    text, line, is_closed = "", 1, False
+    text = ""
+    line = 1
+    is_closed = False
     for piece in chain(source.text(), [""]):
-        text, position = text + piece, 0
+        text = text + piece
+        position = 0
         while gap := _BETWEEN_OBJECTS.match(text, position):
-            line, position = line + gap[0].count("\n"), gap.end()
+            line = line + gap[0].count("\n")
+            position = gap.end()
             is_closed = is_closed or "]" in gap[0]
             if position == len(text):
                 break
@@ -107,19 +111,23 @@ def _objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
             if not isinstance(record, dict):
                 raise source.error(line, "an item of the array is not a JSON object. Fix it.")
             yield line, record
-            line, position, is_closed = line + text.count("\n", position, end), end, False
+            line = line + text.count("\n", position, end)
+            position = end
+            is_closed = False
         text = text[position:]
     if not is_closed:
         raise source.error(line, "the array does not end, so the file is cut short. Copy it again.")
 
 
 def read_parquet(source: Source) -> Iterator[Row]:
-    path, progress = source.path, source.reading.progress
+    path = source.path
+    progress = source.reading.progress
     arrow = import_extra("pyarrow", f"reading {path}", "parquet")
     parquet = import_extra("pyarrow.parquet", f"reading {path}", "parquet")
     source.note("Parquet")
     try:
-        table, picker = parquet.ParquetFile(path), _Picker(source)
+        table = parquet.ParquetFile(path)
+        picker = _Picker(source)
         picker.keys = _find_keys(source, _outline(table.schema_arrow), str(path))
         optional = set(source.optional) & set(table.schema_arrow.names)
         batches = table.iter_batches(1024, columns=[*{key[0] for key in picker.keys} | optional])

@@ -71,7 +71,8 @@ class Source:
         return read_text(self.path, self.encoding, self.reading.progress)
 
     def whole_text(self, format: str) -> str:
-        pieces, size = [], 0
+        pieces = []
+        size = 0
         for piece in self.text():
             pieces.append(piece)
             if (size := size + len(piece)) > MAX_WHOLE_FILE:

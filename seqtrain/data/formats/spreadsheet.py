@@ -43,7 +43,9 @@ def _check_archive(source: Source) -> None:
             sheets = [name for name in names if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)]
             starts = [archive.open(name).read(4096) for name in sheets]
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError):
-        names, size, starts = [], 0, []
+        names = []
+        size = 0
+        starts = []
     if not starts and "content.xml" not in names:
         raise UserError(
             f"{source.path} is a zip archive, or a workbook that is damaged. Unpack it, or save "
@@ -64,7 +66,8 @@ def _cells(sheet_start: bytes) -> int:
 
 
 def _choose_sheet(source: Source, workbook: Any, visible: Any) -> Any:
-    names, wanted = workbook.sheet_names, source.format.sheet
+    names = workbook.sheet_names
+    wanted = source.format.sheet
     if wanted is not None:
         known = {str(number): name for number, name in enumerate(names, 1)}
         known |= {name.casefold(): name for name in names}

@@ -11,7 +11,9 @@ from seqtrain.errors import UserError
 
 
 def read(source: Source) -> Iterator[Row]:
-    chosen, seen, declared = None, dict[str, None](), ""
+    chosen = None
+    seen = dict[str, None]()
+    declared = ""
     for unit in read_units(source, ("header", "tu")):
         if unit.element.tag == "header":
             declared = normal_code(unit.element.get("srclang", "")).replace("*all*", "")

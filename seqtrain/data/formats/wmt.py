@@ -82,8 +82,8 @@ def _parse_xml(source: Source) -> _TestSet:
             {s.get("id", str(n)): "".join(s.itertext()) for n, s in enumerate(side.iter("seg"))}
             for side in sides
         ]
-        for id in texts[0] if texts else ():
-            rows.append((unit.line, [side.get(id, "") for side in texts]))
+        if texts:
+            rows += [(unit.line, [side.get(id, "") for side in texts]) for id in texts[0]]
     most = max((len(texts) for _, texts in rows), default=1)
     columns = [
         [(line, texts[n] if n < len(texts) else "") for line, texts in rows] for n in range(most)
@@ -96,9 +96,13 @@ def _parse_sgml(source: Source) -> _TestSet:
     text = source.whole_text("WMT's SGML")
     documents: dict[tuple[bool, str], list[Segments]] = {}
     segments: Segments = []
-    is_source, line, position, opened = False, 1, 0, None
+    is_source = False
+    line = 1
+    position = 0
+    opened = None
     for tag in _SGML_TAG.finditer(text):
-        line, position = line + text.count("\n", position, tag.start()), tag.start()
+        line = line + text.count("\n", position, tag.start())
+        position = tag.start()
         name = (tag[1] or "/seg").lower()
         if (name == "/seg") != (opened is not None):
             raise source.error(line, "<seg> and </seg> do not pair up. Fix the file.")
@@ -113,7 +117,8 @@ def _parse_sgml(source: Source) -> _TestSet:
             segments = []
             documents.setdefault((is_source, ids.get("docid", str(line))), []).append(segments)
         else:
-            is_source, segments = name == "srcset", []
+            is_source = name == "srcset"
+            segments = []
             documents[is_source, f"outside {position}"] = [segments]
     if opened is not None:
         raise source.error(line, "a <seg> does not end, so the file is cut short. Copy it again.")

@@ -26,7 +26,8 @@ def read(source: Source) -> Iterator[Row]:
 
 
 def _pair(unit: Unit, segment: Element) -> Pair:
-    context, target = unit.context, segment.find("target")
+    context = unit.context
+    target = segment.find("target")
     data = {entry.get("id", ""): _text(entry, {}) for entry in unit.element.iter("data")}
     sides = {side: segment.find(side) for side in ("source", "target")}
     states = [segment.get("state", ""), "" if target is None else target.get("state", "")]

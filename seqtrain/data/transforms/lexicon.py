@@ -21,7 +21,8 @@ from seqtrain.store.files import read_json, write_json
 WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 _STEM = 6  # characters, so that the forms of a word count together
 _SAMPLE, _MOST_WORDS = 30_000, 40  # examples, and words on one side of each
-_LEAST_COUNT, _LEAST_DICE = 2, 0.3
+_LEAST_COUNT = 2
+_LEAST_DICE = 0.3
 
 Span = tuple[int, int]
 Lexicon = Mapping[str, str]  # from a source word's stem to that of its likeliest translation
@@ -57,7 +58,8 @@ def learn_lexicon(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def lexicon_of(selection: Selection) -> Lexicon:
-    texts, rows = selection.texts, sample_rows(selection, _SAMPLE, seed=0).tolist()
+    texts = selection.texts
+    rows = sample_rows(selection, _SAMPLE, seed=0).tolist()
 
     def learn(folder: Path) -> None:
         with Progress("linking words"):

@@ -54,7 +54,8 @@ class Typos(PairTransform):
             ):
                 return word
             place = int(random.integers(len(word)))
-            pair, other = word[place : place + 2], letters[random.integers(len(letters))]
+            pair = word[place : place + 2]
+            other = letters[random.integers(len(letters))]
             mistakes = pair[1:], pair[0] + pair, pair[::-1], other + pair[1:], other + pair
             return word[:place] + mistakes[random.integers(len(mistakes))] + word[place + 2 :]
 

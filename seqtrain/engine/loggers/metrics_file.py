@@ -12,7 +12,8 @@ class MetricsFile(Logger):
     """It starts by forgetting whatever follows the first `kept_bytes`."""
 
     def __init__(self, path: Path, kept_bytes: int) -> None:
-        self._path, self._stream = path, path.open("a+b")
+        self._path = path
+        self._stream = path.open("a+b")
         self._stream.truncate(min(kept_bytes, self._stream.tell()))
         self._stream.seek(0, os.SEEK_END)
 

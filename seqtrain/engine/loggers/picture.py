@@ -7,7 +7,9 @@ from seqtrain.data.ragged import Array
 from seqtrain.progress import printable
 from seqtrain.tasks.task import Heatmap
 
-_CELL, _MARGIN, _MOST_CELLS = 16, 96, 80
+_CELL = 16
+_MARGIN = 96
+_MOST_CELLS = 80
 _INK = np.array([16, 52, 120])
 
 

@@ -18,7 +18,8 @@ from seqtrain.store.layout import METRICS
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.tasks.task import Task
 
-_SAMPLES, _SAMPLE_CHARACTERS = 5, 500
+_SAMPLES = 5
+_SAMPLE_CHARACTERS = 500
 _NOT_PRINTED = ("examples", "target_tokens", "seconds", "bleu_signature", "bleu_lc_signature")
 _PRINTED_IF_ANY = ("skipped", "capped", "forced")
 

@@ -23,7 +23,8 @@ from seqtrain.progress import printable
 from seqtrain.store.files import DamagedError, read_json, write_json
 from seqtrain.tasks.task import Heatmap
 
-_HISTORY, _MOST_CHANGES = "outputs.json", 30
+_HISTORY = "outputs.json"
+_MOST_CHANGES = 30
 
 
 def as_text(text: str) -> str:

@@ -50,7 +50,8 @@ class MLflow(Logger):
     def __init__(self, run: TrackedRun) -> None:
         import mlflow
 
-        self._entities, self._client = mlflow.entities, mlflow.MlflowClient()
+        self._entities = mlflow.entities
+        self._client = mlflow.MlflowClient()
         self._id = run.known_id("mlflow") or self._create(run)
         self._client.update_run(self._id, "RUNNING")
         # MLflow refuses to change a parameter, so what a resume changes becomes a tag.

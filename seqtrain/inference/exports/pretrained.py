@@ -26,7 +26,8 @@ def _write_files(exported: Exported, folder: Path) -> None:
     """All but the network."""
     source, target = tokenizers(exported.vocabulary)
     source.write_files(folder)
-    model, job = exported.model, exported.config.job
+    model = exported.model
+    job = exported.config.job
     if exported.config.model.arguments().get("decoder"):
         target.write_files(folder / "decoder_tokenizer")
     if job.role == "encode":
@@ -65,7 +66,8 @@ def _adapter(exported: Exported, folder: Path, usage: Usage) -> str:
         )
     adapted = exported.model.network
     settings = copy.copy(adapted.peft_config["default"])
-    settings.base_model_name_or_path, settings.inference_mode = keys["name"], True
+    settings.base_model_name_or_path = keys["name"]
+    settings.inference_mode = True
     auto_class = exported.model.auto_class
     settings.task_type = _PEFT_TASKS.get(auto_class)
     settings.save_pretrained(folder)

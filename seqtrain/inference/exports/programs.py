@@ -67,7 +67,8 @@ class Usage:
 
 
 def usage_of(exported: Exported) -> Usage:
-    model, decode = exported.model, exported.config.decode
+    model = exported.model
+    decode = exported.config.decode
     if isinstance(model, Whisper):
         return _transcribing(model, decode.beam_size)
     text = _prompted(model.prompt, "Your text.", tokenizers(exported.vocabulary)[0])

@@ -81,7 +81,9 @@ def export_ctranslate2(exported: Exported, folder: Path) -> str:
 
 def _program(exported: Exported) -> str:
     """A program that decodes as `predict` does. What it cannot carry gets a warning."""
-    config, decode, target = exported.config, exported.config.decode, exported.vocabulary["target"]
+    config = exported.config
+    decode = exported.config.decode
+    target = exported.vocabulary["target"]
     tags = config.data.training_tags
     tag = decode.tag or (None if None in tags else tags[0])
     if tag and not decode.tag and len(set(tags)) > 1:
@@ -113,7 +115,8 @@ def _program(exported: Exported) -> str:
     if decode.prefix:
         options["target_prefix"] = f"[target.encode({decode.prefix!r}, out_type=str)]"
     if decode.sample:
-        options["sampling_topk"], options["sampling_topp"] = decode.top_k or 0, decode.top_p
+        options["sampling_topk"] = decode.top_k or 0
+        options["sampling_topp"] = decode.top_p
         options["sampling_temperature"] = decode.temperature
     (input_limit,) = (exported.input_limits[name] for name in config.fields("predict").inputs)
     return _SNIPPET.format(
@@ -166,7 +169,8 @@ def _layer(spec: Any, layer: Any) -> None:
     _norm(spec.self_attention.layer_norm, layer.attention_norm)
     _linears(spec.self_attention.linear, layer.attention.qkv, layer.attention.out)
     if hasattr(layer, "cross"):
-        (norm,), (cross,) = layer.cross_norm, layer.cross
+        (norm,) = layer.cross_norm
+        (cross,) = layer.cross
         _norm(spec.attention.layer_norm, norm)
         _linears(spec.attention.linear, cross.q, cross.kv, cross.out)
     _norm(spec.ffn.layer_norm, layer.ffn_norm)

@@ -78,7 +78,9 @@ class _Suppressing:
     """Rules out the tokens that Whisper's generation settings do, such as musical notes."""
 
     def __init__(self, stepper: Stepper, always: Tensor, at_first: Tensor) -> None:
-        self.stepper, self.always, self.now = stepper, always, torch.cat([always, at_first])
+        self.stepper = stepper
+        self.always = always
+        self.now = torch.cat([always, at_first])
 
     def step(self, tokens: Tensor) -> Tensor:
         log_probs = self.stepper.step(tokens).index_fill(2, self.now, -torch.inf)

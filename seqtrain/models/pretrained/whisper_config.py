@@ -76,7 +76,8 @@ class WhisperConfig(HubConfig):
         yield f"prompt: {self.task} speech in {self.source_language or 'en'}, without timestamps"
 
     def own_vocabulary(self, job: Job) -> Vocabulary:
-        name, package = str(self.name), hub.transformers_package()
+        name = str(self.name)
+        package = hub.transformers_package()
         with Progress("fetching the tokenizer"), hub.loading(name, "model.name"):
             if (family := hub.read_config(name).model_type) != "whisper":
                 raise UserError(f"model.name: {name} is a {family}, not a Whisper model.")
@@ -104,7 +105,8 @@ class WhisperConfig(HubConfig):
         from seqtrain.models.pretrained import networks
         from seqtrain.models.pretrained.whisper import Whisper
 
-        tokenizer, name = tokenizers(vocabulary)[1], None if stored else self.name
+        tokenizer = tokenizers(vocabulary)[1]
+        name = None if stored else self.name
         # Its own SpecAugment draws masks by the batch, which would tie them to the hardware.
         network = networks.network(
             Whisper.auto_class,

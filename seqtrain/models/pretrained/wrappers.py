@@ -93,7 +93,8 @@ class _WithLogits(Wrapper, EncoderDecoder):
 
     def generation_settings(self, published: dict[str, Any]) -> dict[str, Any]:
         """Return the published model's settings, with the special tokens of this training."""
-        own, end = published.get("eos_token_id"), self.target.eos_id
+        own = published.get("eos_token_id")
+        end = self.target.eos_id
         ends = end if not isinstance(own, list) else list(dict.fromkeys([*own, end]))
         pad = getattr(self.target.config, "pad_token_id", None)
         settings = {"pad_token_id": end if pad is None else pad, **published, "eos_token_id": ends}
@@ -161,7 +162,8 @@ class CausalLM(_WithLogits):
 
     def forward(self, source: Packed, target: Packed) -> Tensor:
         # The last token of the context takes the place of the BOS.
-        layout, contexts = target.layout, source.layout.lengths
+        layout = target.layout
+        contexts = source.layout.lengths
         rows = layout.slots // layout.longest
         columns = contexts[rows] - 1 + layout.positions
         ids = F.pad(source.padded(), (0, int(columns.max()) + 1 - source.layout.longest))
