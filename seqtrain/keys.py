@@ -7,7 +7,7 @@ from typing import Any, Literal
 Auto = Literal["auto"]
 Keys = dict[str, Any]  # values by their full keys, such as `optim.lr`
 Idle = tuple[tuple[str, ...], str]  # the starts of keys that have no effect, and when
-_IDENTITY = ("kind", "import_path", "undeclared")  # fields that say what a section describes
+_IDENTITY = ("kind", "import_path", "undeclared", "changed")  # fields that are no keys
 
 
 def key(default: Any, doc: str, **rules: Any) -> Any:

@@ -1,4 +1,4 @@
-# Train on the examples as they are.
+# None of the built-in transforms.
 # Choosing this option sets these keys even where a recipe has them.
 _wins_: [join, punctuation, lower, title, upper, typos, copy, hints, stems]
 

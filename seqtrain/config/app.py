@@ -30,6 +30,7 @@ from seqtrain.resources import CONF
 
 PRIMARY = "config"
 _VERSION = "1.3"
+_FULL_ERROR = "HYDRA_FULL_ERROR"
 _EXTRAS = {"joblib": "joblib", "optuna": "optuna", "submitit": "slurm"}
 
 
@@ -75,8 +76,7 @@ class App:
             return job(config)
 
         command = [sys.argv[0], f"--config-name={self.config_name}", *arguments]
-        os.environ["HYDRA_FULL_ERROR"] = "1"  # or else Hydra prints an error, and exits
-        with self._in_use(), _set_for_now(sys, "argv", command):
+        with self._in_use(), _raising_errors(), _set_for_now(sys, "argv", command):
             hydra.main(str(CONF), self.config_name, _VERSION)(task)()
 
     @contextmanager
@@ -97,6 +97,19 @@ class App:
                 yield
             finally:
                 root.setLevel(level)
+
+
+@contextmanager
+def _raising_errors() -> Iterator[None]:
+    """Or else Hydra prints an error, and exits."""
+    before = os.environ.get(_FULL_ERROR)
+    os.environ[_FULL_ERROR] = "1"
+    try:
+        yield
+    finally:
+        del os.environ[_FULL_ERROR]
+        if before is not None:
+            os.environ[_FULL_ERROR] = before
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Turn what Hydra has composed into one checked config."""
 
 import os
-import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, replace
@@ -13,7 +12,15 @@ from omegaconf import DictConfig, OmegaConf
 from seqtrain.config.app import PRIMARY, App, as_current, hydras_errors
 from seqtrain.config.checks import check_config, check_typed
 from seqtrain.config.inheritance import from_start, from_teacher
-from seqtrain.config.options import DEFAULT_OPTIONS, WINS, choice, choose, read_yaml, with_defaults
+from seqtrain.config.options import (
+    DEFAULT_OPTIONS,
+    WINS,
+    choice,
+    choose,
+    packaged,
+    read_yaml,
+    with_defaults,
+)
 from seqtrain.config.overrides import in_grammar, parse, split_override
 from seqtrain.config.plugins import plug_in
 from seqtrain.config.recipes import Recipe
@@ -122,10 +129,8 @@ class _Layers:
     def _other_files(self) -> Iterator[tuple[str, Path]]:
         for name, path in self._used_files():
             if not (name.startswith("recipe/") or (CONF / f"{name}.yaml").exists()):
-                header = re.search(r"# @package (\S+)", path.read_text("utf-8"))
-                package = header[1] if header else name.rpartition("/")[0].replace("/", ".")
-                prefix = f"{package}.".removeprefix("_global_").lstrip(".")
-                yield from ((key, path) for key in flatten(read_yaml(path), prefix))
+                keys = packaged(read_yaml(path), path, name.rpartition("/")[0])
+                yield from ((key, path) for key in keys)
 
     def applied(self, composed: Keys) -> Keys:
         """Let each late option, and each plug-in, take effect where it is chosen."""
@@ -137,14 +142,18 @@ class _Layers:
             keys = choose(keys, group, chosen) | {k: composed[k] for k in later if k in composed}
         for section in PLUGGABLE:
             if target := keys.get(f"{section}._target_"):
-                own = {*self.typed, *self._in_other_files}
-                if target == self._recipe.keys.get(f"{section}._target_"):
-                    own |= self._recipe.keys.keys()
-                written = own | self._recipe.keys.keys() | self.late.get(section, {}).keys()
-                defaults = inside(keys, section).keys() - written
-                keys = {key: value for key, value in keys.items() if key not in defaults}
-                keys = plug_in(keys, section, str(target), later=own)
+                keys = self._for_plug_in(keys, section, str(target))
         return with_defaults(keys)
+
+    def _for_plug_in(self, keys: Keys, section: str, target: str) -> Keys:
+        """It gets all that is written beside or after its name, and no built-in's defaults."""
+        in_recipe = self._recipe.keys
+        own = {*self.typed, *self._in_other_files}
+        if target == in_recipe.get(f"{section}._target_"):
+            own |= in_recipe.keys()
+        written = {*own, *in_recipe, *self.late.get(section, {})}
+        kept = {key: value for key, value in inside(keys, section).items() if key in written}
+        return plug_in(outside(keys, section) | kept, section, target, later=own)
 
     def hidden_files(self) -> Iterator[str]:
         for name, path in self._used_files():
@@ -178,8 +187,8 @@ def _implied(keys: Keys, typed: Keys) -> Keys:
     if "batch.tokens" in typed and "batch.sentences" not in typed:  # or a recipe's would win
         typed["batch.sentences"] = None
         keys = keys | {"batch.sentences": None}
-    if keys["data.block_size"] and keys.get("task.kind") == "seq2seq":
-        own = {key: keys[key] for key in inside(typed, "task") if key != "task.kind"}
+    if keys["data.block_size"] and keys.get("task.kind") == "seq2seq" and "task.kind" not in typed:
+        own = {key: keys[key] for key in inside(typed, "task")}
         keys = choose(keys, "task", choice("task", "language_model")) | own
     return keys
 

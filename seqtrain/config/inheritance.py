@@ -14,6 +14,7 @@ from seqtrain.store.kinds import Kind, find_model, kind_of
 # What a fine-tuning run decides for itself. The rest of these sections comes with the model.
 _OWN_KEYS = (
     "model.dropout",
+    "model.spec_augment",
     "vocab.path",
     "vocab.extend",
     "vocab.max_unknown_rate",
@@ -39,6 +40,8 @@ def from_start(config: Config, typed: Keys) -> Config:
     keys = keys_of(config)
     parent = keys_of(read_config(_origin(config), trust=named_code(keys)).config)
     own = {key: keys.get(key) for key in _OWN_KEYS if key in parent}
+    if own.get("model.spec_augment", True) is None:
+        del own["model.spec_augment"]
     if own.get("model.dropout", 0) in (None, "auto"):
         del own["model.dropout"]
     for section in ("model", "vocab"):

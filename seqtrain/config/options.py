@@ -6,6 +6,7 @@ that a file sets, unless it holds a section's defaults: then they are those that
 """
 
 import functools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from seqtrain.config.schema import KINDS
 from seqtrain.errors import UserError, suggestion
-from seqtrain.keys import Keys, flatten, outside
+from seqtrain.keys import Keys, flatten, nest, outside
 from seqtrain.resources import CONF
 
 WINS = "_wins_"
@@ -61,9 +62,19 @@ def _files(group: str, option: str, folders: Sequence[Path]) -> list[tuple[dict[
         raise UserError(f"unknown option {group}={option}. {suggestion(option, known)}")
     is_users = path != paths[0]
     body = read_yaml(path) if is_users else dict(_shipped(f"{group}/{option}"))
-    parents = [name for name in body.pop("defaults", []) if name != "_self_"]
-    earlier = [file for name in parents for file in _files(group, str(name), folders)]
+    listed = (name for name in body.pop("defaults", []) if isinstance(name, str))
+    parents = [name.partition("@")[0].rpartition("/")[2] for name in listed if name != "_self_"]
+    earlier = [file for name in parents for file in _files(group, name, folders)]
+    if is_users:
+        body = nest(packaged(body, path, group)).get(group, {})
     return [*earlier, (body, is_users)]
+
+
+def packaged(body: dict[str, Any], path: Path, group: str) -> Keys:
+    """The full keys of a file, which lie in its group unless its header names another package."""
+    header = re.search(r"# @package (\S+)", path.read_text("utf-8"))
+    package = header[1].replace("_group_", group) if header else group
+    return flatten(body, f"{package.replace('/', '.')}.".removeprefix("_global_").lstrip("."))
 
 
 def option_defaults(group: str, option: str) -> Keys:

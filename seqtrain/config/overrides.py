@@ -38,6 +38,8 @@ def split_override(argument: str) -> tuple[str, str]:
     key = key.lstrip("+")
     if (group := key.removesuffix(".kind")) != key and group in DEFAULT_OPTIONS:
         raise UserError(f"{key} comes with an option. Write {group}={text}.")
+    if key in DEFAULT_OPTIONS and text == "null":
+        raise UserError(f"{key} needs an option, such as {key}={DEFAULT_OPTIONS[key]}.")
     return key, text
 
 

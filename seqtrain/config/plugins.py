@@ -28,6 +28,8 @@ def config_class(section: str, target: str) -> type[Section]:
         is_ours = isinstance(declared, type) and issubclass(declared, plain)
         if declared and is_ours and not any(issubclass(base, declared) for base in bases):
             bases.append(declared)
+        if declared in KINDS[section].values():  # a built-in one has all the keys that it needs
+            break
     if len(bases) > 1:
         return make_dataclass("Config", [], bases=tuple(bases))
     return bases[0] if bases else plain

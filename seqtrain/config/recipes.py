@@ -87,6 +87,10 @@ class Recipe:
             else:
                 self.includes.append({f"/{group}": option})
         written = flatten(body)
+        for group in DEFAULT_OPTIONS:
+            if kind := written.get(f"{group}.kind"):
+                self.keys = choose(self.keys, group, {f"{group}.kind": kind})
+                self.options[group] = kind
         for section in PLUGGABLE:
             target = written.get(f"{section}._target_")
             if target and target != self.keys.get(f"{section}._target_"):

@@ -43,6 +43,8 @@ def read_config(folder: Path, trust: bool | Collection[str] = False) -> Stored:
         config = to_config(keys)
         check_config(config)
     except UserError as error:
+        if code := named_code(keys):  # which is more likely to have changed than the file
+            raise UserError(f"{path} does not go with the code of {code[0]}: {error}") from None
         raise damaged(path, error) from None
     sizes = {f"model.{name}" for name in _SIZES} if config.model.kind else set()
     for key in keys:

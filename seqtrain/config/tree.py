@@ -1,7 +1,6 @@
 """Check plain values against the schema, and convert between them and a `Config`."""
 
 import difflib
-import functools
 import math
 import operator
 import os
@@ -29,6 +28,7 @@ _TYPE_NAMES = {
 }  # fmt: skip
 _LARGEST = {int: 2**63 - 1, float: 1e38}  # what int64 and float32 hold
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
+_NUMBER = re.compile(r"-?\d{1,30}(\.\d*)?([eE][-+]?\d+)?", re.ASCII)
 _MISFIT = object()
 
 
@@ -42,7 +42,6 @@ def alternatives(hint: Any) -> tuple[Any, ...]:
     return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
 
 
-@functools.cache
 def hints_of(schema: Any) -> dict[str, Any]:
     """The type of each key of a dataclass."""
     if any(isinstance(field.type, str) for field in fields(schema)):  # postponed, in a plug-in
@@ -144,8 +143,10 @@ def _convert_section(hint: Any, values: Any, key: str, rules: Mapping[str, Any])
         target = str(values.pop("_target_"))
         schema = config_class(key, target)
         undeclared = {name: values.pop(name) for name in list(values) if name not in schema.names()}
-        values = inherited_defaults(key, schema) | values
-        return _filled(schema, values, key, import_path=target, undeclared=undeclared)
+        inherited = inherited_defaults(key, schema)
+        changed = [n for n in values if values[n] != inherited.get(n, _default(schema, n))]
+        identity = {"import_path": target, "undeclared": undeclared, "changed": changed}
+        return _filled(schema, inherited | values, key, **identity)
     if key in KINDS:
         kind = str(values.pop("kind", None))
         if kind not in KINDS[key]:
@@ -164,13 +165,17 @@ def _filled(schema: Any, values: dict[str, Any], key: str, **identity: Any) -> A
     converted = {}
     for field in (field for field in fields(schema) if field.name in names):
         hint = hints[field.name]
-        has_default = field.default is not MISSING or field.default_factory is not MISSING
         if field.name in values or is_dataclass(hint) or get_origin(hint) is dict:
             value = values.get(field.name)
             converted[field.name] = _convert(hint, value, prefix + field.name, field.metadata)
-        elif not has_default:
+        elif _default(schema, field.name) is MISSING:
             raise UserError(f"{prefix}{field.name} has no value. Set it.")
     return schema(**converted, **identity)
+
+
+def _default(schema: Any, name: str) -> Any:
+    field = next(field for field in fields(schema) if field.name == name)
+    return field.default if field.default_factory is MISSING else field.default_factory()
 
 
 def _fit(hint: Any, value: Any) -> Any:
@@ -181,6 +186,8 @@ def _fit(hint: Any, value: Any) -> Any:
         items = value if isinstance(value, list | tuple) else [value]
         fitted = [_fit(get_args(hint)[0], item) for item in items]
         return _MISFIT if _MISFIT in fitted else fitted
+    if isinstance(value, str) and hint in (int, float) and _NUMBER.fullmatch(value):
+        value = int(value) if value.isdecimal() else float(value)  # as from `${oc.env:NAME}`
     if type(value) in (int, float) and hint in (int, float):
         fits = type(value) is int or (math.isfinite(value) and (hint is float or value % 1 == 0))
         return hint(value) if fits and abs(value) < 1e300 else _MISFIT

@@ -162,7 +162,7 @@ class Blocks(Part):
         self, number: int, index: int, update_seed: int, random: np.random.Generator | None
     ) -> Example:
         column = self.columns["target"]
-        (start, end) = self._bounds[number : number + 2]
+        start, end = self._bounds[number : number + 2]
         first = self._first_lines[number]
         rows = self.rows[first : self._starts.searchsorted(end)]
         stream = np.concatenate([p for row in rows for p in (column.values(row), self._line_end)])

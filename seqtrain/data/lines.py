@@ -59,14 +59,11 @@ def encoding_of(path: Path, named: str) -> str:
 
 
 def _detected(sample: bytes, named: str) -> str:
+    """The library only has to tell the UTF encodings from all others, for which one stands in."""
     found = chardet.detect(
-        sample,
-        max_bytes=_CHUNK,
-        include_encodings=[*_UNICODE, named],
-        no_match_encoding=named,
-        empty_input_encoding=named,
-    )
-    return codecs.lookup(found["encoding"] or named).name
+        sample, max_bytes=_CHUNK, include_encodings=[*_UNICODE, "ascii", "cp1252"]
+    )["encoding"]
+    return codecs.lookup(found if found and found.lower().startswith("utf") else named).name
 
 
 def read_text(path: Path, encoding: str, progress: Progress | None = None) -> Iterator[str]:
@@ -91,7 +88,8 @@ def _decoded(chunks: Iterable[bytes], name: str, encoding: str) -> Iterator[str]
         line += error.object[: error.start].decode(encoding, "replace").count("\n")
         raise UserError(
             f"{name}, line {line}: byte 0x{error.object[error.start]:02X} is not valid "
-            f"{encoding}. Name the file's encoding, for example data.encoding=cp1252."
+            f"{encoding}. Name the file's encoding, for example data.encoding=cp1252. A file "
+            "that mixes encodings, or is cut short, has to be saved again."
         ) from None
     except UnicodeError as error:
         raise UserError(f"{name} is not {encoding} ({error}). Set data.encoding.") from None

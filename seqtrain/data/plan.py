@@ -137,6 +137,6 @@ def micro_batches(sizes: Sequence[int], limit: int, padding: float = 1) -> list[
             start = position
             total = 0
             longest = 0
-        total = total + size
+        total += size
         longest = max(longest, size)
     return [*batches, slice(start, len(sizes))] if sizes else []

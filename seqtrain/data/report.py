@@ -102,7 +102,7 @@ def _field(part: Part, field: str) -> Report:
     encoded = part.columns[field]
     lengths = encoded.lengths()[part.rows]
     tokens = int(lengths.sum())
-    (unknown, commonest) = encoded.unknowns(part.rows)
+    unknown, commonest = encoded.unknowns(part.rows)
     percentiles = np.percentile(lengths, list(_PERCENTILES.values()), method="nearest")
     figures = {
         "unit": part.fields.types[field].unit,

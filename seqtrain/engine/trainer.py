@@ -112,7 +112,7 @@ class Trainer:
         settings = self.settings
         started = time.monotonic()
         if state.step == len(self.plan.epoch(state.epoch)):
-            state.epoch = state.epoch + 1
+            state.epoch += 1
             state.step = 0
         work, upcoming = self._work(0), self._work(1)
         assert work is not None
@@ -154,8 +154,8 @@ class Trainer:
 
     def _skip(self) -> None:
         state = self.state
-        state.skipped = state.skipped + 1
-        state.skip_streak = state.skip_streak + 1
+        state.skipped += 1
+        state.skip_streak += 1
         log.warning("update %d is skipped: its loss or gradient is not finite", state.update + 1)
         if state.skip_streak >= MAX_SKIP_STREAK:
             self._save()
@@ -168,8 +168,8 @@ class Trainer:
 
     def _count(self, work: UpdateSpec, outcome: StepResult, seconds: float) -> None:
         state = self.state
-        state.update = state.update + 1
-        state.step = state.step + 1
+        state.update += 1
+        state.step += 1
         state.finished_under = state.tested = None
         state.examples += len(work.indices)
         state.target_tokens += outcome.target_tokens

@@ -139,7 +139,7 @@ class Deliberation(Transformer):
     def _draft(self, memories: list[Memory], seeds: list[int]) -> Packed:
         """Training decodes its drafts too: a teacher-forced one would give the reference away."""
         tokenizer = self.tokenizer
-        (states, layout) = memories[0]
+        states, layout = memories[0]
         caps = [self.draft_length] * len(layout.mask)
         constraints = Constraints(
             tokenizer.bos_id,

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
+from seqtrain.errors import UserError
 from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, log_probs_of, scored_sums
 from seqtrain.nn.packed import Packed
 from seqtrain.nn.transfer import to_device
@@ -34,6 +35,12 @@ class EncoderDecoder(nn.Module):
     perplexity_names: tuple[str, ...] = ()  # further loss terms that have a perplexity
     cpu_tokens = 4096
     least_size = 0
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for unused, hook in (("loss_terms", "loss"), ("start_search", "start")):
+            if unused in vars(cls):
+                raise UserError(f"{cls.__name__}.{unused} would never be called. Name it {hook}.")
 
     @thread_safe
     def read(self, examples: Sequence[Example], eos_id: int) -> Any:

@@ -25,8 +25,8 @@ def rotate(x: Tensor, rotation: Tensor) -> Tensor:
     """Turn each pair of neighbouring channels of `[tokens, heads, head_dim]`."""
     pairs = x.float().unflatten(-1, (-1, 2))
     if torch.compiler.is_compiling():  # the compiler cannot fuse complex numbers
-        (a, b) = pairs.unbind(-1)
-        (cos, sin) = rotation.unbind(-1)
+        a, b = pairs.unbind(-1)
+        cos, sin = rotation.unbind(-1)
         turned = torch.stack([a * cos - b * sin, a * sin + b * cos], dim=-1)
     else:
         turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rotation))

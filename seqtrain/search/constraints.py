@@ -73,7 +73,7 @@ class Constraints:
     def apply(self, log_probs: Tensor, history: Array, sentences: Array) -> Tensor:
         """Constrain `[sentences, width, vocabulary]`, given `[sentences, width, length]`."""
         shape = log_probs.shape
-        (_, width, length) = history.shape
+        _, width, length = history.shape
         log_probs = log_probs.flatten(0, 1).contiguous()  # [rows, vocabulary]
         history = history.reshape(len(log_probs), length)
         log_probs.nan_to_num_(nan=_NOT_A_NUMBER, neginf=NEVER)

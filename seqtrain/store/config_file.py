@@ -28,6 +28,11 @@ class Record:
     chosen: list[str] = field(default_factory=list)  # keys that were `auto`
     fingerprints: dict[str, str] = field(default_factory=dict)  # of the data, by key
     usual_length: int | None = None  # that 99% of the training sources stay within, in tokens
+    overruled: Keys = field(default_factory=dict)  # what was asked for, where it had no effect
+
+    def as_asked(self, keys: Keys) -> Keys:
+        """The keys as the run's command gave them."""
+        return keys | dict.fromkeys(self.chosen, "auto") | self.overruled
 
     def test_data(self, keys: Keys) -> str | None:
         """A name for all that a test score depends on, beside the model."""
@@ -55,7 +60,12 @@ def read_config_file(folder: Path) -> tuple[Keys, Record]:
             config_from_format_1(tree, folder)
         del tree["versions"]
         usual_length = int(tree.pop("usual_length") or 0) or None
-        record = Record(list(tree.pop("chosen")), dict(tree.pop("fingerprints")), usual_length)
+        record = Record(
+            list(tree.pop("chosen")),
+            dict(tree.pop("fingerprints")),
+            usual_length,
+            dict(tree.pop("overruled")),
+        )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise damaged(folder / CONFIG, error) from None
     return flatten(tree), record

@@ -50,9 +50,13 @@ def config_from_format_1(tree: dict[str, Any], folder: Path) -> None:
         if "_target_" in task and "varies" not in tree:  # its CTC head has never been trained
             model["ctc_weight"] = 0.0
     # A dropout of 0 used to switch off all that varies an example.
+    overruled = tree["overruled"] = {}
     if not tree.pop("varies", "_target_" in model or model.get("dropout") != 0):
-        data["speeds"] = []
-        if "sampling" in tree["vocab"]:
+        if "audio" in data["sources"]:
+            overruled["data.speeds"] = data["speeds"]
+            data["speeds"] = []
+        if tree["vocab"].get("sampling"):
+            overruled["vocab.sampling"] = tree["vocab"]["sampling"]
             tree["vocab"]["sampling"] = None
     if data["block_size"]:
         kept = {name: value for name, value in task.items() if name not in _ADDED["seq2seq"]}

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from filelock import FileLock, Timeout
 
 from seqtrain.errors import UserError
 from seqtrain.progress import log
 from seqtrain.store.config_file import read_config_file
 from seqtrain.store.files import DamagedError, checksum, damaged, read_versioned, staged
-from seqtrain.store.layout import ENTRIES, METRICS, OPTIMIZER, STATE, WEIGHTS
+from seqtrain.store.layout import CONFIG, ENTRIES, METRICS, OPTIMIZER, STATE, WEIGHTS
 from seqtrain.store.migration import checkpoint_from_format_1
 
 
@@ -23,9 +24,12 @@ def read_record(checkpoint: Path) -> dict[str, Any]:
     """A checkpoint's state.json, in today's format."""
     format, record = read_versioned(checkpoint / STATE)
     if format == 1:
-        keys, run = read_config_file(checkpoint.parent.parent)
+        folder = checkpoint.parent.parent
+        keys, run = read_config_file(folder)
+        # Once a resume has rewritten the config, it may name test data that has not been scored.
+        is_as_it_ended = read_versioned(folder / CONFIG, yaml.safe_load)[0] == 1
         try:
-            checkpoint_from_format_1(record, keys, run.test_data(keys))
+            checkpoint_from_format_1(record, keys, run.test_data(keys) if is_as_it_ended else None)
         except (KeyError, TypeError, AttributeError) as error:
             raise damaged(checkpoint / STATE, error) from None
     return record

@@ -41,7 +41,7 @@ def varied_keys(runs: Sequence[Path]) -> set[str]:
 
 def _as_asked(run: Path) -> Keys:
     keys, record = read_config_file(run)
-    return keys | dict.fromkeys(record.chosen, "auto")
+    return record.as_asked(keys)
 
 
 def _is_run_of(path: Path, request: Request, swept: Collection[str]) -> bool:

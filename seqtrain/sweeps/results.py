@@ -69,6 +69,7 @@ def read_result(folder: Path) -> Result:
     vocabulary = None
     with suppress(DamagedError, KeyError):
         vocabulary = read_json(run / "vocab" / "vocab.json")["sides"]["target"]["sha256"]
+    maximizes = validations.get("maximizes")  # which is known from the first validation on
     return Result(
         folder=folder,
         keys=keys,
@@ -78,7 +79,9 @@ def read_result(folder: Path) -> Result:
         minutes=seconds / 60,
         scores=scores,
         score=scores.get(f"valid/{best_by}", valid[0].get(best_by) if valid else None),
-        maximizes=validations.get("maximizes", best_by.rpartition("/")[2] in HIGHER_IS_BETTER),
+        maximizes=best_by.rpartition("/")[2] in HIGHER_IS_BETTER
+        if maximizes is None
+        else maximizes,
         vocabulary=vocabulary,
     )
 

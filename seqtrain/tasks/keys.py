@@ -1,6 +1,6 @@
 """The keys and the fields of the built-in tasks."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -26,6 +26,10 @@ class WritingConfig(TaskConfig):
     metrics: list[str]
     bleu_tokenizer: Literal["auto", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none"]
     merge_references: bool
+
+    @property
+    def passed_on(self) -> Collection[str]:
+        return Seq2SeqConfig.names()
 
     def check(self) -> None:
         for name in self.metrics:

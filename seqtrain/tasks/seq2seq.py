@@ -52,7 +52,7 @@ class Seq2Seq(Task):
         model: The model to train.
         vocabulary: Its tokenizers.
         decoding: The run's settings. A subclass only passes this on.
-        keys: Values in place of the run's `task.*` keys, such as `label_smoothing=0`.
+        keys: Other defaults for the `task.*` keys, such as `label_smoothing=0`.
     """
 
     Config: ClassVar[Any] = Seq2SeqConfig
@@ -69,7 +69,8 @@ class Seq2Seq(Task):
             )
         if unknown := sorted(keys.keys() - set(decoding.task.names())):
             raise UserError(f"task.{unknown[0]}: {type(self).__name__} does not take it.")
-        keys = decoding.task.arguments() | keys
+        configured = decoding.task.arguments()
+        keys = configured | keys | {name: configured[name] for name in decoding.task.changed}
         self.vocabulary = vocabulary
         self.label_smoothing: float = keys["label_smoothing"]
         self.consistency: float = keys.get("consistency", 0.0)

@@ -89,7 +89,7 @@ class TextSteps:
         return found
 
     def _cut(self, example: Example) -> Example:
-        (name, ids) = next(iter(example.ids.items()))
+        name, ids = next(iter(example.ids.items()))
         limit = self._decoding.max_source_length
         if limit is None or len(ids) <= limit + 1:  # a tag does not count
             return example

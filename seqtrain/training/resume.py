@@ -55,11 +55,12 @@ def continued(stored: Stored, request: Request, folder: RunFolder) -> Stored:
             )
     before, wanted = keys_of(stored.config), keys_of(request.config)
     given = _given_keys(request, stored, before | wanted)
+    asked = stored.record.as_asked(before)
     after = dict(before)
     for key in before | wanted:
         old = before.get(key)
         new = wanted.get(key)
-        is_as_before = old == new or (new == "auto" and key in stored.record.chosen)
+        is_as_before = new in (old, asked.get(key))
         if not _matches(key, _CHOSEN_AGAIN) and (key not in given or is_as_before):
             continue
         if not _may_change(key, old, new):

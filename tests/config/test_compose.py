@@ -95,6 +95,7 @@ def test_typed_tokens_win_over_a_recipes_sentences(tmp_path):
         ("hydra/launcher=joblib", "Add --multirun"),
         ("hydra.rn.dir=x", "hydra.rn.dir"),
         ("stray", "key=value"),
+        ("~optim", "such as optim=muon"),
     ],
 )
 def test_a_mistake_gives_one_message_before_any_training(job, refused, tmp_path, argument, message):
@@ -166,3 +167,29 @@ def test_a_corpus_of_any_name_can_be_moved(tmp_path):
     recipe(tmp_path, "mine", "data: {corpora: {süß: {path: a.tsv}}}")
     moved = override(compose(["+recipe=mine"]).config, ["data.corpora.süß.path=b.tsv"]).config
     assert moved.data.corpora["süß"].path == str(tmp_path / "b.tsv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "defaults: [transformer@_here_]\ndim: 48",
+        "# @package _global_\nmodel: {kind: transformer, dim: 48}",
+    ],
+)
+def test_an_option_of_the_users_may_name_its_package(tmp_path, cli, text):
+    (tmp_path / "mine/model").mkdir(parents=True)
+    (tmp_path / "mine/model/own.yaml").write_text(text)
+    printed = cli("-cd", "mine", "+recipe=quickstart", "model=own", "--cfg", "job").out
+    assert yaml.safe_load(printed)["model"]["dim"] == 48
+
+
+@pytest.mark.parametrize("choice", ["optim=adamw", "model=lstm", "schedule=cosine", "vocab=char"])
+def test_a_printed_config_is_a_recipe(tmp_path, cli, choice):
+    printed = cli("+recipe=translation", choice, "--cfg", "job").out
+    recipe(tmp_path, "mine", printed)
+    assert cli("+recipe=mine", "--cfg", "job").out == printed
+
+
+def test_a_number_may_come_from_the_environment(monkeypatch):
+    monkeypatch.setenv("RATE", "1e-2")
+    assert compose(["+recipe=translation", "optim.lr=${oc.env:RATE}"]).config.optim.lr == 0.01

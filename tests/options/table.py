@@ -80,7 +80,7 @@ _OWN = "transformer robust sources lstm classifier speech dialogue"
 _TEACHER = "outputs scores"
 REFUSED = [
     Refusal("has its own tokenizer", job=f"{_HUB} whisper", vocabulary="char bpe sampled"),
-    Refusal("a tag does not go with a pretrained model", job=_HUB, corpora="tagged"),
+    Refusal("a tag does not go with (a pretrained model|task=contr)", job=_HUB, corpora="tagged"),
     Refusal("a tag does not go with audio", job="whisper speech", corpora="tagged"),
     Refusal(
         "needs examples of one source text and one target text",
@@ -89,12 +89,12 @@ REFUSED = [
     ),
     Refusal(
         "needs model=transformer or model=lstm",
-        job=f"{_TEXT_HUB} whisper blocks speech dialogue",
+        job=f"{_TEXT_HUB} whisper speech dialogue",
         r_drop="yes",
     ),
-    Refusal("does not apply to task=", job=f"chat {_CONTRASTIVE}", r_drop="yes"),
-    Refusal("does not apply to task=", job=f"chat {_CONTRASTIVE}", teacher=_TEACHER),
-    Refusal("turns text into text", job="whisper blocks speech", teacher=_TEACHER),
+    Refusal("does not apply to task=", job=f"chat blocks {_CONTRASTIVE}", r_drop="yes"),
+    Refusal("does not apply to task=", job=f"chat blocks {_CONTRASTIVE}", teacher=_TEACHER),
+    Refusal("turns text into text", job="whisper speech", teacher=_TEACHER),
     Refusal("and model=transformer or model=lstm", job=f"{_TEXT_HUB} dialogue", teacher="scores"),
     Refusal("does not apply to model=", job=_OWN, lora="yes"),
 ]

@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 import yaml
 
+from seqtrain.config.compose import Request, with_values
 from seqtrain.config.stored import read_config
 from seqtrain.store.files import FORMAT
+from seqtrain.store.run_folder import RunFolder
+from seqtrain.training.resume import continued
 from tests.release import runs
 from tests.support import rows
 
-HALF_A_CHARACTER = "\ufffd"  # which only the search of the first release could write
 STORED = sorted(Path(__file__).parent.glob("format-*/*"))
 
 
@@ -29,10 +31,11 @@ def test_a_stored_run_predicts_and_resumes_as_it_did(tmp_path, cli, stored):
     name, expected = stored.name, json.loads((stored / "expected.json").read_text())
     if name == "supervised":
         np.testing.assert_allclose(runs.outputs("run", name), expected["outputs"], atol=1e-4)
+    elif stored.match("format-1/transformer"):  # today's search writes whole characters
+        assert all("\ufffd" in text for text in expected["outputs"])
+        assert runs.outputs("run", name) == ["    \\", "    \\"]
     else:
-        for ours, theirs in zip(runs.outputs("run", name), expected["outputs"], strict=True):
-            assert HALF_A_CHARACTER not in ours
-            assert ours == theirs or HALF_A_CHARACTER in theirs
+        assert runs.outputs("run", name) == expected["outputs"]
     moved = [f"data.{split}.path={name}.{split}.jsonl" for split in ("train", "valid")]
     assert "resuming after update 6" in cli("resume", "run", *moved, "train.max_updates=8").err
     assert [row["loss"] for row in rows("run", "train")] == pytest.approx(
@@ -77,3 +80,20 @@ def test_a_run_on_blocks_becomes_a_language_model(tmp_path):
 
 def test_a_model_of_the_first_release_gets_todays_search(tmp_path):
     assert migrated(tmp_path, "transformer").decode.stopping == "early"
+
+
+def test_a_finished_run_of_the_first_release_scores_new_test_data(tmp_path, cli):
+    shutil.copytree(Path(__file__).parent / "format-1/transformer", tmp_path, dirs_exist_ok=True)
+    files = [f"data.{split}.path=transformer.{split}.jsonl" for split in ("train", "valid")]
+    cli("resume", "run", *files, "data.test.path=transformer.valid.jsonl")
+    assert len(rows("run", "test")) == 1
+
+
+def test_a_command_that_asked_for_what_had_no_effect_can_be_repeated(tmp_path):
+    def change(tree):
+        tree["vocab"].update(algorithm="unigram", sampling=0.1)
+
+    config = migrated(tmp_path, "transformer", change)
+    asked = Request(with_values(config, {"vocab.sampling": 0.1}), frozenset({"vocab.sampling"}))
+    run = RunFolder(tmp_path / "transformer")
+    assert continued(read_config(run.path), asked, run).config.vocab.sampling is None

@@ -90,10 +90,10 @@ def _objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
     line = 1
     is_closed = False
     for piece in chain(source.text(), [""]):
-        text = text + piece
+        text += piece
         position = 0
         while gap := _BETWEEN_OBJECTS.match(text, position):
-            line = line + gap[0].count("\n")
+            line += gap[0].count("\n")
             position = gap.end()
             is_closed = is_closed or "]" in gap[0]
             if position == len(text):
@@ -111,7 +111,7 @@ def _objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:
             if not isinstance(record, dict):
                 raise source.error(line, "an item of the array is not a JSON object. Fix it.")
             yield line, record
-            line = line + text.count("\n", position, end)
+            line += text.count("\n", position, end)
             position = end
             is_closed = False
         text = text[position:]

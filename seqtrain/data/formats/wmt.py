@@ -101,7 +101,7 @@ def _parse_sgml(source: Source) -> _TestSet:
     position = 0
     opened = None
     for tag in _SGML_TAG.finditer(text):
-        line = line + text.count("\n", position, tag.start())
+        line += text.count("\n", position, tag.start())
         position = tag.start()
         name = (tag[1] or "/seg").lower()
         if (name == "/seg") != (opened is not None):

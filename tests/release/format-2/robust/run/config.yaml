@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-435umrv7/run
+  dir: /tmp/seqtrain-poajdo6g/run
   name: robust_translation
   loggers: []
 data:
@@ -11,14 +11,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-435umrv7/robust.train.jsonl
+    path: /tmp/seqtrain-poajdo6g/robust.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-435umrv7/robust.valid.jsonl
+    path: /tmp/seqtrain-poajdo6g/robust.valid.jsonl
     limit: null
     tag: null
   test:
@@ -175,9 +175,10 @@ fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4
   data.valid: 201e08eac22fc73d3634b990287a1111
 usual_length: 2
+overruled: {}
 versions:
   python: 3.11.7
-  seqtrain: 0.1.0
+  seqtrain: 0.2.0
   torch: 2.13.0+cpu
   hydra-core: 1.3.8
   omegaconf: 2.3.1

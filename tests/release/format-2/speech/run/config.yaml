@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-xy6f95dq/run
+  dir: /tmp/seqtrain-64orw67y/run
   name: an4_asr
   loggers: []
 data:
@@ -11,14 +11,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-xy6f95dq/speech.train.jsonl
+    path: /tmp/seqtrain-64orw67y/speech.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-xy6f95dq/speech.valid.jsonl
+    path: /tmp/seqtrain-64orw67y/speech.valid.jsonl
     limit: null
     tag: null
   test:
@@ -173,9 +173,10 @@ fingerprints:
   data.train: cd87ec240d1432aec52b877197ab07eefbc45bc99030322c
   data.valid: 0224f889ab16961aa121954903d047072d083a87d3669948
 usual_length: null
+overruled: {}
 versions:
   python: 3.11.7
-  seqtrain: 0.1.0
+  seqtrain: 0.2.0
   torch: 2.13.0+cpu
   hydra-core: 1.3.8
   omegaconf: 2.3.1

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-pqjdhogp/run
+  dir: /tmp/seqtrain-10re7pfi/run
   name: finetune_chat
   loggers: []
 data:
@@ -11,14 +11,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-pqjdhogp/chat.train.jsonl
+    path: /tmp/seqtrain-10re7pfi/chat.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-pqjdhogp/chat.valid.jsonl
+    path: /tmp/seqtrain-10re7pfi/chat.valid.jsonl
     limit: null
     tag: null
   test:
@@ -173,9 +173,10 @@ fingerprints:
   data.train: 1b30f06788f8e6ec7aceba5f15e14324
   data.valid: 058892376e2430de800af5c7c235f5e6
 usual_length: null
+overruled: {}
 versions:
   python: 3.11.7
-  seqtrain: 0.1.0
+  seqtrain: 0.2.0
   torch: 2.13.0+cpu
   hydra-core: 1.3.8
   omegaconf: 2.3.1

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-e94scyx4/run
+  dir: /tmp/seqtrain-0joxg9hu/run
   name: cmu_dog_dialogue
   loggers: []
 data:
@@ -11,14 +11,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-e94scyx4/dialogue.train.jsonl
+    path: /tmp/seqtrain-0joxg9hu/dialogue.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-e94scyx4/dialogue.valid.jsonl
+    path: /tmp/seqtrain-0joxg9hu/dialogue.valid.jsonl
     limit: null
     tag: null
   test:
@@ -175,9 +175,10 @@ fingerprints:
   data.train: c8df160f9de714303fd387042419fbfd
   data.valid: d63be38ac7ddf74de67f221ccb4f6ad4
 usual_length: null
+overruled: {}
 versions:
   python: 3.11.7
-  seqtrain: 0.1.0
+  seqtrain: 0.2.0
   torch: 2.13.0+cpu
   hydra-core: 1.3.8
   omegaconf: 2.3.1

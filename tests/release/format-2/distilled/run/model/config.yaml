@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-8y9tynu_/run
+  dir: /tmp/seqtrain-_x998gjk/run
   name: distill
   loggers: []
 data:
@@ -11,14 +11,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-8y9tynu_/distilled.train.jsonl
+    path: /tmp/seqtrain-_x998gjk/distilled.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-8y9tynu_/distilled.valid.jsonl
+    path: /tmp/seqtrain-_x998gjk/distilled.valid.jsonl
     limit: null
     tag: null
   test:
@@ -67,7 +67,7 @@ vocab:
   shared: true
   target_kind: null
   target_size: null
-  path: /tmp/seqtrain-8y9tynu_/teacher
+  path: /tmp/seqtrain-_x998gjk/teacher
   extend: null
   max_unknown_rate: 0.05
 model:
@@ -89,7 +89,7 @@ task:
   bleu_tokenizer: auto
   merge_references: false
   consistency: 0.0
-  teacher: /tmp/seqtrain-8y9tynu_/teacher
+  teacher: /tmp/seqtrain-_x998gjk/teacher
   teacher_outputs: true
   teacher_weight: 0.5
   source_only: null
@@ -171,11 +171,12 @@ chosen:
 fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4
   data.valid: 201e08eac22fc73d3634b990287a1111
-  task.teacher: eaa88a0e9bed016ec3033aa778d93863
+  task.teacher: 5c91ec4a2a270257c90e6892416c540c
 usual_length: 2
+overruled: {}
 versions:
   python: 3.11.7
-  seqtrain: 0.1.0
+  seqtrain: 0.2.0
   torch: 2.13.0+cpu
   hydra-core: 1.3.8
   omegaconf: 2.3.1

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-chxqytra/run
+  dir: /tmp/seqtrain-gvqu34lh/run
   name: simcse
   loggers: []
 data:
@@ -11,14 +11,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-chxqytra/supervised.train.jsonl
+    path: /tmp/seqtrain-gvqu34lh/supervised.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-chxqytra/supervised.valid.jsonl
+    path: /tmp/seqtrain-gvqu34lh/supervised.valid.jsonl
     limit: null
     tag: null
   test:
@@ -170,9 +170,10 @@ fingerprints:
   data.train: e1b841675c742367d3377eae242d9f61
   data.valid: ca9b5656bf8bedcc14ac6e9b7391e3cb
 usual_length: null
+overruled: {}
 versions:
   python: 3.11.7
-  seqtrain: 0.1.0
+  seqtrain: 0.2.0
   torch: 2.13.0+cpu
   hydra-core: 1.3.8
   omegaconf: 2.3.1

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-vv66zaio/run
+  dir: /tmp/seqtrain-lls2nj_q/run
   name: finetune_whisper
   loggers: []
 data:
@@ -11,14 +11,14 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-vv66zaio/whisper.train.jsonl
+    path: /tmp/seqtrain-lls2nj_q/whisper.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-vv66zaio/whisper.valid.jsonl
+    path: /tmp/seqtrain-lls2nj_q/whisper.valid.jsonl
     limit: null
     tag: null
   test:
@@ -171,9 +171,10 @@ fingerprints:
   data.train: cd87ec240d1432aec52b877197ab07eefbc45bc99030322c
   data.valid: 0224f889ab16961aa121954903d047072d083a87d3669948
 usual_length: null
+overruled: {}
 versions:
   python: 3.11.7
-  seqtrain: 0.1.0
+  seqtrain: 0.2.0
   torch: 2.13.0+cpu
   hydra-core: 1.3.8
   omegaconf: 2.3.1
