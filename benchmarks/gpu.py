@@ -95,7 +95,7 @@ def main() -> None:
             "+recipe=translation", "vocab=word", "model=transformer_big", "model.dropout=0.1",
             "optim=adamw", "optim.lr=1e-4", "batch.tokens=25000", "train.max_updates=10000",
             *write_corpus(folder.path, options.pairs, options.words), *options.keys,
-        ])  # fmt: skip
+        ]).config  # fmt: skip
         ready = prepare(config, Hardware(device.type, 1))
         trainer = assemble(ready.stored, ready.data, folder, Parallel(device), folder / LOWERED)
     loops = {

@@ -1,17 +1,24 @@
+import copy
+import functools
 import os
+import re
 import socket
 from dataclasses import dataclass
 
 import pytest
 import torch
 from hypothesis import settings
+from omegaconf import OmegaConf, open_dict, read_write
 
 from seqtrain.cli.main import main
+from seqtrain.config.app import App
+from seqtrain.config.overrides import parse
 from tests.support import ROOT, after_update, die, toy_job, toy_pairs, write_split
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # before any test imports transformers
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
+HYDRAS_COMPOSE = App.compose
 
 
 def pytest_collection_modifyitems(items):
@@ -35,6 +42,31 @@ def environment(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@functools.cache
+def composed_options(options):
+    return HYDRAS_COMPOSE(App(), options)
+
+
+@pytest.fixture(autouse=True)
+def compose_options_once(request, monkeypatch):
+    """Hydra takes as long as a tiny run. Outside tests/config, keys go onto a kept composition."""
+
+    def compose(app, overrides):
+        options = tuple(override for override in overrides if not override.startswith("++"))
+        if app != App() or os.path.exists("recipes") or re.search("%|hydra", " ".join(options)):
+            return HYDRAS_COMPOSE(app, overrides)
+        config = copy.deepcopy(composed_options(options))
+        with read_write(config), open_dict(config):
+            for key in map(parse, (override for override in overrides if override not in options)):
+                OmegaConf.update(config, key.key_or_group, key.value(), force_add=True)
+            config.hydra.overrides.task = list(overrides)
+            config.hydra.runtime.cwd = os.getcwd()
+        return config
+
+    if request.path.parent.name != "config":
+        monkeypatch.setattr(App, "compose", compose)
 
 
 @pytest.fixture

@@ -73,6 +73,7 @@ def files(tmp_path):
 
 
 @pytest.mark.parametrize(("mistake", "words", "remedy"), CASES)
+@pytest.mark.slow
 def test_following_the_message_gives_a_run_that_passes_its_checks(
     job, cli, refused, mistake, words, remedy
 ):

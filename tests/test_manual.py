@@ -128,9 +128,10 @@ def test_the_page_on_using_a_model(run_commands, cli):
         "translating.md",
         "fine-tuning.md",
         "deploying.md",
-        pytest.param("gpus.md", marks=pytest.mark.slow),
+        "gpus.md",
     ],
 )
+@pytest.mark.slow
 def test_the_guides(run_commands, tmp_path, cli, page):
     cli(
         "+recipe=translation",
@@ -150,6 +151,7 @@ def test_the_guides(run_commands, tmp_path, cli, page):
     assert len(outputs) > 1 and len(list(tmp_path.glob("runs/*/model/model.safetensors"))) > 1
 
 
+@pytest.mark.slow
 def test_the_page_on_sweeps(run_commands, tmp_path):
     (tmp_path / "recipes").mkdir()
     (tmp_path / "recipes/mine.yaml").write_text(

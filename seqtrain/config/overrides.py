@@ -75,6 +75,7 @@ def in_grammar(key: str, text: str) -> str:
     return text
 
 
+@functools.lru_cache(1024)
 def parse(override: str) -> Override:
     return OverridesParser.create().parse_override(override)
 

@@ -16,6 +16,8 @@ from tests.jobs import job_of, write_table
 from tests.support import assert_same_run, close_to, final_weights, prepared, rows, write_lines
 from tests.tiny_models import LANGUAGES, POSITIONS, tiny_model
 
+pytestmark = pytest.mark.slow
+
 SOURCES = ["red fox", "owl sleeps here now", "bee"]
 WHOLE = "run/model/model.safetensors"
 TRAIN = ["train.max_updates=30", "train.max_epochs=null", "optim.lr=1e-2", "run.dir=run"]

@@ -12,7 +12,7 @@ from tests.jobs import job_of, tones, write_table
 from tests.support import final_weights, rows, trainer_for
 
 TRAIN = ["train.max_updates=40", "optim.lr=1e-2", "decode.beam_size=1", "run.dir=run"]
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 @pytest.mark.parametrize(

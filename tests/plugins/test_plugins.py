@@ -27,6 +27,8 @@ from tests.support import (
 )  # fmt: skip
 from tests.tiny_models import tiny_model
 
+pytestmark = pytest.mark.slow
+
 METRIC = "tests.plugins.brevity.METRIC"
 SPEECH = "task._target_=tests.plugins.length_loss.WithSpeakingRate"
 REGRESSION = "task._target_=tests.plugins.regression.Regression"
@@ -70,7 +72,6 @@ def test_they_import_public_names_only():
                 assert node.attr in seqtrain.__all__
 
 
-@pytest.mark.slow
 def test_each_trains_the_same_on_one_and_three_ranks(tmp_path):
     jobs = {name: [*make(tmp_path), "model.dropout=0.2"] for name, make in PLUGGED.items()}
     cases = jobs | {f"{name}/sharded": [*job, "parallel=fsdp"] for name, job in jobs.items()}
@@ -171,7 +172,6 @@ def test_a_collate_that_draws_is_seeded_and_in_training_mode_after_a_validation(
     assert all(ours != theirs for ours, theirs in zip(noisy, plain, strict=True))
 
 
-@pytest.mark.slow
 def test_all_ranks_start_from_rank_0s_weights(job):
     job = [key for key in job if not key.startswith("model.")]
     keys = ["model._target_=tests.plugins.noise.FromNumPy", "parallel.devices=2", "optim.lr=0"]

@@ -80,6 +80,7 @@ def test_what_has_gone_from_a_finished_run_is_written_again(finished, cli, gone)
 @pytest.mark.parametrize(
     "gone", ["model", "checkpoints", "tensorboard", "outputs", "metrics.jsonl"]
 )
+@pytest.mark.slow
 def test_a_run_goes_on_when_a_part_is_taken_away_under_it(job, cli, gone, update):
     cli(*job, "run.dir=unbroken")
     with after_update(update, lambda: os.rename(f"run/{gone}", "moved")):

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import rows, toy_pairs, write_split
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def job(job, tmp_path):

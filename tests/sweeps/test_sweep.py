@@ -22,6 +22,8 @@ from tests.support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def sweep(job):
@@ -41,7 +43,6 @@ def seeds(folder):
     return {run.name: read_config(run).config.seed for run in runs}
 
 
-@pytest.mark.slow
 def test_a_repeated_sweep_skips_finished_jobs_and_resumes_the_rest(sweep, cli, crash, monkeypatch):
     cli(*sweep, "seed=1,2,3", "run.dir=unbroken")
     sweep = [*sweep, "seed=1,2,3", "run.dir=sweep", "train.save_every=1"]
@@ -66,7 +67,6 @@ def test_a_repeated_sweep_skips_finished_jobs_and_resumes_the_rest(sweep, cli, c
     assert sorted(line.split()[0] for line in table[1:]) == ["sweep/0", "sweep/1", "sweep/2"]
 
 
-@pytest.mark.slow
 def test_the_jobs_of_a_sweep_share_the_encoded_corpus(sweep, cli, monkeypatch):
     monkeypatch.setenv("SEQTRAIN_CACHE", str(Path("one").absolute()))
     cli(*sweep, "optim.lr=0.1", "run.dir=a")
@@ -75,7 +75,6 @@ def test_the_jobs_of_a_sweep_share_the_encoded_corpus(sweep, cli, monkeypatch):
     assert len(snapshot("three")) == len(snapshot("one")) > 0
 
 
-@pytest.mark.slow
 def test_where_a_sweeps_jobs_go(tmp_path, sweep, cli):
     before = set(tmp_path.iterdir())
     cli(*sweep, "seed=4,5", "hydra.sweep.dir=by-hydra", "hydra.sweep.subdir=seed-${seed}")
@@ -100,7 +99,6 @@ def test_a_grid_goes_on_after_a_job_that_diverges(sweep, cli):
 
 
 @pytest.mark.parametrize(("best_by", "pick"), [("loss", min), ("accuracy", max)])
-@pytest.mark.slow
 def test_optuna_searches_in_the_direction_of_best_by(optuna, cli, best_by, pick):
     search = ["hydra.sweeper.n_trials=3", "optim.lr=tag(log,interval(1e-3,0.3))"]
     sweep = [*optuna, *search, f"train.best_by={best_by}"]
@@ -115,7 +113,6 @@ def test_optuna_searches_in_the_direction_of_best_by(optuna, cli, best_by, pick)
     assert [rows(f"search/{number}") for number in range(3)] == before
 
 
-@pytest.mark.slow
 def test_a_trial_that_diverges_does_not_end_the_search(optuna, cli):
     search = [*optuna, "hydra/sweeper/sampler=grid"]
     keys = ["optim=sgd", "optim.lr=choice(1e30,1e29,0.1)", "train.max_updates=30"]
@@ -124,7 +121,6 @@ def test_a_trial_that_diverges_does_not_end_the_search(optuna, cli):
     assert "optim.lr: 0.1" in Path("search/optimization_results.yaml").read_text()
 
 
-@pytest.mark.slow
 def test_joblib_gives_the_results_of_one_job_at_a_time(sweep, cli):
     cli(*sweep, "seed=1,2", "run.dir=plain")
     finish(start(*sweep, "seed=1,2", "hydra/launcher=joblib", "run.dir=together"))
@@ -132,7 +128,6 @@ def test_joblib_gives_the_results_of_one_job_at_a_time(sweep, cli):
         assert_same_run(f"together/{number}", f"plain/{number}")
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(bool(why_unavailable()), reason=str(why_unavailable()))
 def test_jobs_side_by_side_never_share_a_gpu(sweep):
     keys = ["seed=1,2,3", "parallel.device=auto", "task._target_=tests.programs.faulty.NotesItsGpu"]
@@ -145,7 +140,6 @@ def test_jobs_side_by_side_never_share_a_gpu(sweep):
         assert gpu != next_gpu or end < begin
 
 
-@pytest.mark.slow
 def test_submitit_saves_before_the_time_limit_and_goes_on_exactly(sweep, cli):
     sweep = [*sweep, "train.max_updates=150", "model.dropout=0.1"]
     cli(*sweep, "run.dir=unbroken")

@@ -9,7 +9,8 @@ from tests.jobs import JOBS, job_of
 from tests.programs.measure import assert_same, measure, measure_on_ranks
 from tests.support import assert_same_run, close_to, rows
 
-every_job = pytest.mark.parametrize("name", JOBS)
+SLOW_JOBS = [pytest.param(name, marks=pytest.mark.slow) for name in JOBS if name != "transformer"]
+every_job = pytest.mark.parametrize("name", ["transformer", *SLOW_JOBS])
 SETUPS = {
     "whole": [],
     "singles": ["batch.micro_tokens=1", "batch.valid_tokens=1"],

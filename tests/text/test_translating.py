@@ -12,7 +12,10 @@ import seqtrain
 from seqtrain.cli.main import main
 from tests.support import TINY, toy_pairs, write_lines, write_split
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*forced", "ignore:.*kept whole")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.*forced", "ignore:.*kept whole"),
+]
 MESSAGES = {
     "c-format": ["%s fox runs %d here", "%d%% red %s. Owl %5.2f now!\n", "%2$s bee %1$s"],
     "python-format": ["%(name)s sings, %(count)d sleeps"],

@@ -60,6 +60,7 @@ def test_rows_after_the_checkpoint_are_written_once(job, cli, crash):
 @pytest.mark.parametrize(
     "damage", [lambda b: b[:-9], lambda b: b[:-9] + bytes(c ^ 1 for c in b[-9:])]
 )
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_skipped(tmp_path, job, cli, crash, name, damage):
     cli(*job, "run.dir=unbroken")
     crash(7, *job, "run.dir=run")
