@@ -24,6 +24,8 @@ run:
   name: run
   # Loggers beside TensorBoard, each an extra.
   loggers: []
+  # Resume, this once, although the code of a plug-in has been edited.
+  code_may_change: false
 
 train:
   # The first limit that is reached ends the run.

@@ -12,3 +12,4 @@ train:
   best_by: chrf
 decode:
   beam_size: 4
+  split_sentences: auto

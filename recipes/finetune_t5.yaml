@@ -16,3 +16,4 @@ train:
   valid_every: 2000
 decode:
   beam_size: 4
+  split_sentences: auto

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from seqtrain.config.compose import compose, with_values
 from seqtrain.errors import UserError
-from seqtrain.progress import console
+from seqtrain.progress import console, quietly_but_for_warnings
 from seqtrain.store.files import Folder
 from seqtrain.training.start import start
 
@@ -43,14 +43,15 @@ def train(recipe: Folder, overrides: Sequence[str] = (), *, verbose: bool = Fals
     Args:
         recipe: The name of a recipe, or the path of its file.
         overrides: Arguments such as `"train.max_updates=100"`.
-        verbose: Whether to show the log and the progress on stderr.
+        verbose: Whether to show the log and the progress on stderr. If not, its warnings
+            become Python's.
 
     Raises:
         UserError: The input or the config is wrong.
         RunError: The run cannot go on for another known reason.
     """
     arguments = [overrides] if isinstance(overrides, str) else overrides
-    with console(verbose):
+    with console() if verbose else quietly_but_for_warnings():
         return Run(start(compose([f"+recipe={os.fspath(recipe)}", *arguments])).path)
 
 

@@ -6,6 +6,7 @@ import re
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Self
@@ -81,6 +82,20 @@ def console(shown: bool = True) -> Iterator[None]:
     handler = Console() if shown else logging.NullHandler()
     handler.setFormatter(Formatter())
     with recording(), handling(handler):
+        yield
+
+
+class _AsWarnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warnings.warn_explicit(
+            printable(record.getMessage()), UserWarning, "seqtrain", 0, "seqtrain"
+        )
+
+
+@contextmanager
+def quietly_but_for_warnings() -> Iterator[None]:
+    """Record the log, and turn its warnings into Python's."""
+    with recording(), handling(_AsWarnings(logging.WARNING)):
         yield
 
 

@@ -135,8 +135,8 @@ def test_cleaning_mends_what_it_is_advised_for(tmp_path, job, cli, refused):
     cli("check", *job, *f"{TABLE}rows/clean.jsonl".split())
     write_split(tmp_path, "train", toy_pairs(90) + [(".", "FOX " * 40)] * 2)
     assert "clean_corpus" in cli("check", *job).err
-    cli("tool", "clean_corpus", "--source=train.source", "--target=train.target", "--output=.")
-    cleaned = ["data.train.source=clean.source", "data.train.target=clean.target"]
+    cli("tool", "clean_corpus", "--source=train.source", "--target=train.target", "--output=ok")
+    cleaned = ["data.train.source=ok/clean.source", "data.train.target=ok/clean.target"]
     assert "lopsided" not in cli("check", *job, *cleaned).err
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from seqtrain.cli.shell import run_command
 from seqtrain.cli.tools import tool_parser
 from seqtrain.data.datasets import DATASETS, prepare_dataset
-from seqtrain.store.files import staged
-from seqtrain.store.kinds import require_empty
+from seqtrain.store.outputs import Outputs
 
 
 def main(arguments: list[str]) -> None:
@@ -18,11 +17,13 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--output", type=Path, metavar="DIR", help="default: only fill the cache")
     options = parser.parse_args(arguments)
     if options.output:
-        require_empty(options.output)
+        Outputs().check_folder(options.output)
     folder = prepare_dataset(options.name, options.language)
     if options.output:
-        with staged(options.output) as partial:
-            shutil.copytree(folder, partial)
+        with Outputs().folder(options.output) as partial:
+            for path in folder.iterdir():
+                copy = shutil.copytree if path.is_dir() else shutil.copyfile
+                copy(path, partial / path.name)
     print(*sorted((options.output or folder).iterdir()), sep="\n")
     print(f"Credit and terms: {DATASETS[options.name].terms}.", file=sys.stderr)
 

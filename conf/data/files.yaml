@@ -6,6 +6,10 @@ _wins_: [dataset, language]
 dataset: null
 # Which part of the public set, such as `en-fr` or `hun`.
 language: null
+# A BCP 47 code; `auto` goes by the files' metadata, columns or endings.
+source_language: auto
+# The same for the targets.
+target_language: auto
 # Training data. The other sets of files have the same keys.
 train:
   # Line-aligned source file, list of files or glob.
@@ -24,7 +28,8 @@ train:
 valid: {}
 # Test data, scored once with the best model.
 test: {}
-# Named training corpora, in place of `train`. Each may have a `weight`, its relative share.
+# Named training corpora, in place of `train`. Each may have a `weight`, its relative share,
+# and may be `synthetic`.
 corpora: {}
 # Draw from corpora by their size to the power 1/T.
 temperature: 1.0
@@ -42,7 +47,7 @@ block_size: null
 speeds: [0.9, 1.1]
 # A field's column: a name, a number from 1, or a language code.
 columns: {}
-# A field's most tokens in training (256), or frames (3,000).
+# A field's most tokens or frames in training. By default it fits the data.
 max_length: {}
 # What training does with longer examples.
 too_long: drop
@@ -54,11 +59,14 @@ force_encoding: false
 normalize: true
 # The separator of tables: any string, or `tab`.
 delimiter: null
-# The sheet of workbooks: a name, or a number from 1.
+# The sheet of workbooks: a name, a number from 1, or `all` that fit.
 sheet: null
 # Where relative audio paths start.
 audio_dir: null
-# Whether tables have a header. By default it is detected.
+# Whether tables have a header, or the names in one that they may have. By default it is detected.
 header: null
 # Whether tables quote cells. By default it is detected.
 quoting: null
+# Let these pass: `slips` between files, mixed `languages`, the first of several `sheets`, and
+# XLIFF as whole `paragraphs`, finished or not.
+allow: []

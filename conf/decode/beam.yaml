@@ -12,12 +12,12 @@ stopping: early
 max_length: null
 # Outputs end at this times the source's length, plus `extra_length`.
 max_length_ratio: auto
-# In tokens; `auto`: 10, or 512 for a language model's answers.
+# In tokens; `auto`: as long as a long training target, or 512 for a language model's answers.
 extra_length: auto
-# Most tokens of an input; `auto`: 1,024, or `data.max_length` if higher.
+# Most tokens of an input; `auto`: 1,024, or twice `data.max_length` if higher.
 max_input_length: auto
-# What happens to longer inputs.
-too_long: truncate
+# What happens to longer inputs; `auto` refuses them, unless training cuts texts too.
+too_long: auto
 # Allow a blank output for an input that is not blank.
 allow_blank: false
 # Those that an output may hold; `auto`: those in the training targets.
@@ -26,7 +26,7 @@ control_characters: auto
 tag: null
 # Text that every output starts with.
 prefix: null
-# Translate an input's sentences one by one, and join them.
+# Translate an input's sentences one by one; `auto`: if training had single ones.
 split_sentences: false
 # Keep URLs, placeholders, tags, emoji and codes exactly as they are.
 protect: false

@@ -9,11 +9,10 @@ from seqtrain.cli.shell import Parser
 from seqtrain.data.files import READING_KEYS
 from seqtrain.errors import UserError
 from seqtrain.store.files import as_json
-from seqtrain.store.kinds import refuse_overwriting
 
 if TYPE_CHECKING:
     from seqtrain.inference.files import GivenFiles
-    from seqtrain.inference.runner import Runner
+    from seqtrain.training.loading import Loaded
 
 _KEYS = (
     "decode", "batch.valid_tokens", "parallel.device", "parallel.precision", "data.audio_dir",
@@ -29,7 +28,9 @@ def _parser(command: Callable[[list[str]], None]) -> Parser:
         what += ", or a Hugging Face model's name or folder"
     parser.add_argument("run", type=Path, metavar="RUN", help=what)
     parser.add_trust()
-    if command is not export:
+    if command is export:
+        parser.add_argument("overrides", nargs="*", metavar="key=value", help="decode")
+    else:
         parser.add_argument("overrides", nargs="*", metavar="key=value", help=", ".join(_KEYS))
         parser.add_argument(
             "--ensemble", type=Path, action="append", default=[], metavar="RUN",
@@ -38,22 +39,24 @@ def _parser(command: Callable[[list[str]], None]) -> Parser:
     return parser
 
 
-def _runner(
-    options: Namespace, folders: list[Path], given: "GivenFiles", keys: tuple[str, ...] = _KEYS
-) -> "Runner":
+def _load(options: Namespace, given: "GivenFiles", keys: tuple[str, ...] = _KEYS) -> list["Loaded"]:
+    """The command's model or ensemble, and then any that it is compared with."""
     from seqtrain.allocator import tune_memory
     from seqtrain.config.overrides import split_override
     from seqtrain.inference.hub_models import MODEL_KEYS, is_hub_model
-    from seqtrain.inference.loading import open_runner
+    from seqtrain.inference.loading import load_systems
 
     tune_memory()
-    runner = open_runner(folders, options.overrides, given, options.trust)
-    named = options.run, *options.ensemble, getattr(options, "compare", None)
-    usable = (*keys, *MODEL_KEYS) if any(map(is_hub_model, filter(None, named))) else keys
+    systems = [[options.run, *getattr(options, "ensemble", [])]]
+    if rival := getattr(options, "compare", None):
+        systems.append([rival])
+    loaded = load_systems(systems, options.overrides, given, options.trust)
+    has_hub_model = any(is_hub_model(folder) for folders in systems for folder in folders)
+    usable = (*keys, *MODEL_KEYS) if has_hub_model else keys
     for key, _ in map(split_override, options.overrides):
         if not key.startswith(usable):
             raise UserError(f"{key} has no effect on a trained model. These do: {', '.join(keys)}.")
-    return runner
+    return loaded
 
 
 def _add_files(parser: Parser) -> None:
@@ -79,12 +82,12 @@ def predict(arguments: list[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     if options.path and options.input:
         parser.error("give --input or --path, not both")
-    refuse_overwriting([*options.input, options.path, options.prefixes], [options.output])
     from seqtrain.inference import lines
     from seqtrain.inference.files import GivenFiles, PredictionInput
+    from seqtrain.inference.loading import open_runner
 
     given = GivenFiles(options.path, options.input)
-    runner = _runner(options, [options.run, *options.ensemble], given)
+    runner = open_runner(*_load(options, given))
     has_encoding = any(key.startswith("data.encoding") for key in options.overrides)
     rows = PredictionInput(given, runner.config, stdin_encoding=has_encoding)
     lines.predict(runner, rows, options.prefixes, options.output, options.jsonl)
@@ -101,12 +104,12 @@ def score(arguments: list[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     if len(options.target) > 1 or bool(options.path) == bool(options.source or options.target):
         parser.error("give --source and one --target, or --path")
-    refuse_overwriting([*options.source, *options.target, options.path], [options.output])
     from seqtrain.inference import lines
     from seqtrain.inference.files import GivenFiles
+    from seqtrain.inference.loading import open_runner
 
     given = GivenFiles(options.path, options.source, options.target)
-    runner = _runner(options, [options.run, *options.ensemble], given)
+    runner = open_runner(*_load(options, given))
     lines.score(runner, given, options.output, options.jsonl)
 
 
@@ -130,19 +133,23 @@ def evaluate(arguments: list[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     if options.robustness and (options.compare or options.report or options.intervals):
         parser.error("--robustness does not go with --compare, --report or --intervals")
-    refuse_overwriting([*options.source, *options.target, options.path], [options.report])
     aligned = options.source or options.target
     if sum(map(bool, (aligned, options.path, options.split))) > 1:
         parser.error("give --source and --target, or --path, or --split")
     from seqtrain.inference.evaluate import Assessment, corpus_of, require_outputs, robustness
-    from seqtrain.inference.files import GivenFiles
+    from seqtrain.inference.files import GivenFiles, outputs_beside
+    from seqtrain.inference.loading import open_runner
 
     given = GivenFiles(options.path, options.source, options.target)
-    keys = (*_KEYS, *_METRIC_KEYS)
-    runner = _runner(options, [options.run, *options.ensemble], given, keys)
+    systems = _load(options, given, (*_KEYS, *_METRIC_KEYS))
+    runner, *rivals = map(open_runner, systems)
     if options.report:
         require_outputs(runner)
-    corpus = corpus_of(runner, given, options.split)
+    corpus, *theirs = (corpus_of(each, given, options.split) for each in (runner, *rivals))
+    outputs = outputs_beside(
+        [path for part in corpus.parts for path in part.texts.files.paths], systems
+    )
+    outputs.check_file(options.report)
     if options.robustness:
         for line in robustness(runner, corpus):
             print(line, flush=True)
@@ -152,12 +159,11 @@ def evaluate(arguments: list[str]) -> None:
     if options.intervals:
         result["intervals"] = assessment.intervals
     if options.compare:
-        rival = _runner(options, [options.compare], given, keys)
-        theirs = corpus_of(rival, given, options.split)
-        result |= assessment.compare_with(str(options.compare), rival, theirs)
+        result |= assessment.compare_with(str(options.compare), rivals[0], theirs[0])
     print(as_json(result))
     if options.report:
-        assessment.write_report(options.report)
+        with outputs.text(options.report) as stream:
+            assessment.write_report(stream)
 
 
 def export(arguments: list[str]) -> None:
@@ -166,11 +172,11 @@ def export(arguments: list[str]) -> None:
     parser.add_argument("--format", choices=["ctranslate2", "huggingface", "peft"], required=True)
     parser.add_argument("--output", type=Path, required=True, metavar="DIR")
     parser.add_argument("--int8", action="store_true", help="for CTranslate2: weights in 8 bits")
-    options = parser.parse_args(arguments)
+    options = parser.parse_intermixed_args(arguments)
     if options.int8 and options.format != "ctranslate2":
         parser.error("--int8 needs --format ctranslate2")
     from seqtrain.inference.exports import export as exporting
-    from seqtrain.inference.loading import load_folders
+    from seqtrain.inference.files import GivenFiles
 
-    loaded = load_folders([options.run], options.trust)
+    (loaded,) = _load(options, GivenFiles(None, []), ("decode",))
     print(exporting.export(loaded, options.format, options.output, int8=options.int8))

@@ -1,10 +1,9 @@
 """The commands that train, and the one that compares runs."""
 
 import os
-import sys
 from argparse import Namespace
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,19 +15,19 @@ from seqtrain.allocator import tune_memory
 from seqtrain.cli.shell import Parser
 from seqtrain.config.app import PRIMARY, App
 from seqtrain.config.compose import Request, override, single_request
-from seqtrain.config.overrides import quoted
+from seqtrain.config.overrides import literally, quoted
 from seqtrain.config.stored import read_config
 from seqtrain.config.tree import to_tree
 from seqtrain.distributed.devices import under_torchrun
 from seqtrain.errors import RunError, UserError
-from seqtrain.store.config_file import as_yaml
-from seqtrain.store.files import text_output
-from seqtrain.store.kinds import find_run, refuse_overwriting, require_trainable
+from seqtrain.store.config_file import as_yaml, read_config_file
+from seqtrain.store.kinds import find_run, require_trainable
+from seqtrain.store.outputs import Outputs
 from seqtrain.sweeps.compare import FORMATS, comparison
 from seqtrain.sweeps.results import runs_in
 from seqtrain.sweeps.sweep import Sweep
 from seqtrain.training import start
-from seqtrain.training.resume import relocated
+from seqtrain.training.resume import named_files, relocated
 
 _INFO = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
 
@@ -149,7 +148,7 @@ def _train_as_hydras_job(app: App, overrides: list[str], request: Request) -> No
         except (UserError, RunError) as error:
             errors.append(error)  # Hydra would add lines of its own to it
 
-    app.main([*overrides, f"hydra.run.dir={quoted(str(folder))}"], job)
+    app.main([*overrides, f"hydra.run.dir={quoted(literally(str(folder)))}"], job)
     if errors:
         raise errors[0]
 
@@ -193,9 +192,10 @@ def compare(arguments: list[str]) -> None:
     parser.add_argument("--format", choices=list(FORMATS), help="default: by --output, or a table")
     parser.add_argument("--output", type=Path, help="default: stdout")
     options = parser.parse_intermixed_args(arguments)
-    refuse_overwriting([], [options.output])
     ending = options.output.suffix[1:].lower() if options.output else ""
     format = options.format or (ending if ending in FORMATS else "table")
-    lines = list(comparison([run for path in options.runs for run in runs_in(path)], format))
-    with text_output(options.output) if options.output else nullcontext(sys.stdout) as stream:
+    runs = [run for path in options.runs for run in runs_in(path)]
+    lines = list(comparison(runs, format))
+    data = [file for run in runs for file in named_files(read_config_file(run)[0])]
+    with Outputs(others=data).text(options.output) as stream:
         stream.writelines(f"{line}\n" for line in lines)

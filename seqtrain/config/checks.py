@@ -14,6 +14,9 @@ from seqtrain.models.keys import LSTMConfig
 from seqtrain.progress import log
 from seqtrain.tasks.keys import ContrastiveConfig, Seq2SeqConfig
 
+# A step on text works only for a model that a transform has prepared for it.
+TAUGHT_BY = {"protect": "copy", "glossary": "hints"}
+
 
 def check_config(config: Config) -> None:
     for section in config.sections:
@@ -115,7 +118,7 @@ def _check_decoding(config: Config) -> None:
         raise UserError("decode.copy_unknown needs vocab=char or vocab=word.")
     if decode.steps and not config.fields("evaluate").is_text_pair:
         raise UserError(f"{decode.steps[0]} needs a model that turns one text into another.")
-    for name, taught_by in (("protect", "copy"), ("glossary", "hints")):
+    for name, taught_by in TAUGHT_BY.items():
         if getattr(decode, name) and not getattr(config.augment, taught_by):
             raise UserError(
                 f"decode.{name} needs a model that is trained with augment.{taught_by} above 0, as "

@@ -37,7 +37,6 @@ class Request:
 
     config: Config
     given: frozenset[str] = frozenset()  # keys that were typed, or stand in the user's files
-    warnings: tuple[str, ...] = ()  # about options that have no effect
 
     def into(self, folder: Path) -> "Request":
         run = replace(self.config.run, dir=os.path.abspath(folder.expanduser()))
@@ -77,13 +76,13 @@ def request_of(app: App, job: DictConfig, hydra: Any) -> Request:
                 raise
             raise UserError(f"{layers.origins[error.key]}: {error}") from None
         if config.train.init_from:
-            config = from_start(config, typed)
+            config = from_start(config, typed, given)
         if config.distillation:
-            config = from_teacher(config, {*given, *layers.late})
+            config = from_teacher(config, given)
     check_config(config)
     check_typed(config, typed)
-    warnings = (*layers.hidden_files(), *layers.idle_options(config))
-    return Request(config, frozenset(given | typed.keys()), warnings)
+    layers.refuse_idle_options(config)
+    return Request(config, frozenset(given | typed.keys()))
 
 
 class _Layers:
@@ -155,20 +154,22 @@ class _Layers:
         kept = {key: value for key, value in inside(keys, section).items() if key in written}
         return plug_in(outside(keys, section) | kept, section, target, later=own)
 
-    def hidden_files(self) -> Iterator[str]:
+    def refuse_idle_options(self, config: Config) -> None:
         for name, path in self._used_files():
             if (CONF / f"{name}.yaml").exists():
-                yield f"{path} is not used, because seqtrain has a {name} too. Rename it."
-
-    def idle_options(self, config: Config) -> Iterator[str]:
+                raise UserError(
+                    f"{path} is not used, because seqtrain has a {name} too. Rename it."
+                )
         final = keys_of(config)
         for group, chosen in self.late.items():
             option = f"{group}={self._choices[group]}"
             overruled = any(final.get(k) != v for k, v in chosen.items() if k not in self.typed)
             if overruled and config.train.init_from and group in ("model", "vocab"):
-                yield f"{option} has no effect beside train.init_from, which brings its own model."
+                raise UserError(f"{option} has no effect beside train.init_from. Remove it.")
             if chosen.get("data.dataset") and not config.uses_dataset:
-                yield f"{option} has no effect beside your own training files."
+                raise UserError(
+                    f"{option} has no effect beside your own training files. Remove it."
+                )
 
 
 def _plain(config: DictConfig, resolve: bool = False) -> Keys:

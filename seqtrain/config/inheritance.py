@@ -1,12 +1,15 @@
-"""What a run takes over from the model that it starts from, or from its teacher."""
+"""What a model hands on: to a run that starts from it, to a student, and to an export."""
 
 from collections.abc import Collection
 from pathlib import Path
 
+from seqtrain.config.checks import TAUGHT_BY
+from seqtrain.config.options import with_defaults
 from seqtrain.config.plugins import named_code
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import read_config
+from seqtrain.config.stored import read_config, with_stored_glossary
 from seqtrain.config.tree import keys_of, to_config
+from seqtrain.data.config import LANGUAGE_KEYS
 from seqtrain.errors import UserError
 from seqtrain.keys import Keys, inside, outside
 from seqtrain.store.kinds import Kind, find_model, kind_of
@@ -20,25 +23,95 @@ _OWN_KEYS = (
     "vocab.max_unknown_rate",
     "vocab.sampling",
 )
-# What a student has in common with its teacher, beside the data, the transforms and the vocabulary.
-_TEACHERS_KEYS = (
-    "task.metrics", "task.bleu_tokenizer", "task.merge_references", "train.best_by", "decode.tag",
-    "decode.split_sentences", "decode.protect", "decode.protect_patterns", "decode.fold_capitals",
-    "decode.copy_unknown",
-)  # fmt: skip
+# What a student has in common with its teacher, beside its behaviour, data and vocabulary.
+_TEACHERS_KEYS = ("task.metrics", "task.bleu_tokenizer", "task.merge_references", "train.best_by")
+# What each run measures in its own corpus.
+_MEASURED = ("max_length_ratio", "extra_length", "max_input_length", "control_characters")
+_BEGUN = (Kind.UNDER_WAY, Kind.FINISHED)
+
+
+def behaviour(config: Config) -> Keys:
+    """A model's languages, its search, its steps on text, and the transforms that prepare those."""
+    keys = keys_of(config)
+    return {k: keys[k] for k in LANGUAGE_KEYS} | inside(keys, "augment") | inside(keys, "decode")
+
+
+def _handed_on(model: Config, heir: Config, given: Collection[str]) -> Keys:
+    """Its behaviour, where neither the user nor a recipe has chosen another.
+
+    Languages and lengths follow once the data has been read, which may show others.
+    """
+    own = keys_of(heir)
+    defaults = with_defaults({})
+    is_same_job = heir.fields("evaluate") == model.fields("evaluate")
+    if not is_same_job or heir.task.role != model.task.role:
+        return {}
+    keys = {
+        key: value
+        for key, value in behaviour(model).items()
+        if key not in (*given, *LANGUAGE_KEYS, *(f"decode.{name}" for name in _MEASURED))
+        and own.get(key) in (defaults.get(key), "auto")
+    }
+    for step, transform in TAUGHT_BY.items():
+        if not (own | keys)[f"augment.{transform}"]:
+            keys.pop(f"decode.{step}", None)
+    return keys
+
+
+def _tags(model: Config, heir: Config, given: Collection[str], key: str) -> Keys:
+    """A model that has always read a tag needs one before each source of the new corpora too."""
+    tags = model.data.training_tags
+    if None in tags or heir.model.brings_vocabulary:
+        return {}
+    names = [f"data.corpora.{name}" for name in heir.data.corpora] or ["data.train"]
+    untagged = [name for name in names if not heir.data.splits[name].tag]
+    chosen = heir.decode.tag if "decode.tag" in given else None
+    tag = chosen or (tags[0] if len(set(tags)) == 1 else None)
+    if untagged and not tag:
+        raise UserError(
+            f"set {untagged[0]}.tag to one of the tags of {key}: "
+            f"{', '.join(sorted(set(map(str, tags))))}."
+        )
+    keys: Keys = {f"{name}.tag": tag for name in untagged}
+    if not (untagged or chosen or heir.decode.tag in heir.data.training_tags):
+        keys["decode.tag"] = None  # it was the choice among other corpora
+    return keys
+
+
+def _with_behaviour(config: Config, model: Config, given: Collection[str], key: str) -> Config:
+    """A run that has begun keeps what it has stored."""
+    if _has_begun(config):
+        itself = read_config(Path(str(config.run.dir)), named_code(keys_of(config))).config
+        return to_config(keys_of(config) | _handed_on(itself, config, given))
+    config = to_config(keys_of(config) | _handed_on(model, config, given))
+    return to_config(keys_of(config) | _tags(model, config, given, key))
+
+
+def _has_begun(config: Config) -> bool:
+    return bool(config.run.dir) and kind_of(Path(str(config.run.dir))) in _BEGUN
+
+
+def _read_model(folder: Path, heirs_keys: Keys) -> Config:
+    """Where it has cut inputs or left them whole without being asked to, its heir decides anew."""
+    stored = read_config(folder, named_code(heirs_keys))
+    keys = keys_of(with_stored_glossary(stored.config, folder))
+    losing = {"decode.too_long": "truncate", "decode.split_sentences": False}
+    unasked = [key for key in losing if key in stored.record.chosen and keys[key] == losing[key]]
+    return to_config(keys | dict.fromkeys(unasked, "auto"))
 
 
 def _origin(config: Config) -> Path:
     """Where the model's shape comes from. A run that has begun no longer needs its parent."""
-    if config.run.dir and kind_of(Path(config.run.dir)) in (Kind.UNDER_WAY, Kind.FINISHED):
-        return Path(config.run.dir)
+    if _has_begun(config):
+        return Path(str(config.run.dir))
     return find_model(Path(str(config.train.init_from)), "train.init_from")
 
 
-def from_start(config: Config, typed: Keys) -> Config:
-    """Take the shape of the model and the kind of its vocabulary from `train.init_from`."""
+def from_start(config: Config, typed: Keys, given: Collection[str]) -> Config:
+    """Take the shape, the behaviour and the kind of vocabulary of `train.init_from`."""
     keys = keys_of(config)
-    parent = keys_of(read_config(_origin(config), trust=named_code(keys)).config)
+    model = _read_model(_origin(config), keys)
+    parent = keys_of(model)
     own = {key: keys.get(key) for key in _OWN_KEYS if key in parent}
     if own.get("model.spec_augment", True) is None:
         del own["model.spec_augment"]
@@ -52,15 +125,15 @@ def from_start(config: Config, typed: Keys) -> Config:
                     f"{section} is used as it is. Remove {key}."
                 )
         keys = outside(keys, section) | inside(parent, section)
-    return to_config(keys | own)
+    return _with_behaviour(to_config(keys | own), model, given, "train.init_from")
 
 
 def from_teacher(config: Config, given: Collection[str]) -> Config:
-    """A student does its teacher's job, but for the keys and groups that the user has `given`."""
+    """A student does its teacher's job, but for the keys that the user has `given`."""
     assert config.distillation
     mine = keys = keys_of(config)
     folder = find_model(Path(config.distillation.teachers[0]), "task.teacher")
-    teacher = read_config(folder, trust=named_code(mine)).config
+    teacher = _read_model(folder, mine)
     theirs = keys_of(teacher)
     shared = {key: theirs[key] for key in _TEACHERS_KEYS if key in theirs and key not in given}
 
@@ -71,12 +144,8 @@ def from_teacher(config: Config, given: Collection[str]) -> Config:
 
     if not (config.data.has_own_training_files or config.data.dataset):
         keys = taken_over("data")
-    if "augment" in given:
-        shared = {key: shared[key] for key in shared if not key.startswith("decode.protect")}
-    else:
-        keys = taken_over("augment")
-    has_own = any(key.partition(".")[0] == "vocab" for key in given) or config.train.init_from
+    has_own = any(key.startswith("vocab.") for key in given) or config.train.init_from
     if not (has_own or teacher.model.brings_vocabulary or config.model.brings_vocabulary):
         keys = outside(keys, "vocab") | inside(theirs, "vocab")
         keys |= {"vocab.path": str(folder), "vocab.extend": None}
-    return to_config(keys | shared)
+    return _with_behaviour(to_config(keys | shared), teacher, given, "task.teacher")

@@ -5,6 +5,7 @@ and `~key` sets a key to null.
 """
 
 import functools
+import glob
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -57,7 +58,7 @@ def swept_values(text: str) -> list[str] | None:
 def in_grammar(key: str, text: str) -> str:
     """Return one value as Hydra has to be given it."""
     types = _types_of(key)
-    if text == "null":
+    if text == "null" or (bool in types and text.lower() in ("true", "false")):
         return text
     if list[str] in types and re.fullmatch(r"\[.*\]", text) and not os.path.exists(text):
         items = _ITEM.findall(text[1:-1].replace(", ", ","))
@@ -93,6 +94,19 @@ def _types_of(key: str) -> tuple[Any, ...]:
     return alternatives(next(hints, Any))
 
 
+def literally(text: str) -> str:
+    """Keep `${` in a path from starting an interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def _as_a_name(value: str) -> str:
+    """What names existing files is taken as it is, also in a list."""
+    for name in {unquoted(item.strip()) for item in (value, *_ITEM.findall(value.strip("[]")))}:
+        if "${" in name and (os.path.exists(name) or glob.glob(name)):
+            return value.replace(name, literally(name))
+    return value
+
+
 def translated(
     arguments: Sequence[str], groups: Collection[str], listed: Collection[str], is_sweep: bool
 ) -> list[str]:
@@ -120,6 +134,7 @@ def translated(
         elif key.startswith(("hydra.", "hydra/")) or key.partition("@")[0] in groups:
             overrides[argument] = argument
         else:
-            choices = ",".join(in_grammar(key, value) for value in values) if values else text
+            spelt = (in_grammar(key, _as_a_name(value)) for value in values or ())
+            choices = ",".join(spelt) or text
             overrides[key] = f"++{key}={choices}"
     return list(overrides.values())

@@ -50,7 +50,7 @@ class Recipe:
     def read(cls, option: str, config_dirs: Sequence[Path]) -> "Recipe":
         recipe = cls(config_dirs)
         path = recipe._find(unquote(option, errors="surrogateescape"), [])
-        recipe.keys["run.name"] = path.stem
+        recipe.keys["run.name"] = path.stem.replace("${", "{")
         recipe._add([path])
         return recipe
 

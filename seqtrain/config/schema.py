@@ -26,6 +26,7 @@ class RunConfig(Section):
     dir: str | None = rules(path=True)
     name: str
     loggers: list[Literal["mlflow", "wandb"]]
+    code_may_change: bool
 
 
 @dataclass(frozen=True, kw_only=True)

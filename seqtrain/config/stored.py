@@ -1,7 +1,7 @@
 """Turn the config.yaml of a run or model into a config, if the code that it names is trusted."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seqtrain.components import import_object
@@ -12,9 +12,16 @@ from seqtrain.config.tree import to_config, to_tree
 from seqtrain.errors import UserError
 from seqtrain.store.config_file import Record, read_config_file, write_config_file
 from seqtrain.store.files import damaged
-from seqtrain.store.layout import CONFIG
+from seqtrain.store.layout import CONFIG, GLOSSARY
 
-_RESOLVED = ("batch.tokens", "optim.lr", "decode.max_", "decode.extra_length")
+_RESOLVED = (
+    "batch.tokens",
+    "optim.lr",
+    "decode.max_",
+    "decode.extra_length",
+    "decode.too_long",
+    "decode.split",
+)
 _SIZES = ("dim", "heads", "ffn_dim", "encoder_layers", "decoder_layers", "dropout")
 
 
@@ -51,3 +58,20 @@ def read_config(folder: Path, trust: bool | Collection[str] = False) -> Stored:
         if keys[key] == "auto" and (key.startswith(_RESOLVED) or key in sizes):
             raise damaged(path, f"it has no value for {key}")
     return Stored(config, record)
+
+
+def require_resolved(config: Config) -> Config:
+    """Only training chooses values, so `auto` means nothing to a trained model."""
+    for name, value in config.decode.arguments().items():
+        if value == "auto" and f"decode.{name}".startswith(_RESOLVED):
+            raise UserError(f"decode.{name}=auto applies only to training. Give a value.")
+    return config
+
+
+def with_stored_glossary(config: Config, folder: Path) -> Config:
+    """A run or model uses its own copy of the terms, wherever their file has gone."""
+    if not (config.decode.glossary and (folder / GLOSSARY).is_file()):
+        return config
+    return replace(
+        config, decode=replace(config.decode, glossary=str(folder.absolute() / GLOSSARY))
+    )

@@ -65,7 +65,9 @@ def _collapse(source: Array, target: Array) -> int | None:
     """A slip by many lines shows only as a long stretch without the usual correlation."""
     size = _WINDOW * _WINDOWS_IN_A_STRETCH
     stretches = _correlations(source, target, size)
-    broken = (stretches < 0.2) & (np.maximum.accumulate(stretches) > 0.7)
+    spread = source[: len(stretches) * size].reshape(-1, size).std(1)
+    is_telling = spread > spread.max(initial=0) / 3  # lines of one length say nothing
+    broken = (stretches < 0.2) & is_telling & (np.maximum.accumulate(stretches) > 0.7)
     if not broken.any():
         return None
     end = (int(broken.argmax()) + 1) * size

@@ -8,10 +8,13 @@ from typing import Literal
 
 from seqtrain.data.fields.field_type import RESERVED
 from seqtrain.data.files import Format
+from seqtrain.data.languages import Languages, standard_code
 from seqtrain.errors import UserError, suggestion
 from seqtrain.keys import Idle, Section, optional, rules
 
 Paths = str | list[str] | None
+LANGUAGE_KEYS = ("data.source_language", "data.target_language")
+_SYNTHETIC = re.compile(r"(?i)(bt|back|back.?translat[a-z]+|synth|synthetic|pseudo)([_-]?\d+)?")
 
 
 @dataclass(kw_only=True)
@@ -34,12 +37,15 @@ class Split(Section):
 @dataclass
 class TrainingCorpus(Split):
     weight: float | None = optional(above=0)
+    synthetic: bool | None = None
 
 
 @dataclass(kw_only=True)
 class DataConfig(Section):
     dataset: str | None
     language: str | None
+    source_language: str | None
+    target_language: str | None
     train: Split
     valid: Split
     test: Split
@@ -60,8 +66,9 @@ class DataConfig(Section):
     delimiter: str | None
     sheet: str | None
     audio_dir: str | None = rules(path=True)
-    header: bool | None
+    header: bool | list[str] | None
     quoting: bool | None
+    allow: list[Literal["slips", "languages", "sheets", "paragraphs"]]
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -83,6 +90,21 @@ class DataConfig(Section):
         return self.train.given or bool(self.corpora)
 
     @property
+    def languages(self) -> Languages:
+        """None stands for one that is unknown, or is yet to be found."""
+        source, target = (
+            standard_code(code or "") for code in (self.source_language, self.target_language)
+        )
+        return source, target
+
+    def is_synthetic(self, name: str) -> bool:
+        """Whether a model has written one side of a corpus, as in back-translation."""
+        corpus = self.corpora[name]
+        if corpus.synthetic is None:
+            return any(_SYNTHETIC.fullmatch(word) for word in (name, corpus.tag or ""))
+        return corpus.synthetic
+
+    @property
     def has_tags(self) -> bool:
         return any(split.tag for split in self.splits.values())
 
@@ -92,11 +114,12 @@ class DataConfig(Section):
             encoding=self.encoding,
             normalize=self.normalize,
             delimiter="\t" if self.delimiter in ("tab", "\\t") else self.delimiter,
-            header=self.header,
+            header=tuple(self.header) if isinstance(self.header, list) else self.header,
             quoting=self.quoting,
             lists=tuple(self.lists),
             force_encoding=self.force_encoding,
             sheet=self.sheet,
+            allow=tuple(self.allow),
         )
 
     def check(self) -> None:
@@ -104,6 +127,10 @@ class DataConfig(Section):
         self._check_weights()
         self._check_reading()
         self._check_sources()
+        for side in ("source", "target"):
+            code = getattr(self, f"{side}_language")
+            if code not in (None, "auto") and not standard_code(code):
+                raise UserError(f"data.{side}_language={code}: give a code such as de or pt-BR.")
 
     def _check_splits(self) -> None:
         for name, split in self.splits.items():

@@ -9,14 +9,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from seqtrain.data.languages import Languages
 from seqtrain.errors import UserError
 from seqtrain.progress import Progress, log
 
 # The keys that say how files are read, which every command that reads files takes.
 READING_KEYS = (
     "data.columns", "data.encoding", "data.force_encoding", "data.delimiter", "data.header",
-    "data.quoting", "data.sheet",
+    "data.quoting", "data.sheet", "data.allow",
 )  # fmt: skip
+EMPTY_ROWS = "empty rows"
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,32 @@ class Format:
     encoding: str = "utf-8"
     normalize: bool = True
     delimiter: str | None = None
-    header: bool | None = None
+    header: bool | tuple[str, ...] | None = None  # or the names in a known one
     quoting: bool | None = None
     lists: tuple[str, ...] = ()
     force_encoding: bool = False
     sheet: str | None = None
+    allow: tuple[str, ...] = ()
 
 
 class Row(NamedTuple):
     path: Path
     line: int
-    texts: Sequence[str]
+    texts: Sequence[str]  # blank, if it is skipped
+    id: str | None = None  # in the formats that have one
+    skipped: str | None = None  # why, as the name of all such rows: "empty rows"
+
+    @property
+    def origin(self) -> str:
+        return f"{self.path}, line {self.line}"
+
+
+class UnclearColumns(UserError):
+    """A file has several columns or languages that could be meant."""
+
+
+class UnclearSheet(UserError):
+    """A workbook has several sheets that could be meant."""
 
 
 def refuse_row(row: Row, problem: str) -> None:
@@ -74,11 +91,20 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
+    first_skipped: dict[str, str] = field(default_factory=dict)  # where, by the name of the count
+    header: list[str] | None = None  # of the first table that has one
+    codes: dict[str, None] = field(default_factory=dict)  # of all languages, chosen or not
+    languages: dict[Languages, str] = field(default_factory=dict)  # with where each is first named
+
+    def count_skipped(self, row: Row) -> None:
+        self.counts[f"{row.skipped} skipped"] += 1
+        self.first_skipped.setdefault(f"{row.skipped} skipped", row.origin)
 
     def log_findings(self) -> None:
         """For commands that have no report: say what was skipped, and what looks wrong."""
-        skipped = [f"{what}: {n:,}" for what, n in self.counts.items() if what.endswith("skipped")]
-        for finding in (*skipped, *self.warnings):
+        for what, place in self.first_skipped.items():
+            log.warning("%s: %s (first: %s)", what, f"{self.counts[what]:,}", place)
+        for finding in self.warnings:
             log.warning("%s", finding)
 
 

@@ -33,7 +33,8 @@ def _opened(path: Path) -> Iterator[io.BufferedReader]:
 def _chunks(stream: io.BufferedReader, name: str, progress: Progress | None) -> Iterator[bytes]:
     position = 0
     try:
-        plain: Any = xopen(stream, "rb", threads=0)
+        is_pzstd = stream.peek(4).startswith(b"P*M\x18")  # which starts with a frame to skip
+        plain: Any = xopen(stream, "rb", threads=0, format="zst" if is_pzstd else None)
         while chunk := plain.read1(_CHUNK):
             if progress and stream.seekable():
                 progress.advance(stream.tell() - position)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 from seqtrain.data.files import Files, Format, Reading, Row
 from seqtrain.data.formats.aligned import read_aligned
+from seqtrain.data.formats.bilingual import OTHER_LANGUAGES
 from seqtrain.data.formats.chats import read_chats
 from seqtrain.data.formats.detection import format_of
 from seqtrain.data.formats.kaldi import read_kaldi
@@ -26,6 +27,16 @@ def reading_progress(label: str, files: Files) -> Progress:
 def read_rows(files: Files, format: Format, reading: Reading | None = None) -> Iterator[Row]:
     """Yield the examples in order, each with one text for every field."""
     reading = reading or Reading()
+    rows = islice(
+        (row for row in every_row(files, format, reading) if not row.skipped), files.limit
+    )
+    if format.lists:
+        return _with_lists(rows, files.fields, format, reading)
+    return _normalized(rows, files.fields, reading) if format.normalize else rows
+
+
+def every_row(files: Files, format: Format, reading: Reading) -> Iterator[Row]:
+    """Yield each row below any header as it stands in its file, and count the skipped ones."""
 
     def source(path: Path) -> Source:
         return Source(path, files.fields, format, reading, unused=files.unused)
@@ -36,24 +47,29 @@ def read_rows(files: Files, format: Format, reading: Reading | None = None) -> I
         parts = (read_kaldi(list(map(source, paths))) for paths in _pair_up(files))
     else:
         parts = (read_aligned(list(map(source, p)), _side_names(files, p)) for p in _pair_up(files))
-    noted = (_noting_the_first(part, files.fields, reading) for part in parts)
-    rows = islice(chain.from_iterable(noted), files.limit)
-    if format.lists:
-        return _with_lists(rows, files.fields, format, reading)
-    return _normalized(rows, files.fields, reading) if format.normalize else rows
+    has_examples = False
+    for part in parts:
+        is_first = True
+        for row in part:
+            if row.skipped:
+                reading.count_skipped(row)
+            elif is_first:
+                _note_example(row, files.fields, reading)
+                is_first, has_examples = False, True
+            yield row
+    if not has_examples and f"{OTHER_LANGUAGES} skipped" in reading.counts:
+        raise UserError(
+            f"{files.paths[0]} has no unit in {' and '.join(format.columns.values())}. Set "
+            f"data.columns.* to some of: {', '.join([*reading.codes, 'source', 'target'])}."
+        )
 
 
-def _noting_the_first(
-    rows: Iterator[Row], fields: tuple[str, ...], reading: Reading
-) -> Iterator[Row]:
+def _note_example(row: Row, fields: tuple[str, ...], reading: Reading) -> None:
     def shown(text: str) -> str:
         return repr(text[:_SHOWN_CHARACTERS]) + ("..." if len(text) > _SHOWN_CHARACTERS else "")
 
-    for row in islice(rows, 1):
-        texts = ", ".join(f"{f} {shown(text)}" for f, text in zip(fields, row.texts, strict=True))
-        reading.notes.append(f"{row.path.name}: first example, on line {row.line}: {texts}")
-        yield row
-    yield from rows
+    texts = ", ".join(f"{f} {shown(text)}" for f, text in zip(fields, row.texts, strict=True))
+    reading.notes.append(f"{row.path.name}: first example, on line {row.line}: {texts}")
 
 
 def with_references(files: Files, format: Format) -> Files:

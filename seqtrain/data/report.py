@@ -1,14 +1,16 @@
 """Account for every line of the data, in figures and in words."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from seqtrain.data.alignment import find_slip, lopsided
 from seqtrain.data.corpus import Part
+from seqtrain.data.fields.field_type import FieldSet
 from seqtrain.data.fields.text import describe_unknown
 from seqtrain.data.ragged import Array
+from seqtrain.data.selection import Selection
 from seqtrain.progress import count
 
 Report = dict[str, Any]
@@ -18,8 +20,10 @@ _FATES = ("dropped", "truncated", "flawed")
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
-def build_report(train: Sequence[Part], evaluation: Sequence[Part]) -> Report:
-    """Return the figures of each part by its name."""
+def build_report(
+    train: Sequence[Part], evaluation: Sequence[Part], cap: Callable[[int], int]
+) -> Report:
+    """Return the figures of each part by its name. `cap` gives the longest output for a source."""
     report = {part.name: _account(part) for part in [*train, *evaluation]}
     for part in train:
         report[part.name]["warnings"] = [
@@ -30,6 +34,8 @@ def build_report(train: Sequence[Part], evaluation: Sequence[Part]) -> Report:
                 for warning in column.warnings(part.rows, name in part.fields.labels)
             ),
         ]
+    for part in evaluation:
+        report[part.name]["beyond_cap"] = _lines(part, _beyond_cap(part, cap))
     for kind, hashed in (("examples", _hashes), ("sources", _source_hashes)):
         seen = np.concatenate([hashes for part in train for hashes in hashed(part)])
         seen.sort()
@@ -58,24 +64,48 @@ def _source_hashes(part: Part) -> list[Array]:
 
 
 def _lines(part: Part, rows: Array) -> Report:
+    files = part.texts.files
+    has_several_files = len(files.tables or files.aligned[0]) > 1
     return {
         "count": len(rows),
         "lines": [part.texts.line(row) for row in rows[:5]],
+        "files": [part.texts.path(row).name for row in rows[:5]] if has_several_files else [],
         "first": part.texts.origin(rows[0]) if len(rows) else None,
     }
+
+
+def _comparable_sides(fields: FieldSet) -> list[str]:
+    """The first input and label, if both are plain texts."""
+    sides = [*list(fields.inputs)[:1], *list(fields.labels)[:1]]
+    is_plain = all(fields.types[name].is_plain_text for name in sides)
+    return sides if len(sides) == 2 and is_plain else []
+
+
+def slip_of(selection: Selection) -> str | None:
+    """Where line-aligned files slip out of line, if they do."""
+    texts = selection.texts
+    sides = _comparable_sides(selection.fields)
+    if not (texts.files.aligned and sides and selection.chosen.mean() > 0.5):
+        return None
+    row = find_slip(*(texts.column(field).lengths() for field in sides))
+    return None if row is None else texts.origin(row)
+
+
+def _beyond_cap(part: Part, cap: Callable[[int], int]) -> Array:
+    """The rows whose reference is longer than any output can be."""
+    if "target" not in part.columns or not part.fields.inputs:
+        return part.rows[:0]
+    sources = sum(part.columns[name].lengths()[part.rows] for name in part.fields.inputs)
+    caps = np.array([cap(length) for length in np.asarray(sources).tolist()])
+    return part.rows[part.columns["target"].lengths()[part.rows] > caps]
 
 
 def _account(part: Part) -> Report:
     texts = part.texts
     (hashes,) = _hashes(part)
     hashes.sort()
-    slip = None
-    sides = [*list(part.fields.inputs)[:1], *list(part.fields.labels)[:1]]
-    comparable = len(sides) == 2 and all(part.fields.types[name].is_plain_text for name in sides)
-    if texts.files.aligned and comparable and part.selection.chosen.mean() > 0.5:
-        slip = find_slip(*(texts.column(field).lengths() for field in sides))
     odd = part.rows[:0]
-    if comparable:
+    if sides := _comparable_sides(part.fields):
         odd = part.rows[lopsided(*(part.columns[field].lengths()[part.rows] for field in sides))]
     return {
         "lopsided": _lines(part, odd),
@@ -91,17 +121,19 @@ def _account(part: Part) -> Report:
         },
         "duplicates": int((hashes[1:] == hashes[:-1]).sum()),
         "reading": texts.counts,
+        "first_skipped": texts.first_skipped,
         "notes": texts.notes,
         "warnings": texts.warnings,
-        "slips_near": None if slip is None else texts.origin(slip),
+        "slips_near": slip_of(part.selection),
         "fields": {field: _field(part, field) for field in part.columns},
     }
 
 
 def _field(part: Part, field: str) -> Report:
     encoded = part.columns[field]
-    lengths = encoded.lengths()[part.rows]
-    tokens = int(lengths.sum())
+    tokens = int(encoded.lengths()[part.rows].sum())
+    too_long = [rows for why, rows in part.dropped.items() if "too long" in why]
+    lengths = encoded.lengths()[np.concatenate([part.rows, *too_long])]
     unknown, commonest = encoded.unknowns(part.rows)
     percentiles = np.percentile(lengths, list(_PERCENTILES.values()), method="nearest")
     figures = {
@@ -125,7 +157,9 @@ def describe_report(report: Report) -> Iterator[str]:
         yield from (f"  {note}" for note in part["notes"][:_NOTES_SHOWN])
         if len(part["notes"]) > _NOTES_SHOWN:
             yield "  and so on for the other files, in data_report.json"
-        yield from (f"  {what}: {number:,}" for what, number in part["reading"].items())
+        for what, number in part["reading"].items():
+            first = part["first_skipped"].get(what)
+            yield f"  {what}: {number:,}" + (f" (first: {first})" if first else "")
         for fate in _FATES:
             for why, rows in part[fate].items():
                 yield f"  {fate}, {why}: {_some_lines(rows)}"
@@ -140,6 +174,11 @@ def describe_report(report: Report) -> Iterator[str]:
 
 def _some_lines(rows: Mapping[str, Any]) -> str:
     more = ", ..." if rows["count"] > len(rows["lines"]) else ""
+    if rows["files"]:
+        places = (
+            f"{file} line {line}" for file, line in zip(rows["files"], rows["lines"], strict=True)
+        )
+        return f"{rows['count']:,} ({', '.join(places)}{more})"
     return f"{rows['count']:,} (line {', '.join(map(str, rows['lines']))}{more})"
 
 
@@ -167,6 +206,12 @@ def warnings(report: Report) -> Iterator[str]:
             yield (
                 f"{name}: {long / part['read']:.0%} of the examples are dropped as too long. "
                 f"Raise {keys}."
+            )
+        if (beyond := part.get("beyond_cap")) and beyond["count"]:
+            yield (
+                f"{name}: {beyond['count']:,} of {count(part['used'], 'reference')} are longer "
+                f"than any output can be (first: {beyond['first']}). Raise decode.extra_length or "
+                "decode.max_length."
             )
         if (overlap := part.get("examples_also_in_training")) and overlap["count"]:
             yield (

@@ -19,6 +19,7 @@ class Selection:
     fields: FieldSet
     chosen: Array  # [rows], bool
     tag: str | None = None
+    is_held_out: bool = False  # of the training data
 
     @classmethod
     def whole(
@@ -81,7 +82,8 @@ def hold_out(selection: Selection, wanted: int, seed: int) -> tuple[Selection, S
             f"{texts.files.paths[0]} has too few different examples to hold any out. Give "
             "validation data with data.valid.*."
         )
-    return replace(selection, chosen=selection.chosen & ~held), replace(selection, chosen=held)
+    rest = replace(selection, chosen=selection.chosen & ~held)
+    return rest, replace(selection, chosen=held, is_held_out=True)
 
 
 def sample_rows(selection: Selection, wanted: int, seed: int) -> Array:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from seqtrain.data.files import Files, Format, Reading, Row
+from seqtrain.data.languages import Languages, language_of_file, named_language
 from seqtrain.data.oddities import Oddities
 from seqtrain.data.ragged import Array, Ragged, RaggedWriter, map_array
 from seqtrain.data.reader import read_rows, reading_progress
@@ -56,6 +57,9 @@ class Texts:
         self.warnings: list[str] = summary["warnings"]
         self.controls: dict[str, str] = summary["controls"]  # each field's control characters
         self.counts: dict[str, int] = summary["counts"]
+        self.first_skipped: dict[str, str] = summary["first_skipped"]
+        self.header: list[str] | None = summary["header"]
+        self.languages = _languages(files, format, summary["languages"])
         self._length: int = summary["examples"]
         self._file_starts: list[tuple[int, int]] = summary["file_starts"]
         if not self._length:
@@ -119,6 +123,19 @@ class Texts:
         return f"{self.path(row)}, line {self.line(row)}"
 
 
+def _languages(files: Files, format: Format, declared: list[Languages]) -> list[Languages]:
+    """Those that the files declare, or else those that their columns or endings both name."""
+    if declared or len(files.fields) < 2 or files.kaldi:
+        return [(source, target) for source, target in declared]
+    if files.tables:
+        names = (format.columns.get(field, field) for field in (files.fields[0], "target"))
+        found = [tuple(named_language(name.rpartition(".")[2]) for name in names)]
+    else:
+        pairs = zip(files.aligned[0], files.aligned[-1], strict=True)
+        found = [tuple(map(language_of_file, pair)) for pair in pairs]
+    return list(dict.fromkeys((a, b) for a, b in found if a and b and a != b))
+
+
 def _blocks(rows: Iterator[Row]) -> Iterator[list[Row]]:
     """Group rows by file, in bounded memory."""
     block: list[Row] = []
@@ -163,5 +180,8 @@ def _copy(files: Files, format: Format, folder: Path) -> None:
         "notes": reading.notes,
         "warnings": list(dict.fromkeys([*reading.warnings, *oddities.warnings()])),
         "counts": dict(+reading.counts),
+        "first_skipped": reading.first_skipped,
+        "languages": list(reading.languages),
+        "header": reading.header,
     }
     write_json(folder / "summary.json", summary)

@@ -36,6 +36,11 @@ class ScheduleConfig(Section):
         """In updates, or None for a share of the run."""
         return self.warmup_updates
 
+    def is_warm(self, update: int, progress: float) -> bool:
+        if self.warmup is None:
+            return not 0 < progress <= _WARMUP_SHARE
+        return update > self.warmup
+
     def factor(self, update: int, before: float, after: float) -> float:
         """The share of the peak rate for an update that takes progress from `before` to `after`."""
         if self.warmup is None:

@@ -24,13 +24,17 @@ class Selector:
     def has_lost_patience(self) -> bool:
         return self.seen.without_gain >= (self.patience or math.inf)
 
-    def observe(self, update: int, metrics: Metrics, saved_score: float | None) -> Verdict:
+    def observe(
+        self, update: int, metrics: Metrics, saved_score: float | None, is_warm: bool
+    ) -> Verdict:
         """The saved model can be better than all seen, after a resume, or worse, after a loss."""
         seen = self.seen
         seen.maximizes = self.maximizes
         seen.diverged = not all(math.isfinite(float(metrics.get(k, 0))) for k in ("loss", "ppl"))
         score = math.nan if seen.diverged else float(metrics[self.best_by])
         self._count_gain(score, float(metrics["loss"]))
+        if not is_warm:  # patience starts after the warm-up
+            seen.without_gain = 0
         if math.isfinite(score):
             self._note_progress(update, score, metrics)
         if self._matches(score, seen.best):

@@ -111,7 +111,7 @@ class Trainer:
         state = self.state
         settings = self.settings
         started = time.monotonic()
-        if state.step == len(self.plan.epoch(state.epoch)):
+        if state.step >= len(self.plan.epoch(state.epoch)):
             state.epoch += 1
             state.step = 0
         work, upcoming = self._work(0), self._work(1)
@@ -262,7 +262,10 @@ class Trainer:
         state = self.state
         metrics = self._evaluate("valid", self.valid)
         saved = self.checkpoints.best_model()
-        verdict = self.selector.observe(state.update, metrics, saved.score if saved else None)
+        is_warm = self.settings.schedule.is_warm(state.update, self._progress())
+        verdict = self.selector.observe(
+            state.update, metrics, saved.score if saved else None, is_warm
+        )
         if verdict.is_best:
             if not self.checkpoints.has(state.update):
                 self._save()

@@ -18,7 +18,7 @@ from seqtrain.engine.precision import Precision, evaluating
 from seqtrain.engine.train_step import too_large
 from seqtrain.engine.trainer import Trainer
 from seqtrain.errors import UserError, suggestion
-from seqtrain.progress import Progress, log
+from seqtrain.progress import Progress
 from seqtrain.tasks.task import Task
 
 # By rounding alone, the scores of a search differ from those of training by less than this.
@@ -123,10 +123,10 @@ def _check_best_by(trainer: Trainer, names: list[str]) -> None:
             + suggestion(trainer.selector.best_by, names)
         )
     if trainer.replica.task.direction_of(trainer.selector.best_by.rpartition("/")[2]) is None:
-        log.warning(
-            "train.best_by=%s has no declared direction, so lower counts as better. Name it in the "
-            "task's higher_is_better or lower_is_better.", trainer.selector.best_by,
-        )  # fmt: skip
+        raise UserError(
+            f"train.best_by={trainer.selector.best_by} has no declared direction. Name it in the "
+            "task's higher_is_better or lower_is_better."
+        )
 
 
 def _try_evaluation(trainer: Trainer, task: Task, sets: Mapping[str | None, Corpus]) -> list[str]:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from seqtrain.data.corpus import TAG, Corpus
 from seqtrain.data.files import Files, Reading
+from seqtrain.data.languages import agree, described
 from seqtrain.data.reader import with_references
 from seqtrain.data.selection import Selection
 from seqtrain.data.transforms.lexicon import learn_lexicon, lexicon_of
@@ -22,12 +22,11 @@ from seqtrain.inference.intervals import Interval, intervals
 from seqtrain.inference.robustness import MOST_LINES, Robustness
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import count, log
-from seqtrain.store.files import text_output
 from seqtrain.tasks.metrics import bleu_scorer, reference_streams
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.text.output import Output
 from seqtrain.training.corpora import evaluation_corpus
-from seqtrain.training.sources import read_sources, read_texts, source_tag
+from seqtrain.training.sources import Sources, read_sources, read_texts, source_tag
 
 _RESAMPLES = 1000
 
@@ -36,6 +35,12 @@ def _other_data(runner: Runner, files: Files) -> list[Selection]:
     fields = runner.config.fields("evaluate")
     data = runner.config.data
     texts = read_texts(with_references(files, data.format()), fields, data)
+    for found in texts.languages if "languages" not in data.allow else []:
+        if not agree(found, data.languages):
+            raise UserError(
+                f"{files.paths[0]} is {described(found)}, but the model is "
+                f"{described(data.languages)}. If that is meant, set data.allow=[languages]."
+            )
     return [Selection.whole("test", texts, fields, source_tag(runner.config, None, "decode.tag"))]
 
 
@@ -51,8 +56,23 @@ def _own_data(runner: Runner, split: str | None) -> list[Selection]:
         sources.test if sources.test and split != "valid" else next(iter(sources.valid.values()))
     )
     log.info("scoring the run's %s data", selections[0].name)
+    _check_unchanged(runner, sources, selections[0])
     tag = runner.config.decode.tag
     return [replace(selection, tag=tag or selection.tag) for selection in selections]
+
+
+def _check_unchanged(runner: Runner, sources: Sources, scored: Selection) -> None:
+    before = runner.loaded.record.fingerprints
+    changed = [key for key, now in sources.fingerprints.items() if before.get(key, now) != now]
+    changed_training = [key for key in changed if key != "data.test"]
+    if scored.is_held_out and changed_training:
+        raise UserError(
+            f"{changed_training[0]} has changed since training, so the examples that were held "
+            "out cannot be found again. Restore it, or name files with --source and --target."
+        )
+    name = f"data.{scored.name}".replace("valid/", "valid_sets.")
+    if name in changed:
+        log.warning("%s has changed since training, so these are not the run's scores", name)
 
 
 def corpus_of(runner: Runner, given: GivenFiles, split: str | None) -> Corpus:
@@ -67,7 +87,10 @@ def corpus_of(runner: Runner, given: GivenFiles, split: str | None) -> Corpus:
         selections = _own_data(runner, split)
     corpus = evaluation_corpus(runner.config, selections, runner.vocabulary)
     for part in corpus.parts:
-        Reading(warnings=part.texts.warnings, counts=Counter(part.texts.counts)).log_findings()
+        texts = part.texts
+        Reading(
+            warnings=texts.warnings, counts=Counter(texts.counts), first_skipped=texts.first_skipped
+        ).log_findings()
         for why, rows in part.truncated.items():
             if len(rows):
                 log.warning(
@@ -119,12 +142,11 @@ class Assessment:
         p_values = _paired_bootstrap(self.runner, self.evaluation, theirs)
         return {"compared": {"run": name, **theirs.metrics}, "p_value": p_values}
 
-    def write_report(self, path: Path) -> None:
+    def write_report(self, stream: TextIO) -> None:
         scorer = self.runner.seq2seq().scorer
         ours = System(self.name, scorer, self.evaluation)
         theirs = System(self.rival[0], scorer, self.rival[1]) if self.rival else None
-        with text_output(path) as stream:
-            stream.writelines(f"{line}\n" for line in page(ours, theirs, self.intervals))
+        stream.writelines(f"{line}\n" for line in page(ours, theirs, self.intervals))
 
 
 def require_outputs(runner: Runner) -> None:

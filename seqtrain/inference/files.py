@@ -7,16 +7,20 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from seqtrain.config.schema import Config
+from seqtrain.config.tree import keys_of
 from seqtrain.data.fields.field_type import FieldSet
-from seqtrain.data.files import Files, Reading, regular_file
+from seqtrain.data.files import EMPTY_ROWS, Files, Reading, Row, regular_file
 from seqtrain.data.formats.aligned import read_side
 from seqtrain.data.formats.detection import names_columns
 from seqtrain.data.formats.records import json_rows
 from seqtrain.data.formats.source import Source
 from seqtrain.data.lines import stream_lines
-from seqtrain.data.reader import read_rows
+from seqtrain.data.reader import every_row
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
+from seqtrain.store.outputs import Outputs
+from seqtrain.training.loading import Loaded
+from seqtrain.training.resume import named_files
 from seqtrain.training.sources import tables_of
 
 _TITLE_ROWS = 3
@@ -51,12 +55,27 @@ class GivenFiles:
         return self.table or (self.sources[0] if is_table else None)
 
 
-def rows_of(files: Files, config: Config, reading: Reading) -> Iterator[Fields]:
-    for row in read_rows(files, config.data.format(), reading):
-        yield dict(zip(files.fields, row.texts, strict=True))
+@dataclass(frozen=True)
+class Item:
+    """One input, which gets one output."""
+
+    texts: Fields
+    row: Row | None = None  # if it comes from a table
 
 
-def count_rows(read: Callable[[Reading], Iterable[Fields]]) -> int:
+def items_of(files: Files, config: Config, reading: Reading) -> Iterator[Item]:
+    """Skipped rows come too, so that later outputs stay in their place."""
+    pending: list[Row] = []  # which count only if another row follows
+    for row in every_row(files, config.data.format(), reading):
+        pending.append(row)
+        if row.skipped != EMPTY_ROWS:
+            for held in pending:
+                texts = dict(zip(files.fields, held.texts, strict=True))
+                yield Item(texts, held if files.tables or files.kaldi else None)
+            pending.clear()
+
+
+def count_rows(read: Callable[[Reading], Iterable[Item]]) -> int:
     """A first pass, which finds faults before any work and tells the user what is odd."""
     reading = Reading()
     total = sum(1 for _ in read(reading))
@@ -82,13 +101,17 @@ class PredictionInput:
             )
             self._table = replace(files, unused=self._labels)
         named = self._table.paths if self._table else self._paths
+        self.files = named or [Path("/dev/stdin")]
         self.listing = named[0] if named else Path("stdin")
         self.can_be_read_twice = bool(named) and all(map(Path.is_file, named))
 
-    def rows(self, reading: Reading) -> Iterator[Fields]:
-        fields, paths = self._fields, self._paths
+    def items(self, reading: Reading) -> Iterator[Item]:
         if self._table:
-            return rows_of(self._table, self._config, reading)
+            return items_of(self._table, self._config, reading)
+        return map(Item, self._lines(reading))
+
+    def _lines(self, reading: Reading) -> Iterator[Fields]:
+        fields, paths = self._fields, self._paths
         if len(fields) == 1 and paths and all(map(self._types[fields[0]].is_value, paths)):
             return ({fields[0]: str(path.absolute())} for path in paths)
         if len(paths) not in (0, len(fields)):
@@ -147,11 +170,20 @@ def _side_by_side(
         yield dict(zip(fields, texts, strict=True))
 
 
-def with_prefixes(rows: Iterable[Fields], path: Path, config: Config) -> Iterator[Fields]:
+def with_prefixes(items: Iterable[Item], path: Path, config: Config) -> Iterator[Item]:
     prefixes = lines_of(path, config, Reading())
-    for number, (row, prefix) in enumerate(zip_longest(rows, prefixes), 1):
-        if row is None or prefix is None:
+    for number, (item, prefix) in enumerate(zip_longest(items, prefixes), 1):
+        if item is None or prefix is None:
             raise UserError(
                 f"{path}, line {number}: it needs one line, even a blank one, for each input line."
             )
-        yield {**row, "prefix": prefix}
+        yield replace(item, texts={**item.texts, "prefix": prefix})
+
+
+def outputs_beside(inputs: Sequence[Path | None], loaded: Sequence[Loaded]) -> Outputs:
+    """Protect a command's inputs, and all that its models and their runs are made from."""
+    others: list[Path] = []
+    for system in loaded:
+        others += [path for folder in system.folders for path in folder.iterdir()]
+        others += named_files(keys_of(system.config))
+    return Outputs(inputs, others)

@@ -20,6 +20,7 @@ class Tally:
 @dataclass
 class Findings:
     far_longer: Tally = field(default_factory=Tally)  # than the sources of training
+    unknown: Tally = field(default_factory=Tally)  # mostly, to the vocabulary
     truncated: Tally = field(default_factory=Tally)
     capped: int = 0
     joined: int = 0  # outputs whose lines have become one
@@ -38,6 +39,11 @@ class Findings:
                 f"{_were(self.far_longer.number, 'input')} far longer than those of training, so "
                 f"text may be lost (first: {self.far_longer.first}). For paragraphs, set "
                 "decode.split_sentences=true"
+            )
+        if self.unknown.number:
+            yield (
+                f"{_were(self.unknown.number, 'input')} mostly unknown to the model's vocabulary "
+                f"(first: {self.unknown.first}). Check the language and the encoding"
             )
         if steps.cut_sentences:
             yield f"{_were(steps.cut_sentences, 'sentence')} cut to decode.max_input_length"

@@ -6,15 +6,19 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from seqtrain.config.compose import compose
+from seqtrain.config.schema import Config
 from seqtrain.config.tree import keys_of, to_config
+from seqtrain.data.languages import standard_code
 from seqtrain.errors import UserError
+from seqtrain.models.pretrained.config import tokenizers
 from seqtrain.models.sizes import Scale
 from seqtrain.resources import RECIPES
 from seqtrain.store.layout import CONFIG
 from seqtrain.training.build import build_model
 from seqtrain.training.loading import Loaded
-from seqtrain.training.resolve import input_length
+from seqtrain.training.resolve import for_inputs
 from seqtrain.vocab import hub
+from seqtrain.vocab.vocabulary import Vocabulary
 
 MODEL_KEYS = ("model.prompt", "model.separator", "model.source_language", "model.target_language")
 # Without a corpus to measure, the cap only has to stop an output that never ends.
@@ -46,6 +50,14 @@ def _recipe_for(name: str) -> str:
     return "finetune_chat" if tokenizer.chat_template else "finetune_lm"
 
 
+def _translates(config: Config, vocabulary: Vocabulary) -> bool:
+    """Published translators have learnt from single sentences."""
+    keys = config.model.arguments()
+    is_told_to = keys["target_language"] or keys.get("prompt", "").lower().startswith("translate")
+    is_marian = tokenizers(vocabulary)[0].config.model_type == "marian"
+    return config.decode.split_sentences == "auto" and bool(is_told_to or is_marian)
+
+
 def load_hub_model(name: str, model_keys: Sequence[str]) -> Loaded:
     recipe = RECIPES / f"{_recipe_for(name)}.yaml"  # whatever the user's own recipes are called
     keys = [f"+recipe={recipe}", f"model.name={name}", "parallel.devices=1", *model_keys]
@@ -55,9 +67,13 @@ def load_hub_model(name: str, model_keys: Sequence[str]) -> Loaded:
     vocabulary = config.model.own_vocabulary(config.job)
     values = {
         **_DECODING,
-        "decode.max_input_length": input_length(config),
+        **for_inputs(config),
+        "decode.split_sentences": _translates(config, vocabulary),
+        "data.source_language": standard_code(keys_of(config).get("model.source_language") or ""),
+        "data.target_language": standard_code(keys_of(config).get("model.target_language") or ""),
         "decode.control_characters": config.model.control_characters,
         **config.model.automatic(config.job, Scale(vocabulary, tokens=0)),
     }
     config = to_config(keys_of(config) | values)
-    return Loaded(config, vocabulary, build_model(config, vocabulary).eval(), {})
+    folders = (Path(name),) if Path(name).is_dir() else ()
+    return Loaded(config, vocabulary, build_model(config, vocabulary).eval(), {}, folders=folders)

@@ -1,6 +1,6 @@
 """Turn raw inputs into examples, just as training has turned its own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,16 +26,19 @@ class Inputs:
     def __init__(self, loaded: Loaded) -> None:
         self.config = config = loaded.config
         self.vocabulary = vocabulary = loaded.vocabulary
-        self.usual_length = loaded.usual_length
+        self.usual_length = loaded.record.usual_length
         self.findings = Findings()
         self.types = config.fields("predict").inputs
         self.fields = tuple(self.types)
         self.limits = input_limits(config, vocabulary)
         self._labels = config.fields("evaluate").labels
         self.file: Path | None = None
+        self.places: Mapping[int, str] = {}  # of the current rows of a table, by their index
         self.audio_dir = config.data.audio_dir
 
     def origin(self, index: int) -> str:
+        if index in self.places:
+            return self.places[index]
         return f"{self.file}, line {index + 1}" if self.file else f"input {index + 1}"
 
     def _clean(self, name: str, text: str) -> str:
@@ -79,6 +82,7 @@ class Inputs:
         ids = {field: tokens for field, (tokens, _) in encoded.items()}
         if "target" not in row:
             self.note_length(index, len(ids[first]), row[first])
+            self._note_unknown(index, ids[first])
         if tag:
             ids[first] = np.append(tag, ids[first])
         spelling = []
@@ -97,6 +101,13 @@ class Inputs:
         edges = text[: -len(text.lstrip())], text[len(text.rstrip()) :]
         before, after = (edge if "\n" in edge else "" for edge in edges)
         return before + self._clean(name, text) + after
+
+    def _note_unknown(self, index: int, ids: Array) -> None:
+        decode = self.config.decode
+        if decode.protect or decode.needs_spelling or not self.types[self.fields[0]].is_plain_text:
+            return  # the first two carry what is unknown over
+        if np.isin(ids, self.vocabulary["source"].fallback_ids).sum() > len(ids) / 2:
+            self.findings.unknown.add(self.origin(index))
 
     def note_length(self, index: int, tokens: int, text: str | None) -> None:
         decode = self.config.decode

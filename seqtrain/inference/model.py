@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, overload
 
 from seqtrain.config.compose import with_values
+from seqtrain.config.stored import require_resolved
 from seqtrain.data.example import Example
 from seqtrain.data.fields.text import Text
 from seqtrain.data.ragged import Array
@@ -23,8 +24,8 @@ class Model:
     """A trained model, as `seqtrain.load` returns it.
 
     A source is a string, the path of an audio file, or a dict if the model has several source
-    fields. Every method takes the `decode.*` keys as keyword options, such as `beam_size=1`. Inputs
-    that are cut and outputs that reach the length cap give a Python warning.
+    fields. A DataFrame gives its rows. Every method takes the `decode.*` keys as keyword options,
+    such as `beam_size=1`. Doubtful inputs, and outputs that reach the length cap, give a warning.
     """
 
     def __init__(self, loaded: Loaded) -> None:
@@ -36,7 +37,9 @@ class Model:
             f"decode.{name}": os.fspath(value) if isinstance(value, os.PathLike) else value
             for name, value in options.items()
         }
-        config = with_values(self._loaded.config, values) if values else self._loaded.config
+        config = self._loaded.config
+        if values:
+            config = require_resolved(with_values(config, values))
         return Runner(replace(self._loaded, config=config), self._models)
 
     @overload
@@ -117,6 +120,8 @@ def _listed(values: Any) -> list[Any]:
 
 def _examples(runner: Runner, sources: Any, **columns: Iterable[str] | None) -> list[Example]:
     fields = runner.inputs.fields
+    if hasattr(sources, "columns"):
+        sources = _rows_of_frame(sources, fields, runner.config.data.columns)
     rows = [_named(source, fields, number) for number, source in enumerate(_listed(sources), 1)]
     for field, texts in {f: _listed(c) for f, c in columns.items() if c is not None}.items():
         if len(texts) != len(rows):
@@ -128,6 +133,29 @@ def _examples(runner: Runner, sources: Any, **columns: Iterable[str] | None) -> 
                 value, f"{field} {number}"
             )
     return runner.inputs.examples(rows)
+
+
+def _rows_of_frame(
+    frame: Any, fields: tuple[str, ...], columns: Mapping[str, str]
+) -> list[dict[str, Any]]:
+    """Iterating over a DataFrame would give the names of its columns. A missing cell is blank."""
+    names = list(frame.columns)
+    by_name = {str(name).strip().casefold(): name for name in names}
+    chosen = [by_name.get(columns.get(f, f).casefold(), by_name.get(f)) for f in fields]
+    if len(names) == 1 == len(fields):
+        chosen = names
+    if None in chosen:
+        raise UserError(
+            f"the table needs the columns {', '.join(columns.get(f, f) for f in fields)}, and has "
+            f"{', '.join(map(str, names))}. Rename them, or pass one column."
+        )
+    cells = zip(*(frame[name] for name in chosen), strict=True)
+    return [dict(zip(fields, map(_blank_if_missing, row), strict=True)) for row in cells]
+
+
+def _blank_if_missing(cell: Any) -> Any:
+    is_missing = not isinstance(cell, str) and str(cell) in ("None", "nan", "<NA>")
+    return "" if is_missing else cell
 
 
 def _named(source: Any, fields: tuple[str, ...], number: int) -> dict[str, Any]:

@@ -27,7 +27,9 @@ from seqtrain.progress import log
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.tasks.task import Task
 from seqtrain.text.output import Output, is_finite
+from seqtrain.text.steps import SentenceTooLong
 from seqtrain.training import build
+from seqtrain.training.limits import too_long
 from seqtrain.training.loading import Loaded
 
 T = TypeVar("T")
@@ -58,12 +60,12 @@ class Runner:
         self.token_limits = TokenLimits(limit, limit)
         self.inputs = Inputs(loaded)
         self.findings = self.inputs.findings
-        self._loaded = loaded
+        self.loaded = loaded
         self._models = models
 
     def with_values(self, values: dict[str, Any]) -> "Runner":
         """Return one for the same models, with some keys changed."""
-        return Runner(replace(self._loaded, config=with_values(self.config, values)), self._models)
+        return Runner(replace(self.loaded, config=with_values(self.config, values)), self._models)
 
     def _map(
         self,
@@ -72,7 +74,11 @@ class Runner:
         hypotheses: int,
     ) -> list[T]:
         """Return the work's result for each example. A score that is not finite is an error."""
-        results = self.precision.run(lambda: self._share_out(work, examples, hypotheses), is_finite)
+        share_out = partial(self._share_out, work, examples, hypotheses)
+        try:
+            results = self.precision.run(share_out, is_finite)
+        except SentenceTooLong as error:
+            raise too_long(self.inputs.origin(error.index), error.limit) from None
         for example, result in zip(examples, results, strict=True):
             if not is_finite(result):
                 origin = self.inputs.origin(example.index)

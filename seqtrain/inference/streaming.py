@@ -4,17 +4,18 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import TypeVar
 
-from seqtrain.data.strings import Fields
+T = TypeVar("T")
 
 _WINDOW_ROWS = 2000
 _WINDOW_CHARACTERS = 4_000_000
 _PAUSE_SECONDS = 0.02
 
 
-def windows(rows: Iterable[Fields], weight: Callable[[Fields], int]) -> Iterator[list[Fields]]:
+def windows(rows: Iterable[T], weight: Callable[[T], int]) -> Iterator[list[T]]:
     """A window ends when it is full or the input pauses, so typed lines are answered at once."""
-    arrivals: queue.Queue[Fields | BaseException | None] = queue.Queue(maxsize=64)
+    arrivals: queue.Queue[T | BaseException | None] = queue.Queue(maxsize=64)
 
     def read() -> None:
         try:
@@ -26,7 +27,7 @@ def windows(rows: Iterable[Fields], weight: Callable[[Fields], int]) -> Iterator
 
     threading.Thread(target=read, daemon=True).start()
     while True:
-        window: list[Fields] = []
+        window: list[T] = []
         characters = 0
         with suppress(queue.Empty):
             while len(window) < _WINDOW_ROWS and characters < _WINDOW_CHARACTERS:

@@ -9,9 +9,9 @@ from seqtrain.errors import UserError
 from seqtrain.nn.weights import load_tensors, save_tensors
 from seqtrain.progress import Progress, count
 from seqtrain.store.config_file import read_config_file
-from seqtrain.store.files import staged
-from seqtrain.store.kinds import find_model, find_run, require_empty
-from seqtrain.store.layout import CONFIG, FROZEN, WEIGHTS
+from seqtrain.store.kinds import find_model, find_run
+from seqtrain.store.layout import CONFIG, FROZEN, GLOSSARY, WEIGHTS
+from seqtrain.store.outputs import Outputs
 from seqtrain.store.run_folder import RunFolder, read_checkpoint
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -29,7 +29,8 @@ def _newest_in_a_row(run: Path, updates: list[int]) -> list[int]:
 
 def average(run: Path, last: int | None, folder: Path) -> list[int]:
     """Return the updates that went into the average."""
-    require_empty(folder)
+    outputs = Outputs()
+    outputs.check_folder(folder)
     run = find_run(run).path
     checkpoints = RunFolder(run).checkpoints()
     in_a_row = _newest_in_a_row(run, [update for update in checkpoints if update])
@@ -52,8 +53,9 @@ def average(run: Path, last: int | None, folder: Path) -> list[int]:
             progress.advance()
     if record[FROZEN]:
         mean = load_tensors(find_model(run) / WEIGHTS) | mean
-    with staged(folder) as partial:
+    with outputs.folder(folder) as partial:
         vocabulary.save(partial)
-        shutil.copyfile(run / CONFIG, partial / CONFIG)
+        for name in (name for name in (CONFIG, GLOSSARY) if (run / name).exists()):
+            shutil.copyfile(run / name, partial / name)
         save_tensors(mean, partial / WEIGHTS)
     return updates

@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from seqtrain.data.files import Files, Format, Reading, Row, regular_file
-from seqtrain.data.formats.detection import format_of, may_be_table
+from seqtrain.data.formats.delimited import DELIMITERS, sample_rows
+from seqtrain.data.formats.detection import DELIMITED, format_of, may_be_table
 from seqtrain.data.formats.source import Source
 from seqtrain.data.reader import read_rows, reading_progress
 from seqtrain.data.strings import normalize
 from seqtrain.data.texts import text_hash
 from seqtrain.errors import UserError
-from seqtrain.preparation.outputs import Outputs
-from seqtrain.progress import log
+from seqtrain.preparation.sinks import Sinks
+from seqtrain.store.outputs import Outputs
 
 # Characters added to both sides of a ratio, so that "No." may become "Auf keinen Fall."
 _SHORT = 10
@@ -91,17 +92,23 @@ def _texts_of(path: Path, files: Files, format: Format) -> Iterator[str]:
     except UserError as error:
         if not found.may_be_text:
             raise
-        log.warning("--exclude: only whole lines are compared, because %s", error)
+        if found is not DELIMITED:
+            raise UserError(f"--exclude: {error}") from None
+        lines = list(source.lines())  # its columns are unclear, so every cell counts
+        for delimiter in ("|||", *DELIMITERS):
+            yield from (cell for row in sample_rows(lines, delimiter) for cell in row)
 
 
 def clean(files: Files, format: Format, filters: Filters, folder: Path) -> Counter[str]:
     """Write `clean.*` and `rejects.jsonl`, and return how many rows met each fate."""
+    outputs = Outputs(files.paths)
+    outputs.check_folder(folder)
     excluded = {_loosely(t) for path in filters.exclude for t in _texts_of(path, files, format)}
     ratio = _usual_ratio(files, format)
     fates: Counter[str] = Counter(kept=0)
-    with Outputs(folder, [*files.paths, *filters.exclude]) as outputs:
-        kept = outputs.examples("clean", files)
-        rejects = outputs.open("rejects.jsonl")
+    with outputs.folder(folder) as partial, Sinks(partial) as sinks:
+        kept = sinks.examples("clean", files)
+        rejects = sinks.open("rejects.jsonl")
         first = None if filters.keep_duplicates else _first_occurrences(files, format)
 
         def reject(row: Row, reason: str, **content: str) -> None:

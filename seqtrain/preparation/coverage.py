@@ -10,19 +10,19 @@ from seqtrain.data.fields.text import Tokens, describe_unknown
 from seqtrain.data.files import Files
 from seqtrain.data.texts import Texts
 from seqtrain.progress import count
-from seqtrain.store.files import staged
-from seqtrain.store.kinds import require_empty
+from seqtrain.store.outputs import Outputs
 from seqtrain.training.sources import read_given_sources
 from seqtrain.training.vocabularies import build_vocabulary
 
 
 def build(config: Config, folder: Path, others: Sequence[Path]) -> Iterator[str]:
     """Write the vocabulary, and yield lines that describe it."""
-    require_empty(folder)
+    outputs = Outputs()
+    outputs.check_folder(folder)
     checked = [Texts(Files(("source",), ((path,),)), config.data.format()) for path in others]
     sources = read_given_sources(config)
     vocabulary = build_vocabulary(config, sources.train, sources.tags)
-    with staged(folder) as partial:
+    with outputs.folder(folder) as partial:
         vocabulary.save(partial)
 
     tokenizers = {"shared": vocabulary["source"]} if vocabulary.shared else vocabulary

@@ -10,13 +10,16 @@ from seqtrain.data.reader import read_rows, reading_progress
 from seqtrain.data.selection import draw_groups
 from seqtrain.data.texts import BLANK, text_hash
 from seqtrain.errors import UserError
-from seqtrain.preparation.outputs import Outputs
+from seqtrain.preparation.sinks import Sinks
+from seqtrain.store.outputs import Outputs
 
 
 def split(
     files: Files, format: Format, sizes: dict[str, float], seed: int, folder: Path
 ) -> Counter[str]:
     """A size is a number of examples, or a share if it is below 1. The rest is for training."""
+    outputs = Outputs(files.paths)
+    outputs.check_folder(folder)
     with reading_progress("reading", files) as progress:
         reading = Reading(progress)
         rows = read_rows(files, format, reading)
@@ -34,8 +37,12 @@ def split(
             )
         places[drawn] = place
 
-    with Outputs(folder, files.paths) as outputs, reading_progress("writing", files) as progress:
-        sinks = [outputs.examples(name, files) for name in names]
+    with (
+        outputs.folder(folder) as partial,
+        Sinks(partial) as written,
+        reading_progress("writing", files) as progress,
+    ):
+        sinks = [written.examples(name, files) for name in names]
         for sink, row in zip(places, read_rows(files, format, Reading(progress)), strict=True):
             sinks[sink].add(row)
     return Counter(dict(zip(names, np.bincount(places).tolist(), strict=True)))

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from seqtrain.progress import log
 from seqtrain.store.files import DamagedError, checksum, read_json, staged, write_json
-from seqtrain.store.layout import BEST, CONFIG, FROZEN, WEIGHTS
+from seqtrain.store.layout import BEST, CONFIG, FROZEN, GLOSSARY, WEIGHTS
 from seqtrain.store.run_folder import RunFolder, read_record
 
 
@@ -46,7 +46,7 @@ class BestModel:
 
     def open(self, update: int | None, score: float | None) -> None:
         """Take over the folder, given the best update and score that the checkpoint knows of."""
-        paths = [self.run / CONFIG, *(self.run / "vocab").iterdir()]
+        paths = [self.run / CONFIG, self.run / GLOSSARY, *(self.run / "vocab").iterdir()]
         self._files = {path.name: path.read_bytes() for path in paths if path.is_file()}
         self._best = self._identify(update, score)
         if self._best is None:

@@ -25,7 +25,7 @@ from seqtrain.store.files import (
     write_text,
 )
 
-_LAYOUT = 2  # raise this when readers, tokenizers or cached files change
+_LAYOUT = 3  # raise this when readers, tokenizers or cached files change
 _LARGE_FILE = 1 << 26
 
 
@@ -75,7 +75,7 @@ def cached(kind: str, ingredients: object, build: Callable[[Path], None]) -> Pat
                 remove(folder)
             remove_partial(folder.parent, folder.name)
             with staged(folder) as partial:
-                partial.mkdir()
+                partial.mkdir(0o700)  # it holds the user's texts
                 build(partial)
                 files = (path for path in partial.rglob("*") if path.is_file())
                 manifest = {str(path.relative_to(partial)): _stamp(path) for path in files}

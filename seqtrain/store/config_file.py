@@ -28,6 +28,8 @@ class Record:
     chosen: list[str] = field(default_factory=list)  # keys that were `auto`
     fingerprints: dict[str, str] = field(default_factory=dict)  # of the data, by key
     usual_length: int | None = None  # that 99% of the training sources stay within, in tokens
+    code: dict[str, str] = field(default_factory=dict)  # fingerprints, by import path
+    header: list[str] | None = None  # of the training table
     overruled: Keys = field(default_factory=dict)  # what was asked for, where it had no effect
 
     def as_asked(self, keys: Keys) -> Keys:
@@ -64,6 +66,8 @@ def read_config_file(folder: Path) -> tuple[Keys, Record]:
             list(tree.pop("chosen")),
             dict(tree.pop("fingerprints")),
             usual_length,
+            dict(tree.pop("code")),
+            tree.pop("header"),
             dict(tree.pop("overruled")),
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -83,26 +83,13 @@ def remove_partial(folder: Path, name: str = "*") -> None:
         remove(leftover)
 
 
-@contextmanager
-def text_output(path: Path) -> Iterator[TextIO]:
-    """Open a user's output file. Devices and pipes cannot be renamed onto, so they are direct."""
-    if path.is_dir():
-        raise UserError(f"{path} is a folder. Give the name of a file to write.")
-    if path.exists() and (not path.is_file() or path.parts[:2] == ("/", "dev")):
-        with _open_text(path) as stream:
-            yield stream
-        return
-    with staged(path.resolve()) as partial, _open_text(partial) as stream:
-        yield stream
-
-
-def _open_text(path: Path) -> TextIO:
+def open_text(path: Path) -> TextIO:
     """Only a file name that is not UTF-8 can fail to encode. Its escapes are valid in JSON too."""
     return path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
 def write_text(path: Path, text: str) -> None:
-    with staged(path) as partial, _open_text(partial) as stream:
+    with staged(path) as partial, open_text(partial) as stream:
         stream.write(text)
 
 

@@ -9,10 +9,18 @@ import yaml
 
 from seqtrain.errors import UserError
 from seqtrain.store.files import DamagedError, damaged, read_json
-from seqtrain.store.layout import CONFIG, ENTRIES, METRICS, REPORT, STATE, WEIGHTS
+from seqtrain.store.layout import BEST, CONFIG, ENTRIES, GLOSSARY, METRICS, REPORT, STATE, WEIGHTS
 from seqtrain.store.run_folder import RunFolder
 
-_MODEL_FILES = (CONFIG, "vocab.json", "shared.*", "source.*", "target.*", ".*")  # but its weights
+_MODEL_FILES = (
+    CONFIG,
+    GLOSSARY,
+    "vocab.json",
+    "shared.*",
+    "source.*",
+    "target.*",
+    ".*",
+)  # but its weights
 
 
 class Kind(enum.Enum):
@@ -151,30 +159,9 @@ def _require_utf8(path: Path, prefix: str) -> None:
         ) from None
 
 
-def require_empty(folder: Path) -> None:
-    """Refuse an output folder that holds anything, or that a run keeps in order itself."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} already exists. Choose a new or empty folder for the output.")
-    _require_outside_runs(folder)
-
-
-def refuse_overwriting(inputs: Sequence[Path | None], outputs: Sequence[Path | None]) -> None:
-    """Refuse output files that are inputs too, or that belong to a run or a model."""
-    existing = [path for path in inputs if path and path.exists()]
-    for output in filter(None, outputs):
-        _require_outside_runs(output)
-        if not output.is_file():
-            continue
-        if any(map(output.samefile, existing)):
-            raise UserError(f"{output} is also an input. Choose another name for the output.")
-        real = output.resolve()
-        of_a_model = real.name == WEIGHTS or any(map(real.match, _MODEL_FILES))
-        if (of_a_model or real.name in ENTRIES) and _has_config(real.parent):
-            raise UserError(
-                f"{output} belongs to a run or model. Choose another name for the output."
-            )
-
-
-def _require_outside_runs(output: Path) -> None:
-    if run := enclosing_run(output, ("checkpoints", "vocab")):
-        raise UserError(f"{output} is part of the run {run}. Choose another name for the output.")
+def is_stored_file(path: Path) -> bool:
+    """Whether a run or a model has written this file."""
+    path = path.resolve()
+    names = (*ENTRIES, *_MODEL_FILES, WEIGHTS, BEST, "teacher-outputs-*")
+    is_at_the_top = any(map(path.match, names)) and _has_config(path.parent)
+    return is_at_the_top or bool(enclosing_run(path))

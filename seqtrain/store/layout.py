@@ -7,6 +7,7 @@ STATE = "state.json"
 METRICS = "metrics.jsonl"
 BEST = "best.json"
 REPORT = "data_report.json"
+GLOSSARY = "stored-glossary.jsonl"
 FROZEN = "frozen"  # in a checkpoint's record: the hash of the weights that it leaves out
 ENTRIES = (
     CONFIG, "train.log", METRICS, REPORT, "tensorboard", "checkpoints",

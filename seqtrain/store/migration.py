@@ -4,19 +4,29 @@ Format 1 has two layouts, of which the later added keys. Each key that a file la
 that says what its run did, whatever the default is today. Weights and vocabularies are unchanged.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from seqtrain.keys import Keys
+from seqtrain.store.cache import digest, fingerprint
 from seqtrain.store.files import DamagedError, read_json
-from seqtrain.store.layout import FROZEN, REPORT
+from seqtrain.store.layout import CONFIG, FROZEN, REPORT, WEIGHTS
 
 _TRANSFORMS = ("join", "punctuation", "lower", "title", "upper", "typos", "copy", "hints", "stems")
 _TEACHER = {"teacher": None, "teacher_outputs": True, "teacher_weight": 0.0, "source_only": None}
 _ADDED: dict[str, dict[str, Any]] = {  # by section, or by kind
-    "run": {"loggers": []},
-    "data": {"features": [], "force_encoding": False, "sheet": None, "audio_dir": None},
+    "run": {"loggers": [], "code_may_change": False},
+    "data": {
+        "features": [],
+        "force_encoding": False,
+        "sheet": None,
+        "audio_dir": None,
+        "source_language": None,
+        "target_language": None,
+        "allow": ["slips", "languages", "sheets", "paragraphs"],
+    },
     "augment": dict.fromkeys(_TRANSFORMS, 0.0),
     "decode": {
         "extra_length": 10,
@@ -61,7 +71,12 @@ def config_from_format_1(tree: dict[str, Any], folder: Path) -> None:
     if data["block_size"]:
         kept = {name: value for name, value in task.items() if name not in _ADDED["seq2seq"]}
         tree["task"] = kept | ({"kind": "language_model"} if "kind" in task else {})
+    for corpus in data["corpora"].values():
+        corpus["synthetic"] = False  # so that the same examples are held out
+    defaults = {"too_long": "truncate", "split_sentences": False}  # which are now chosen
+    tree["chosen"] += [f"decode.{name}" for name in defaults if decode[name] == defaults[name]]
     tree.pop("has_baseline", None)
+    tree.update(code={}, header=None)
     tree["usual_length"] = tree.get("usual_length") or _usual_length(tree, folder)
 
 
@@ -77,6 +92,11 @@ def _usual_length(tree: dict[str, Any], folder: Path) -> int | None:
             report = read_json(run / REPORT)["splits"]
             return int(report["train"]["fields"][name]["lengths"]["p99"])
     return int(data["max_length"].get(name, 256))
+
+
+def teacher_in_format_1(folders: Sequence[Path]) -> str:
+    """The fingerprint that a student has stored, which took in the teacher's whole config."""
+    return digest([fingerprint(folder / name) for folder in folders for name in (CONFIG, WEIGHTS)])
 
 
 def checkpoint_from_format_1(record: dict[str, Any], keys: Keys, test_data: str | None) -> None:

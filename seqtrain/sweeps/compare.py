@@ -131,8 +131,10 @@ def _table(rows: list[Cells]) -> Iterator[str]:
 def _csv(rows: list[Cells]) -> Iterator[str]:
     def cell(value: object) -> object:
         """A spreadsheet would take these for formulas, unless an apostrophe comes first."""
-        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if is_formula else value
+        if not isinstance(value, str):
+            return value
+        text = printable(value)
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
     for values in [list(rows[0]), *(list(row.values()) for row in rows)]:
         line = io.StringIO()

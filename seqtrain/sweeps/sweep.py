@@ -17,7 +17,7 @@ from hydra.core.override_parser.types import Override
 from seqtrain.components import import_object
 from seqtrain.config.app import App, as_current
 from seqtrain.config.compose import Request, request_of
-from seqtrain.config.overrides import quoted
+from seqtrain.config.overrides import literally, quoted
 from seqtrain.config.schema import Config
 from seqtrain.errors import RunError, UserError
 from seqtrain.progress import count
@@ -93,7 +93,7 @@ class Sweep:
         earlier = [run for parent in parents for run in _earlier_runs(parent)]
         swept = frozenset(o.key_or_group for o in self._of_jobs if o.is_sweep_override())
         swept |= varied_keys(earlier)  # now, since a job may change the limits of its run
-        settings = {"hydra.sweep.dir": quoted(str(folder)), **self._launcher_settings()}
+        settings = {"hydra.sweep.dir": quoted(literally(str(folder))), **self._launcher_settings()}
         direction = "minimize" if self.is_grid else self._direction(config)
         if not self.is_grid:
             settings |= self._search_settings(config, direction)

@@ -26,6 +26,7 @@ HIGHER_IS_BETTER = frozenset(
 # Scores that an untrained model reaches: those below these values, or above the error rates.
 FLOORS = {"bleu": 1, "bleu_lc": 1, "chrf": 5, "rouge1": 2, "rouge2": 1, "rougeL": 2, "accuracy": 1}
 FLOORS |= dict.fromkeys(("wer", NORMALIZED_WER, "cer", "ter", "sequence_error"), 98)
+_MOST_WORDS_FOR_TER = 500  # its search for shifts takes cubic time
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,17 @@ def _ter(outputs: Sequence[str], references: References) -> Statistics:
     from sacrebleu.metrics import TER
 
     _warn_if_unspaced("ter", references)
+    for number, found in enumerate(references, 1):
+        require_short_for_ter(found, f"example {number:,}")
     return _sacrebleu(TER(), outputs, references)
+
+
+def require_short_for_ter(references: Sequence[str], place: str) -> None:
+    if (words := max(len(text.split()) for text in references)) > _MOST_WORDS_FOR_TER:
+        raise UserError(
+            f"{place}: ter takes references of up to {_MOST_WORDS_FOR_TER:,} words, and this has "
+            f"{words:,}. Remove it, or leave ter out of task.metrics."
+        )
 
 
 def _warn_if_unspaced(name: str, references: References) -> None:

@@ -65,7 +65,7 @@ class Task(nn.Module):
     Attributes:
         Config: Its keys and its fields, as a subclass of `TaskConfig`.
         higher_is_better: The names of metrics that `train.best_by` maximises.
-        lower_is_better: Those that it minimises. It also minimises any other, with a warning.
+        lower_is_better: Those that it minimises.
         padding: How far padding may take a micro-batch beyond its token limit, as a factor.
         hypotheses: How many times an example counts towards the limit of a prediction batch.
     """

@@ -11,6 +11,8 @@ from seqtrain.errors import UserError
 from seqtrain.keys import Auto, Idle, Section, rules
 from seqtrain.text.glossary import Glossary
 
+_OFF = (False, None, "auto")
+
 
 @dataclass(kw_only=True)
 class DecodeConfig(Section):
@@ -21,12 +23,12 @@ class DecodeConfig(Section):
     max_length_ratio: float | Auto = rules(above=0)
     extra_length: int | Auto = rules(least=0)
     max_input_length: int | Auto = rules(least=1)
-    too_long: Literal["truncate", "refuse"]
+    too_long: Literal["auto", "truncate", "refuse"]
     allow_blank: bool
     control_characters: str
     tag: str | None
     prefix: str | None
-    split_sentences: bool
+    split_sentences: bool | Auto
     protect: bool
     protect_patterns: list[str]
     fold_capitals: bool
@@ -52,7 +54,7 @@ class DecodeConfig(Section):
     def steps(self) -> list[str]:
         """The keys of the steps around the search that are switched on."""
         names = "split_sentences", "protect", "fold_capitals", "glossary"
-        return [f"decode.{name}" for name in names if getattr(self, name)]
+        return [f"decode.{name}" for name in names if getattr(self, name) not in _OFF]
 
     @property
     def candidates(self) -> int:
@@ -63,6 +65,11 @@ class DecodeConfig(Section):
     def width(self) -> int:
         """How many hypotheses a sentence has at a time."""
         return self.candidates if self.sample else max(self.candidates, self.beam_size)
+
+    def cap(self, source_length: int) -> int:
+        """The most tokens that an output may have."""
+        by_ratio = math.ceil(float(self.max_length_ratio) * source_length) + int(self.extra_length)
+        return min(self.max_length or by_ratio, 2**62)
 
     def check(self) -> None:
         if self.mbr and self.n_best > self.mbr:
@@ -98,7 +105,5 @@ class Decoding(DecodeConfig):
     terms: Glossary | None = None
 
     def cap(self, source_length: int) -> int:
-        """The most tokens that an output may have."""
-        by_ratio = math.ceil(float(self.max_length_ratio) * source_length) + int(self.extra_length)
-        cap = self.max_length or by_ratio
-        return min(cap, self.max_positions or cap, 2**62)
+        cap = super().cap(source_length)
+        return min(cap, self.max_positions or cap)

@@ -3,11 +3,12 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import regex
 
-from seqtrain.data.files import Files, Format, Reading, Row, regular_file
+from seqtrain.data.files import Files, Format, Reading, Row, UnclearSheet, regular_file
 from seqtrain.data.formats.grid import UnnamedHeader
 from seqtrain.data.reader import read_rows
 from seqtrain.data.scripts import UNSPACED
@@ -24,6 +25,7 @@ class Glossary:
     """A term matches whole words in any case. The longest wins, and then one of the same case."""
 
     def __init__(self, terms: Mapping[str, str]) -> None:
+        self.terms = dict(terms)
         self._by_first_word: dict[str, list[tuple[str, str, int]]] = defaultdict(list)
         for source in sorted(terms, key=len, reverse=True):
             if first := WORD.search(source):
@@ -59,33 +61,46 @@ def read_glossary(path: str, format: Format) -> Glossary:
     """`format` is how the run reads its tables. Named columns apply if the file has them."""
     stat = regular_file(Path(path), "decode.glossary").stat()
     named = tuple(item for item in format.columns.items() if not item[1].isdecimal())
-    return _read(Path(path), (stat.st_mtime_ns, stat.st_size), format.encoding, named)
+    stamp = stat.st_mtime_ns, stat.st_size
+    return _read(Path(path), stamp, format.encoding, format.allow, named)
 
 
 @functools.lru_cache(4)
-def _read(path: Path, stamp: object, encoding: str, named: tuple[tuple[str, str], ...]) -> Glossary:
+def _read(
+    path: Path,
+    stamp: object,
+    encoding: str,
+    allow: tuple[str, ...],
+    named: tuple[tuple[str, str], ...],
+) -> Glossary:
     reading = Reading()
     try:
-        rows = list(_rows(path, _layout(path, encoding, dict(named)), reading))
+        layout = _layout(path, Format(encoding=encoding, allow=allow), dict(named))
+        rows = list(_rows(path, layout, reading))
+    except UnclearSheet:
+        raise UserError(
+            f"decode.glossary: {path} has several sheets that fit. Save the terms in a file of "
+            "their own."
+        ) from None
     except UserError as error:
         raise UserError(f"decode.glossary: {error}") from None
     reading.log_findings()
     return Glossary(_terms(path, rows))
 
 
-def _layout(path: Path, encoding: str, named: dict[str, str]) -> Format:
+def _layout(path: Path, plain: Format, named: dict[str, str]) -> Format:
     """The columns are the run's own, or `source` and `target`, or else the first two."""
     first_two = {"source": "1", "target": "2"}
     for columns in (named, {}, first_two):
         try:
-            next(_rows(path, Format(columns, encoding), Reading()), None)
+            next(_rows(path, replace(plain, columns=columns), Reading()), None)
         except UnnamedHeader:  # such as the names of the two languages
             log.info("decode.glossary: the first row of %s is taken for a header", path.name)
-            return Format(first_two, encoding, header=True)
+            return replace(plain, columns=first_two, header=True)
         except UserError:
             continue
-        return Format(columns, encoding)
-    return Format({}, encoding)  # for reading it to say what is wrong
+        return replace(plain, columns=columns)
+    return plain  # for reading it to say what is wrong
 
 
 def _rows(path: Path, format: Format, reading: Reading) -> Iterator[Row]:

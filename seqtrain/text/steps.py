@@ -11,6 +11,7 @@ import numpy as np
 
 from seqtrain.data.example import Example
 from seqtrain.data.plan import micro_batches
+from seqtrain.data.ragged import Array
 from seqtrain.errors import UserError
 from seqtrain.text import forcing
 from seqtrain.text.config import Decoding
@@ -20,6 +21,16 @@ from seqtrain.text.spans import is_icu_message
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _SCORED_TOKENS = 2048  # in one pass
+
+
+class SentenceTooLong(UserError):
+    def __init__(self, index: int, limit: int) -> None:
+        super().__init__(
+            f"input {index + 1} has a sentence of more than {limit} tokens. Raise "
+            "decode.max_input_length, or set decode.too_long=truncate."
+        )
+        self.index = index
+        self.limit = limit
 
 
 class Engine(Protocol):
@@ -37,7 +48,7 @@ class TextSteps:
         self._source = vocabulary["source"]
         self._target = vocabulary["target"]
         self._segments_of = Segmenter(
-            split_sentences=decoding.split_sentences,
+            split_sentences=bool(decoding.split_sentences),
             protect=decoding.protect,
             patterns=decoding.protect_patterns,
             fold_capitals=decoding.fold_capitals,
@@ -58,7 +69,7 @@ class TextSteps:
 
     def _example(self, whole: Example, segment: Segment, is_first: bool) -> Example:
         name, source = next(iter(whole.ids.items()))
-        tag = [id for id in source[:1].tolist() if id in self._source.tags.values()]
+        tag = self._tag_of(source)
         ids = {name: np.array(tag + self._source.encode(segment.source), np.int64)}
         if not is_first:
             ids["prefix"] = np.zeros(0, np.int64)
@@ -91,14 +102,15 @@ class TextSteps:
     def _cut(self, example: Example) -> Example:
         name, ids = next(iter(example.ids.items()))
         limit = self._decoding.max_source_length
-        if limit is None or len(ids) <= limit + 1:  # a tag does not count
+        tags = len(self._tag_of(ids))  # which do not count
+        if limit is None or len(ids) - tags <= limit:
             return example
         if self._decoding.too_long == "refuse":
-            raise UserError(
-                f"input {example.index + 1} has a sentence of more than {limit} tokens. Raise "
-                "decode.max_input_length, or set decode.too_long=truncate."
-            )
-        return replace(example, ids={**example.ids, name: ids[:limit]})
+            raise SentenceTooLong(example.index, limit)
+        return replace(example, ids={**example.ids, name: ids[: tags + limit]})
+
+    def _tag_of(self, source: Array) -> list[int]:
+        return [id for id in source[:1].tolist() if id in self._source.tags.values()]
 
     def _completed(
         self, segment: Segment, example: Example, found: Output, was_cut: bool

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import Stored
+from seqtrain.config.stored import Stored, with_stored_glossary
 from seqtrain.config.tree import keys_of
 from seqtrain.distributed.data_parallel import DataParallel
 from seqtrain.distributed.devices import pass_tokens
@@ -48,7 +48,7 @@ def assemble(
     stored: Stored, data: Data, folder: RunFolder, parallel: Parallel, lowered: Path
 ) -> Trainer:
     """Build the trainer, at the newest whole checkpoint if there is one."""
-    config = stored.config
+    config = with_stored_glossary(stored.config, folder.path)
     precision = choose_precision(config.parallel.precision, parallel)
     with parallel.sync_errors():
         newest = folder.newest_checkpoint() if parallel.is_main else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from seqtrain.config.schema import Config
 from seqtrain.data.corpus import Corpus, Part, Policy, part_of
@@ -9,6 +10,7 @@ from seqtrain.data.fields.field_type import Variation
 from seqtrain.data.plan import Plan, mixture
 from seqtrain.data.selection import Selection
 from seqtrain.errors import UserError
+from seqtrain.text.sentences import sentence_starts
 from seqtrain.training.limits import input_limits, too_long, training_limits
 from seqtrain.training.sources import Sources
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -52,16 +54,38 @@ def training_corpus(config: Config, train: Sequence[Selection], vocabulary: Voca
 def evaluation_corpus(
     config: Config, selections: Sequence[Selection], vocabulary: Vocabulary
 ) -> Corpus:
+    """Only inputs have to fit. A reference is cut for the loss alone, and so is a paragraph."""
     decode = config.decode
+    refuses = decode.too_long == "refuse"
     policy = Policy(
-        input_limits(config, vocabulary), spell=decode.needs_spelling, keep_text=bool(decode.steps)
+        input_limits(config, vocabulary),
+        drop_long=refuses and all(selection.is_held_out for selection in selections),
+        spell=decode.needs_spelling,
+        keep_text=bool(decode.steps),
     )
     parts = [part_of(selection, vocabulary, policy) for selection in selections]
     for part in parts:
-        for field, rows in zip(part.columns, part.truncated.values(), strict=False):
-            if len(rows) and config.decode.too_long == "refuse":
-                raise too_long(part.texts.origin(rows[0]), policy.max_length[field])
+        if refuses and (rows := long_inputs(part, bool(decode.split_sentences))):
+            row, limit = next(iter(rows.items()))
+            raise too_long(part.texts.origin(row), limit)
     return Corpus(parts)
+
+
+def long_inputs(part: Part, splits_sentences: bool) -> dict[int, int]:
+    """The rows that a model would read only in part, each with the limit that it is over."""
+    limits = part.policy.max_length
+    return {
+        int(row): limits[field]
+        for field in part.fields.inputs
+        for row in part.truncated.get(f"{field} too long", ())
+        if not (splits_sentences and _sentences_fit(part, field, row, limits[field]))
+    }
+
+
+def _sentences_fit(part: Part, field: str, row: int, limit: int) -> bool:
+    text = part.read(row)[field]
+    cuts = pairwise([0, *sentence_starts(text), len(text)])
+    return all(len(part.vocabulary["source"].encode(text[a:b].strip())) <= limit for a, b in cuts)
 
 
 def plan_of(config: Config, train: Corpus, tokens: int) -> Plan:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 
 from seqtrain.config.plugins import named_code
 from seqtrain.config.schema import Config
+from seqtrain.config.stored import read_config, with_stored_glossary
 from seqtrain.config.tree import keys_of
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.fields.field_type import FieldSet
@@ -28,14 +29,19 @@ from seqtrain.progress import Progress, log
 from seqtrain.store.cache import cached, digest, fingerprint
 from seqtrain.store.files import as_json, write_text
 from seqtrain.store.kinds import find_model
-from seqtrain.store.layout import CONFIG, WEIGHTS
+from seqtrain.store.layout import WEIGHTS
+from seqtrain.store.migration import teacher_in_format_1
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.tasks.task import Task
 from seqtrain.text.output import is_finite
 from seqtrain.training import build
-from seqtrain.training.corpora import evaluation_corpus
+from seqtrain.training.code import code_fingerprints
+from seqtrain.training.corpora import evaluation_corpus, long_inputs
+from seqtrain.training.glossaries import terms_of
+from seqtrain.training.limits import MOST_LOST
 from seqtrain.training.loading import Loaded, ensemble_of, load_folder
-from seqtrain.training.sources import Sources, read_texts
+from seqtrain.training.sources import Sources, read_texts, source_tag
+from seqtrain.vocab.vocabulary import Vocabulary
 
 _CHUNK = 2000  # examples in one entry of the cache, which is all that an interruption loses
 _OUTPUTS = "teacher-outputs.jsonl"
@@ -97,6 +103,8 @@ def with_teacher_tried(config: Config, sources: Sources) -> Sources:
         return sources
     writer = _Writer(config, sources.fingerprints["task.teacher"])
     for selections in corpora:
+        for selection in selections:
+            writer.require_fit(selection)
         writer.rewritten([_few_rows(selection) for selection in selections])
     return sources
 
@@ -118,8 +126,8 @@ def _lessons(config: Config, sources: Sources) -> tuple[Sources, list[list[Selec
     keys = config.distillation
     if not keys:
         return sources, []
-    files = [folder / name for folder in _folders(config) for name in (CONFIG, WEIGHTS)]
-    fingerprints = {**sources.fingerprints, "task.teacher": digest(list(map(fingerprint, files)))}
+    fingerprints = {**sources.fingerprints, "task.teacher": _identity(config)}
+    former = {"task.teacher": teacher_in_format_1(_folders(config))}
     corpora = [[selection] for selection in sources.train] if keys.teacher_outputs else []
     if corpora and keys.source_only:
         first = sources.train[0]
@@ -127,8 +135,26 @@ def _lessons(config: Config, sources: Sources) -> tuple[Sources, list[list[Selec
         further = Files(inputs.names, aligned=(expand(keys.source_only, "task.source_only"),))
         texts = read_texts(further, inputs, config.data)
         fingerprints["task.source_only"] = texts.fingerprint
-        corpora[0].append(Selection.whole(first.name, texts, inputs, first.tag))
-    return replace(sources, fingerprints=fingerprints), corpora
+        # A teacher with tags writes each of their languages for it.
+        by_tag = {corpus[0].tag: corpus for corpus in reversed(corpora)}
+        for tag, corpus in by_tag.items():
+            corpus.append(Selection.whole(corpus[0].name, texts, inputs, tag))
+    return replace(sources, fingerprints=fingerprints, former_fingerprints=former), corpora
+
+
+def _identity(config: Config) -> str:
+    """All that decides what the teacher writes, and nothing else of its run."""
+    parts = []
+    for folder in _folders(config):
+        stored = read_config(folder, named_code(keys_of(config))).config
+        teacher = with_stored_glossary(stored, folder)
+        keys = asdict(teacher.decode) | {"glossary": terms_of(teacher)}
+        search = {name: value for name, value in keys.items() if value}  # later keys start as off
+        weights = fingerprint(folder / WEIGHTS)
+        code = code_fingerprints(teacher)
+        classes = [code.get(part.import_path) for part in (teacher.model, teacher.task)]
+        parts.append([weights, Vocabulary.load(folder).digests, search, classes])
+    return digest(parts)
 
 
 class _Writer:
@@ -137,16 +163,15 @@ class _Writer:
     def __init__(self, config: Config, identity: str) -> None:
         self._config = config
         self._identity = identity
+        is_auto = config.decode.too_long == "auto"
+        self._may_cut = (config.data if is_auto else config.decode).too_long == "truncate"
 
     @functools.cached_property
     def _teacher(self) -> tuple[Loaded, Task]:
         device = torch.device(local_hardware(replace(self._config.parallel, devices=1)).device_type)
         with preserved_generators(device):
             loaded = _load_teacher(self._config)
-            # The corpus is in sentences already, and the student learns to read it as it is.
-            plain = replace(
-                loaded.config.decode, n_best=1, split_sentences=False, too_long="truncate"
-            )
+            plain = replace(loaded.config.decode, n_best=1)
             loaded = replace(loaded, config=replace(loaded.config, decode=plain))
             task = build.build_task(loaded.config, loaded.model, loaded.vocabulary)
         return loaded, task.to(device).eval()
@@ -177,6 +202,7 @@ class _Writer:
                     chunk = rows[start : start + _CHUNK]
                     key = [
                         self._identity,
+                        self._may_cut,
                         selection.texts.folder.name,
                         selection.tag,
                         chunk.tolist(),
@@ -187,14 +213,36 @@ class _Writer:
         key = [name, *(table.parent.name for table in tables)]
         return cached("teacher", key, functools.partial(_join, tables, name)) / name
 
+    def require_fit(self, selection: Selection) -> None:
+        """Sources that the teacher cannot read whole get no target, so they have to be few."""
+        corpus, unread = self._as_read(selection)
+        if len(unread) > MOST_LOST * len(corpus):
+            row, limit = next(iter(unread.items()))
+            raise UserError(
+                f"task.teacher reads up to {limit:,} tokens, and {len(unread) / len(corpus):.1%} "
+                f"of the sources are longer, such as {selection.texts.origin(row)}. Split them, or "
+                "have it cut them by decode.too_long=truncate."
+            )
+
+    def _as_read(self, selection: Selection) -> tuple[Corpus, dict[int, int]]:
+        """Return the sources as the teacher reads them, and the rows that it must not cut."""
+        loaded, _ = self._teacher
+        config = loaded.config
+        known = selection.tag if selection.tag in loaded.vocabulary["source"].tags else None
+        tag = source_tag(config, known, "data.train.tag")
+        inputs = replace(selection, fields=FieldSet(selection.fields.inputs, {}), tag=tag)
+        cutting = replace(config, decode=replace(config.decode, too_long="truncate"))
+        corpus = evaluation_corpus(cutting, [inputs], loaded.vocabulary)
+        if self._may_cut:
+            return corpus, {}
+        return corpus, long_inputs(corpus.parts[0], bool(config.decode.split_sentences))
+
     def _write(self, inputs: Selection, rows: Array, folder: Path) -> None:
-        loaded, task = self._teacher
         chosen = np.zeros_like(inputs.chosen)
         chosen[rows] = True
-        tag = inputs.tag if inputs.tag in loaded.vocabulary["source"].tags else None
-        renamed = replace(inputs, chosen=chosen, tag=tag)
-        corpus = evaluation_corpus(loaded.config, [renamed], loaded.vocabulary)
-        outputs = _outputs(task, corpus)
+        corpus, unread = self._as_read(replace(inputs, chosen=chosen))
+        written = zip(rows.tolist(), _outputs(self._teacher[1], corpus), strict=True)
+        outputs = ["" if row in unread else output for row, output in written]
         names = inputs.fields.names
         texts = zip(
             *(inputs.texts.read(name, rows.tolist()) for name in names), outputs, strict=True

@@ -2,20 +2,23 @@
 
 import copy
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torch import Tensor, nn
 
+from seqtrain.config.checks import TAUGHT_BY
 from seqtrain.config.options import option_defaults
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import read_config
+from seqtrain.config.stored import read_config, with_stored_glossary
 from seqtrain.config.tree import keys_of, to_config
+from seqtrain.data.languages import agree, described
 from seqtrain.distributed.devices import local_hardware
 from seqtrain.errors import UserError, is_out_of_memory
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.ensemble import Ensemble
 from seqtrain.nn.weights import load_weights
+from seqtrain.store.config_file import Record
 from seqtrain.store.files import Folder
 from seqtrain.store.kinds import find_model
 from seqtrain.store.layout import WEIGHTS
@@ -29,7 +32,8 @@ class Loaded:
     vocabulary: Vocabulary
     model: nn.Module
     task_weights: dict[str, Tensor]  # by their stored names
-    usual_length: int | None = None  # of a source in training
+    record: Record = field(default_factory=Record)
+    folders: tuple[Path, ...] = ()  # of its models
 
     def on_devices(self) -> list[nn.Module]:
         """One model for each of `parallel.devices`. Threads on a CPU share the same one."""
@@ -48,7 +52,7 @@ class Loaded:
 
 
 def ensemble_of(members: Sequence[Loaded], folders: Sequence[Folder]) -> Loaded:
-    """It has the settings of the first."""
+    """It has the search settings of the first, and the steps on text of them all."""
     if len(members) == 1:
         return members[0]
     models = []
@@ -59,23 +63,48 @@ def ensemble_of(members: Sequence[Loaded], folders: Sequence[Folder]) -> Loaded:
                 f"ensemble with vocab.path={folders[0]}."
             )
         config = member.config
-        reads_text = all(field.is_text for field in config.fields("predict").inputs.values())
+        reads_text = all(kind.is_text for kind in config.fields("predict").inputs.values())
         if not (
             reads_text and config.task.writes_text and isinstance(member.model, EncoderDecoder)
         ):
             raise UserError(f"{folder} is not a text-to-text model, so it cannot join an ensemble.")
+        if not agree(config.data.languages, members[0].config.data.languages):
+            raise UserError(
+                f"{folder} is {described(config.data.languages)}, and {folders[0]} is "
+                f"{described(members[0].config.data.languages)}, so they cannot be an ensemble."
+            )
         models.append(member.model)
-    return replace(members[0], model=Ensemble(models))
+    config = _with_all_steps([member.config for member in members], folders)
+    everywhere = tuple(folder for member in members for folder in member.folders)
+    return replace(members[0], config=config, model=Ensemble(models), folders=everywhere)
+
+
+def _with_all_steps(configs: Sequence[Config], folders: Sequence[Folder]) -> Config:
+    keys = [keys_of(config) for config in configs]
+    steps = {
+        step: own[step]
+        for config, own in zip(reversed(configs), reversed(keys), strict=True)
+        for step in config.decode.steps
+    }
+    for folder, own in zip(folders, keys, strict=True):
+        for step, transform in TAUGHT_BY.items():
+            if f"decode.{step}" in steps and not own[f"augment.{transform}"]:
+                raise UserError(
+                    f"{folder} has not been trained for decode.{step}, which another member of the "
+                    "ensemble has. Switch that off, or train the members alike."
+                )
+    patterns = dict.fromkeys(p for config in configs for p in config.decode.protect_patterns)
+    return to_config(keys[0] | steps | {"decode.protect_patterns": list(patterns)})
 
 
 def load_folder(path: Path, trust: bool | Collection[str]) -> Loaded:
     folder = find_model(path)
     stored = read_config(folder, trust)
-    config = on_this_machine(stored.config)
+    config = on_this_machine(with_stored_glossary(stored.config, folder))
     vocabulary = Vocabulary.load(folder)
     model = build.build_model(config, vocabulary, folder / WEIGHTS)
     task_weights = load_weights(model, folder / WEIGHTS)
-    return Loaded(config, vocabulary, model.eval(), task_weights, stored.record.usual_length)
+    return Loaded(config, vocabulary, model.eval(), task_weights, stored.record, (folder,))
 
 
 def on_this_machine(config: Config) -> Config:

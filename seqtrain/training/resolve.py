@@ -17,12 +17,16 @@ from seqtrain.data.selection import Selection
 from seqtrain.errors import UserError
 from seqtrain.keys import Keys, flatten
 from seqtrain.models.sizes import Scale
+from seqtrain.store.config_file import read_config_file
 from seqtrain.store.kinds import find_model
+from seqtrain.text.sentences import sentence_starts
 from seqtrain.training.corpora import plan_of
 from seqtrain.training.vocabularies import sized_vocab
 from seqtrain.vocab.vocabulary import Vocabulary
 
-_EXTRA_LENGTH = 10
+_SPARE_TOKENS = 10
+_LEAST_EXTRA_LENGTH = 20
+_MOST_PARAGRAPHS = 0.2  # of the sources of a corpus of sentences
 # On 300 pairs, the rate and the epochs of a new model took a trained one from 40.2 to 12.6 BLEU.
 _FINE_TUNING_SLOWDOWN = 20
 _FINE_TUNING_EPOCHS = 3
@@ -30,7 +34,7 @@ _TEACHER_WEIGHT = 0.5
 
 
 def resolve(
-    config: Config, given: Sequence[Selection], corpus: Corpus, flops: float
+    config: Config, given: Sequence[Selection], corpus: Corpus, languages: Keys, flops: float
 ) -> tuple[Config, list[str], Plan]:
     """Return the final config, the keys that have been chosen, and the plan of the updates.
 
@@ -38,6 +42,9 @@ def resolve(
     """
     minutes = config.train.max_minutes
     values = {
+        **languages,
+        "decode.split_sentences": config.decode.split_sentences == "auto"
+        and _has_sentences(corpus),
         **flatten({"vocab": sized_vocab(config, given).arguments()}),
         **_for_teacher(config, corpus.parts[0].vocabulary),
         **for_corpus(config, corpus, minutes * 60 * flops if minutes else None),
@@ -63,15 +70,16 @@ def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> Keys:
     values: Keys = {
         "train.max_epochs": scale.size.epochs,
         "batch.tokens": max(scale.batch_tokens(), int(16 * np.median(corpus.sizes))),
-        "decode.max_input_length": input_length(config),
-        "decode.max_length_ratio": _length_ratio(corpus),
-        "decode.extra_length": _EXTRA_LENGTH,
+        **for_inputs(config),
+        **_length_cap(corpus),
         "decode.control_characters": "".join(sorted({*controls, *config.model.control_characters})),
     }
     own = config.model.automatic(config.job, scale)
     values = own | {key: value for key, value in values.items() if key not in own}
+    if config.train.init_from:
+        values |= _no_less_than_the_start(config.train.init_from, values)
     if config.decode.max_length_ratio != "auto":
-        values["decode.extra_length"] = _EXTRA_LENGTH
+        values["decode.extra_length"] = _SPARE_TOKENS
     if config.train.init_from and not config.model.brings_vocabulary:
         values["train.max_epochs"] = _FINE_TUNING_EPOCHS
         if "optim.lr" in values:
@@ -110,26 +118,62 @@ def _for_teacher(config: Config, vocabulary: Vocabulary) -> Keys:
     return {"task.teacher_weight": _TEACHER_WEIGHT if can_compare else 0.0}
 
 
-def input_length(config: Config) -> int:
+def for_inputs(config: Config) -> Keys:
     limits = [field.input_limit for field in config.field_types.values()]
-    return max([*limits, *config.data.max_length.values()])
+    is_cutting = config.data.too_long == "truncate"
+    room = 1 if is_cutting else 2
+    return {
+        "decode.max_input_length": max(
+            *limits, 0, *(room * n for n in config.data.max_length.values())
+        ),
+        "decode.too_long": "truncate" if is_cutting else "refuse",
+    }
 
 
-def _length_ratio(corpus: Corpus) -> float:
-    """How much longer than its source a target gets, among a spread of examples."""
+def _no_less_than_the_start(init_from: str, values: Keys) -> Keys:
+    """A few new examples must not narrow what a model can read and write."""
+    before, _ = read_config_file(find_model(Path(init_from), "train.init_from"))
+    lengths = ("decode.max_input_length", "decode.max_length_ratio", "decode.extra_length")
+    controls = {*values["decode.control_characters"], *before["decode.control_characters"]}
+    keys: Keys = {key: max(values[key], before[key]) for key in lengths}
+    return keys | {"decode.control_characters": "".join(sorted(controls))}
+
+
+def _length_cap(corpus: Corpus) -> Keys:
+    """Far more than any training target needs, so that it stops only outputs that never end."""
     lengths = [
         (sum(map(len, e.sources)), len(e.ids.get("target", ()))) for e in corpus.spread(5000)
     ]
     sources, targets = np.array(lengths).T
     if not sources.any():  # plain text
-        return 4.0
+        return {"decode.max_length_ratio": 4.0, "decode.extra_length": _LEAST_EXTRA_LENGTH}
     usual = ~lopsided(sources, targets)
-    sources = sources[usual].clip(min=1)
-    targets = targets[usual]
-    # The ratio of a very short source says little, since the cap has some tokens to spare.
-    needed = np.where(sources < 5, targets - _EXTRA_LENGTH, targets) / sources
+    sources, targets = sources[usual].clip(min=1), targets[usual]
+    # The ratio of a very short source says little, since the cap has tokens to spare.
+    needed = np.where(sources < 5, targets - _SPARE_TOKENS, targets) / sources
     ratio = max(np.quantile(needed, 0.995), np.median(targets / sources), 0.01)
-    return round(float(ratio), 2)
+    return {
+        "decode.max_length_ratio": round(2 * float(ratio), 2),
+        "decode.extra_length": max(_LEAST_EXTRA_LENGTH, int(np.quantile(targets, 0.995))),
+    }
+
+
+def _has_sentences(corpus: Corpus) -> bool:
+    """Whether the model learns to rewrite one sentence at a time, and would lose any further ones.
+
+    A label or an answer does not grow with its source, so those jobs take an input whole.
+    """
+    if not corpus.parts[0].fields.is_text_pair:
+        return False
+    rows = [
+        (part, row) for part in corpus.parts for row in part.rows[:: 1 + len(part.rows) // 1000]
+    ]
+    sources, targets = zip(*(part.read(int(row)).values() for part, row in rows), strict=True)
+    paragraphs = np.mean([any(sentence_starts(text[:2000])) for text in sources])
+    lengths = np.log([list(map(len, sources)), list(map(len, targets))])
+    goes_along = lengths.std(1).all() and np.corrcoef(lengths)[0, 1] > 0.5
+    is_translation = any(part.texts.languages for part in corpus.parts)
+    return bool(paragraphs <= _MOST_PARAGRAPHS and (goes_along or is_translation))
 
 
 def usual_length(corpus: Corpus) -> int | None:

@@ -9,6 +9,7 @@ is no part of a run, so it is always taken from the new command.
 import fnmatch
 import glob
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from seqtrain.config.checks import check_config
 from seqtrain.config.compose import Request
 from seqtrain.config.stored import Stored
 from seqtrain.config.tree import keys_of, to_config
+from seqtrain.data.files import expand
 from seqtrain.errors import UserError
 from seqtrain.keys import Keys, shown
 from seqtrain.store.cache import sha256
@@ -30,13 +32,13 @@ _CHOSEN_AGAIN = ("run.dir", "parallel.*", "batch.micro_tokens", "batch.valid_tok
 _SPLITS = ("data.train", "data.valid", "data.test", "data.corpora.*", "data.valid_sets.*")
 _FILES = ("source", "target", "path", "files.*")
 _FILE_KEYS = tuple(f"{split}.{name}" for split in _SPLITS for name in _FILES)
-_TEACHER_KEYS = ("task.teacher", "task.source_only")
+_OTHER_FILES = ("task.teacher", "task.source_only", "decode.glossary")
 _ORIGINS = ("vocab.path", "train.init_from")
 _AUDIO_DIR = "data.audio_dir"
 _MAY_CHANGE = (
     *LIMITS, "train.patience", "train.log_every", "train.valid_every", "train.save_every*",
-    "train.keep_checkpoints", "run.*", "data.test.*",
-    *_FILE_KEYS, *_TEACHER_KEYS, _AUDIO_DIR,  # files may move: they are compared by content
+    "train.keep_checkpoints", "run.*", "data.test.*", "data.allow",
+    *_FILE_KEYS, *_OTHER_FILES, _AUDIO_DIR,  # files may move: they are compared by content
 )  # fmt: skip
 
 
@@ -91,6 +93,8 @@ def _given_keys(request: Request, stored: Stored, keys: Keys) -> set[str]:
 def _may_change(key: str, old: Any, new: Any) -> bool:
     if key in _ORIGINS:
         return bool(old and new) and _is_same_origin(key, Path(old), Path(new))
+    if key == "decode.glossary":
+        return bool(old and new)
     return _matches(key, _CHOSEN_AGAIN) or (_matches(key, _MAY_CHANGE) and new != "auto")
 
 
@@ -115,9 +119,19 @@ def relocated(stored: Stored, folder: RunFolder) -> Stored:
 
     keys = keys_of(stored.config)
     for key, value in keys.items():
-        if value and _matches(key, (*_FILE_KEYS, *_TEACHER_KEYS, *_ORIGINS, _AUDIO_DIR)):
+        if value and _matches(key, (*_FILE_KEYS, *_OTHER_FILES, *_ORIGINS, _AUDIO_DIR)):
             keys[key] = found(value) if isinstance(value, str) else list(map(found, value))
     return replace(stored, config=to_config(keys))
+
+
+def named_files(keys: Keys) -> list[Path]:
+    """The data and the glossary of a run, as far as they are still there."""
+    files: list[Path] = []
+    for key, patterns in keys.items():
+        if patterns and _matches(key, (*_FILE_KEYS, "task.source_only", "decode.glossary")):
+            with suppress(UserError):
+                files += expand(patterns, key)
+    return files
 
 
 def _is_there(pattern: str) -> bool:

@@ -1,14 +1,16 @@
 """Turn the `data.*` keys into the texts of each split."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seqtrain.config.schema import Config
 from seqtrain.data.config import DataConfig, Split
 from seqtrain.data.datasets import prepare_dataset
 from seqtrain.data.fields.field_type import FieldSet
-from seqtrain.data.files import Files, expand
+from seqtrain.data.files import Files, UnclearColumns, expand
 from seqtrain.data.formats.detection import tables_at
+from seqtrain.data.languages import agree
 from seqtrain.data.reader import with_references
 from seqtrain.data.selection import Selection, hold_out
 from seqtrain.data.texts import Texts
@@ -24,8 +26,13 @@ class Sources:
     valid: dict[str | None, list[Selection]]  # None names the main set
     test: list[Selection]
     fingerprints: dict[str, str]
+    former_fingerprints: dict[str, str] = field(default_factory=dict)  # of the same, in format 1
     held_out: bool = False
     teachers_outputs: tuple[Path, ...] = ()  # the tables that `train` is read from, if any
+
+    @property
+    def selections(self) -> list[Selection]:
+        return [*self.train, *(part for parts in self.valid.values() for part in parts), *self.test]
 
     @property
     def tags(self) -> list[str]:
@@ -46,13 +53,13 @@ def files_of(split: Split, prefix: str, field_set: FieldSet) -> Files:
     if split.path is not None:
         return replace(tables_of(split.path, f"{prefix}path", field_set), limit=split.limit)
     # `.source` stands for the first input and `.target` for the label, whatever their names.
-    names = [f"files.{field}" for field in fields]
+    names = [f"files.{name}" for name in fields]
     if field_set.inputs and fields[0] not in split.files:
         names[0] = "source"
     if fields[-1] == "target" or (field_set.labels and split.target):
         names[-1] = "target"
     given = {"source": split.source, "target": split.target}
-    given |= {f"files.{field}": paths for field, paths in split.files.items()}
+    given |= {f"files.{name}": paths for name, paths in split.files.items()}
     wanted = " and ".join(f"{prefix}{name}" for name in names)
     sides = []
     for name in names:
@@ -71,10 +78,26 @@ def files_of(split: Split, prefix: str, field_set: FieldSet) -> Files:
 
 
 def read_texts(files: Files, fields: FieldSet, data: DataConfig) -> Texts:
-    texts = Texts(files, data.format(), data.audio_dir)
-    for name, field in fields.types.items():
-        texts.fingerprint += field.verify(texts, name)
+    texts = _in_the_runs_languages(files, data)
+    for name, kind in fields.types.items():
+        texts.fingerprint += kind.verify(texts, name)
     return texts
+
+
+def _in_the_runs_languages(files: Files, data: DataConfig) -> Texts:
+    """Where a table offers a choice and `data.columns.*` makes none, the languages decide."""
+    format = data.format()
+    if not (all(data.languages) and files.tables and not data.columns):
+        return Texts(files, format, data.audio_dir)
+    columns = dict(zip((files.fields[0], "target"), map(str, data.languages), strict=True))
+    with suppress(UnclearColumns):
+        texts = Texts(files, format, data.audio_dir)
+        if all(agree(found, data.languages) for found in texts.languages):
+            return texts
+    try:
+        return Texts(files, replace(format, columns=columns), data.audio_dir)
+    except UserError:
+        return Texts(files, format, data.audio_dir)  # whose error is about what the user has given
 
 
 def source_tag(config: Config, given: str | None, key: str) -> str | None:
@@ -111,7 +134,7 @@ def _with_dataset(config: Config) -> DataConfig:
                 f"data.dataset={data.dataset} has the fields {', '.join(sorted(present))} for "
                 f"data.{name}, but this job reads {', '.join(fields)}. Give files of your own."
             )
-        files = {field: present[field] for field in fields}
+        files = {name: present[name] for name in fields}
         split = replace(getattr(data, name), target=files.pop("target", None), files=files)
         data = replace(data, **{name: split})
     return data
@@ -125,8 +148,17 @@ def read_sources(config: Config) -> Sources:
     if not config.task.can_hold_out:
         fields = ", ".join(config.fields("evaluate").names)
         raise UserError(f"data.valid.path is missing. Give a table of {fields}.")
-    train, valid = _hold_out(sources.train, config.data.valid.limit, config.seed)
-    return replace(sources, train=train, valid={None: valid}, held_out=True)
+    data = config.data
+    synthetic = {f"train/{name}" for name in data.corpora if data.is_synthetic(name)}
+    real = [selection for selection in sources.train if selection.name not in synthetic]
+    if not real:
+        raise UserError(
+            "all of data.corpora are synthetic, so none can pick the best model. Give real "
+            "examples as data.valid.*, or set data.corpora.NAME.synthetic=false for a real one."
+        )
+    kept, valid = _hold_out(real, data.valid.limit, config.seed)
+    by_name = {selection.name: selection for selection in (*sources.train, *kept)}
+    return replace(sources, train=list(by_name.values()), valid={None: valid}, held_out=True)
 
 
 def read_given_sources(config: Config) -> Sources:

@@ -188,8 +188,6 @@ def _prepare(request: Request, folder: RunFolder, hardware: Hardware, teach: Tea
     """Work out the run, without writing to its folder."""
     request = request.into(folder.path)
     config = request.config
-    for warning in request.warnings:
-        log.warning("%s", warning)
     for name in config.run.loggers:
         if find_spec(name) is None:
             raise install_hint(f"run.loggers=[{name}]", name)

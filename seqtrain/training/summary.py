@@ -7,6 +7,7 @@ import numpy as np
 from seqtrain.config.stored import Stored
 from seqtrain.config.tree import keys_of
 from seqtrain.data.corpus import Corpus
+from seqtrain.data.languages import described
 from seqtrain.engine.trainer import Trainer
 from seqtrain.progress import count
 from seqtrain.training.corpora import Data
@@ -22,12 +23,16 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
     vocabulary = data.vocabulary
     values = keys_of(config)
     shown = [key for key in stored.record.chosen if values.get(key) is not None]
-    shown = [key for key in shown if values[key] != ""]
+    shown = [key for key in shown if values[key] != "" and not key.endswith("_language")]
     if config.has_ready_vocabulary:
         shown = [key for key in shown if not key.startswith("vocab.")]
     chosen = [f"{key}={_short(values[key])}" for key in shown]
     if chosen:
         yield f"chosen for this corpus: {' '.join(chosen)}"
+    if any(config.data.languages):
+        yield f"languages: {described(config.data.languages)}"
+    if config.decode.steps:
+        yield f"steps on text: {', '.join(config.decode.steps)}"
     sizes = ", ".join(f"{side} {len(tokenizer):,}" for side, tokenizer in vocabulary.items())
     yield f"vocabulary: {sizes}{' (shared)' if vocabulary.shared else ''}"
 

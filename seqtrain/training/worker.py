@@ -11,7 +11,7 @@ from seqtrain.config.stored import read_config
 from seqtrain.distributed.devices import find_hardware
 from seqtrain.distributed.launcher import Failure, die_with_launcher, report_failure
 from seqtrain.errors import Interrupted, RunError, UserError
-from seqtrain.progress import console
+from seqtrain.progress import console, quietly_but_for_warnings
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training.train_log import log_file
 
@@ -27,7 +27,7 @@ def main(job: str, folder: RunFolder, flags: list[str]) -> Failure | None:
             device_type = find_hardware(options).device_type
             parallel = stack.enter_context(Parallel.join(device_type, options.timeout_minutes))
             if parallel.is_main:
-                stack.enter_context(console("--quiet" not in flags))
+                stack.enter_context(quietly_but_for_warnings() if "--quiet" in flags else console())
                 stack.enter_context(log_file(folder))
             JOBS[job](folder, parallel, None)
     except Interrupted as stop:

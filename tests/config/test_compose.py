@@ -51,6 +51,13 @@ def test_paths_work_as_typed(tmp_path, name):
     assert config.data.train.path == config.run.dir == str(tmp_path / name)
 
 
+@pytest.mark.parametrize("form", ["{}", "[{}]"])
+def test_the_name_of_a_file_is_not_interpolated(tmp_path, form):
+    (tmp_path / "a${seed}.tsv").touch()
+    path = compose(["+recipe=translation", "data.train.path=" + form.format("a${seed}.tsv")])
+    assert path.config.data.train.path in (name := str(tmp_path / "a${seed}.tsv"), [name])
+
+
 def test_typed_tokens_win_over_a_recipes_sentences(tmp_path):
     recipe(tmp_path, "mine", "batch: {sentences: 32}")
     assert compose(["+recipe=mine", "batch.tokens=500"]).config.batch.sentences is None

@@ -50,9 +50,9 @@ def test_a_primary_config_of_ones_own(config_of):
     assert config == expected
 
 
-def test_a_file_that_a_shipped_option_hides_is_named(job, cli):
+def test_a_file_that_a_shipped_option_hides_is_refused(job, refused):
     write("mine/optim/sgd.yaml", "kind: sgd\nlr: 5\n")
-    assert "sgd.yaml is not used" in cli("check", "-cd", "mine", *job, "optim=sgd").err
+    assert "sgd.yaml is not used" in refused("-cd", "mine", *job, "optim=sgd")
 
 
 @pytest.mark.parametrize(

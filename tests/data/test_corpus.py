@@ -13,7 +13,13 @@ from tests.support import TINY, finish, prepared, start, toy_pairs, write_split
 def test_blank_and_long_examples_leave_training_but_not_validation(tmp_path, job):
     odd = [("fox", "FOX"), ("owl", ""), ("bee " * 2000, "BEE"), ("red", "RED")]
     ready = prepared(
-        [*job, *write_split(tmp_path, "train", odd), *write_split(tmp_path, "valid", odd)]
+        [
+            *job,
+            *write_split(tmp_path, "train", odd),
+            *write_split(tmp_path, "valid", odd),
+            "data.max_length.source=256",
+            "decode.too_long=truncate",
+        ]
     )
     train, valid = ready.report["train"], ready.report["valid"]
     assert {why: rows["lines"] for why, rows in train["dropped"].items()} == {
@@ -160,14 +166,13 @@ def test_unrelated_lengths_are_no_slip():
     assert find_slip(source, target) is None
 
 
-def test_check_warns_of_a_slip(tmp_path, job, cli):
+def test_a_slip_is_refused_unless_it_is_allowed(tmp_path, job, cli, refused):
     pairs = toy_pairs(301, longest=30)
     targets = [target for _, target in pairs]
     del targets[200]
     slipped = write_split(
         tmp_path, "train", list(zip((s for s, _ in pairs), targets, strict=False))
     )
-    line = re.search(
-        r"slip out of line near .*train.source, line (\d+)", cli("check", *job, *slipped).err
-    )
+    line = re.search(r"slip out of line near .*train.source, line (\d+)", refused(*job, *slipped))
     assert abs(int(line[1]) - 200) < 10
+    assert "slip" in cli("check", *job, *slipped, "data.allow=[slips]").err

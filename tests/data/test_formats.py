@@ -19,7 +19,7 @@ from xopen import xopen
 
 from seqtrain.data import lines
 from seqtrain.data.files import Files, Format, Reading
-from seqtrain.data.formats import spreadsheet
+from seqtrain.data.formats import workbook_size
 from seqtrain.data.reader import read_rows, with_references
 from seqtrain.data.strings import normalize
 from seqtrain.errors import UserError
@@ -166,7 +166,7 @@ def test_a_memory_of_three_languages_needs_a_choice():
         (as_tmx, '<bpt i="1">&lt;b&gt;</bpt>Hi<ept i="1">&lt;/b&gt;</ept> <ph>%s</ph><ph x="2"/>'),
         (
             as_xliff1,
-            '<bpt>&lt;b&gt;</bpt><g>Hi</g><ept>&lt;/b&gt;</ept> <x equiv-text="%s"/><x id="2"/>',
+            '<bpt>&lt;b&gt;</bpt>Hi<ept>&lt;/b&gt;</ept> <x equiv-text="%s"/><x id="2"/>',
         ),
         (
             as_xliff2,
@@ -288,12 +288,14 @@ def test_cells_of_a_workbook_become_the_text_that_they_show():
 
 
 def test_the_choice_of_sheet():
-    reading, content = Reading(), workbook(Empty=[], Train=PAIRS, Test=PAIRS[:1])
-    assert read(content, reading) == PAIRS
-    assert "only Train is read. Choose with data.sheet" in reading.warnings[0]
-    assert read(content, sheet="test") == read(content, sheet="3") == PAIRS[:1]
+    content = workbook(Empty=[], Train=PAIRS, Notes=[["Reviewed"]], Test=PAIRS[:1])
+    with pytest.raises(UserError, match=r"Train, Test\. Set data\.sheet"):
+        read(content)
+    assert read(content, sheet="all") == PAIRS + PAIRS[:1]
+    assert read(content, allow=("sheets",)) == PAIRS
+    assert read(content, sheet="test") == read(content, sheet="4") == PAIRS[:1]
     assert read(workbook(About=[("a", "b")], Data=[FIELDS, *PAIRS])) == PAIRS
-    with pytest.raises(UserError, match="one of: Empty, Train, Test"):
+    with pytest.raises(UserError, match="one of: Empty, Train, Notes, Test"):
         read(content, sheet="valid")
 
 
@@ -319,7 +321,7 @@ def test_workbooks_have_limits(monkeypatch):
         archive.writestr("pairs.tsv", TSV)
     with pytest.raises(UserError, match="Unpack it"):
         read(Path("other.zip").read_bytes())
-    monkeypatch.setattr(spreadsheet, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(workbook_size, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(UserError, match="over the limit"):
         read(workbook(only=PAIRS))
 

@@ -94,11 +94,14 @@ def test_prefixes_and_blocked_repeats(model):
     assert model.predict("fox fox fox", no_repeat_ngram=1).split().count("FOX") == 1
 
 
-def test_long_input_is_cut_and_counted_or_refused(model):
-    with pytest.warns(UserWarning, match="1 input was cut .*input 2"):
-        assert model.predict(["fox", "red fox runs now"], max_input_length=2) == ["FOX", "RED FOX"]
-    with pytest.raises(seqtrain.UserError, match="input 1: longer than"):
-        model.predict("red fox runs", max_input_length=2, too_long="refuse")
+@pytest.mark.parametrize("split_sentences", [False, True])
+def test_long_input_is_refused_unless_cutting_is_asked_for(model, split_sentences):
+    inputs = ["fox", "red fox runs now"]
+    keys = {"max_input_length": 2, "split_sentences": split_sentences}
+    with pytest.raises(seqtrain.UserError, match="input 2: longer than"):
+        model.predict(inputs, **keys)
+    with pytest.warns(UserWarning, match="1 (input|sentence) was cut"):
+        assert model.predict(inputs, **keys, too_long="truncate") == ["FOX", "RED FOX"]
 
 
 def test_an_ensemble_averages_probabilities(trained, model, job):

@@ -88,10 +88,12 @@ def tagged(tmp_path_factory):
 def test_the_exported_program_writes_what_predict_does(tagged, cli):
     program = {}
     exec(cli("export", tagged, "--format=ctranslate2", "--output=ct2").out, program)
-    inputs = [*SOURCES, "", " su\u0308ß ", "red " * 9, "owl fox " * 140, "owl bee " * 400]
+    inputs = [*SOURCES, "", " su\u0308ß ", "red " * 9, "owl fox " * 140]
     expected = seqtrain.load(tagged).predict(inputs)
     assert list(map(program["translate"], inputs)) == expected
     assert expected[0].isupper()
+    with pytest.raises(ValueError, match="more than"):
+        program["translate"]("owl bee " * 400)
 
 
 def test_a_mixture_is_also_scored_by_its_parts(tagged):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from seqtrain.sweeps.compare import FORMATS
 from tests.support import rows, toy_pairs, write_split
 
 pytestmark = pytest.mark.slow
@@ -65,3 +66,7 @@ def test_unfinished_and_missing_runs(job, cli, crash, refused):
     table = json.loads(cli("compare", "begun", "done", "--format=json").out)
     assert [(row["run"], row["finished"]) for row in table] == [("done", True), ("begun", False)]
     assert "nowhere" in refused("compare", "done", "nowhere")
+
+
+def test_csv_spells_out_escape_codes():
+    assert list(FORMATS["csv"]([{"run": "a\x1b[31m"}])) == ["run", "a\\x1b[31m"]

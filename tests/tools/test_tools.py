@@ -88,9 +88,9 @@ def test_splitting_is_seeded_complete_and_keeps_equal_sources_together(tmp_path,
 
 def test_tools_neither_overwrite_their_input_nor_leave_half_a_file(tmp_path, job, refused):
     before = sorted(os.listdir())
-    assert "also an input" in refused("tool", "split_corpus", *ALIGNED, "--output=.")
+    assert "already exists" in refused("tool", "split_corpus", *ALIGNED, "--output=.")
     uneven = ["--source=train.source", "--target=valid.target", "--keep-duplicates"]
-    assert "60 lines" in refused("tool", "clean_corpus", *uneven, "--output=.")
+    assert "60 lines" in refused("tool", "clean_corpus", *uneven, "--output=new")
     assert sorted(os.listdir()) == before
 
 

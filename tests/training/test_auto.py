@@ -57,6 +57,6 @@ def test_a_typed_number_of_epochs_or_updates_is_a_budget_too(budget):
 @pytest.mark.parametrize("odd", [(".", "FOX " * 74), ("red fox owl bee red fox", "FOX " * 200)])
 def test_a_few_lopsided_pairs_are_reported_and_leave_the_length_cap_alone(tmp_path, job, odd):
     ready = prepared([*job, *write_split(tmp_path, "train", toy_pairs(594) + [odd] * 6)])
-    assert ready.stored.config.decode.max_length_ratio == 1
+    assert ready.stored.config.decode.max_length_ratio == 2
     assert ready.report["train"]["lopsided"]["lines"] == [595, 596, 597, 598, 599]
     assert any("6 pairs with lopsided lengths" in line for line in warnings(ready.report))

@@ -281,12 +281,9 @@ def test_a_new_script_is_refused_until_the_vocabulary_is_extended(
     assert torch.equal(after[: len(before)], before)
 
 
-def test_an_option_that_has_no_effect_is_named(tuning, job, cli):
-    assert (
-        "warning: model=transformer_big has no"
-        in cli("check", *tuning, "model=transformer_big").err
-    )
-    assert "warning: data=multi30k has no effect" in cli("check", *job, "data=multi30k").err
+def test_an_option_that_has_no_effect_is_named(tuning, job, cli, refused):
+    assert "model=transformer_big has no effect" in refused(*tuning, "model=transformer_big")
+    assert "data=multi30k has no effect" in refused(*job, "data=multi30k")
     flat = [key for key in job if not key.startswith("model.")]
     flat += ["model._target_=tests.programs.faulty.Flat", "parallel.compile=true"]
     assert "warning: parallel.compile has no effect" in cli("check", *flat).err

@@ -14,6 +14,7 @@ from seqtrain.data.datasets import (
     stsb,
 )
 from seqtrain.data.datasets.rows import write_rows
+from seqtrain.data.languages import Languages, standard_code
 from seqtrain.errors import UserError, suggestion
 from seqtrain.progress import Progress
 from seqtrain.store.cache import cached
@@ -66,3 +67,9 @@ def prepare_dataset(name: str, language: str | None) -> Path:
             dataset.convert(language, folder)
 
     return cached("datasets", [name, language], convert)
+
+
+def languages_of_dataset(name: str, language: str | None) -> Languages:
+    """Only sets of translations have two, as in `en-de`."""
+    source, _, target = (language or DATASETS[name].languages[0]).partition("-")
+    return (standard_code(source), standard_code(target)) if target else (None, None)

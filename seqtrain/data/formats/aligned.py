@@ -29,6 +29,16 @@ def read_side(source: Source, field: str) -> tuple[Iterator[str], list[int] | No
 
 def read_aligned(sources: list[Source], fields: list[str]) -> Iterator[Row]:
     """Blank lines at the very end do not count, so blank rows wait until a full one follows."""
+    first, last = sources[0], sources[-1]
+    if (
+        first is not last
+        and first.path == last.path
+        and not format_of(first).side
+        and looks_like(first)
+    ):
+        raise UserError(
+            f"{first.path} is {looks_like(first)}, not one side of each pair. {_ADVICE}."
+        )
     sides = [read_side(source, field) for source, field in zip(sources, fields, strict=True)]
     path = sources[0].path
     lines = sides[0][1]
@@ -47,9 +57,9 @@ def read_aligned(sources: list[Source], fields: list[str]) -> Iterator[Row]:
             given = number
     if uneven:
         short, long = last_filled.index(min(last_filled)), last_filled.index(max(last_filled))
-        first, second = sorted([short, long])
+        one, other = sorted([short, long])
         raise UserError(
-            f"{sources[first].path} has {count(last_filled[first], 'line')} but "
-            f"{sources[second].path} has {last_filled[second]:,}. Line-aligned files need the "
+            f"{sources[one].path} has {count(last_filled[one], 'line')} but "
+            f"{sources[other].path} has {last_filled[other]:,}. Line-aligned files need the "
             "same number."
         )

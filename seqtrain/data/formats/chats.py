@@ -31,7 +31,9 @@ def read_chats(source: Source, read: Reader) -> Iterator[Row]:
         try:
             messages = split_messages(first) if first.strip() else []
             if log:
-                messages, others = _without_last_reply(messages, source, needs_one=wanted > 1)
+                messages, others = _without_last_reply(
+                    messages, source, row.line, needs_one=wanted > 1
+                )
         except ValueError as error:
             source.bad_row(row.line, first, str(error))
             continue
@@ -43,7 +45,8 @@ def read_chats(source: Source, read: Reader) -> Iterator[Row]:
 
 def _first_row(table: Source, read: Reader) -> Row | None:
     with suppress(UserError):
-        return next(read(replace(table, reading=Reading(on_bad_row=lambda *_: None))), None)
+        rows = read(replace(table, reading=Reading(on_bad_row=lambda *_: None)))
+        return next((row for row in rows if not row.skipped), None)
     return None
 
 
@@ -71,7 +74,7 @@ def _with_known_columns(table: Source, read: Reader) -> Source:
 
 
 def _without_last_reply(
-    messages: list[Message], source: Source, needs_one: bool
+    messages: list[Message], source: Source, line: int, needs_one: bool
 ) -> tuple[list[Message], list[str]]:
     """A conversation to predict for may end with a question. One to learn from needs a reply."""
     replies = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
@@ -80,5 +83,5 @@ def _without_last_reply(
     if not replies:
         return messages, [""]  # dropped and counted, like any example without a target
     for _ in messages[replies[-1] + 1 :]:
-        source.skip("messages after the last reply")
+        source.reading.count_skipped(source.skipped(line, "messages after the last reply"))
     return messages[: replies[-1]], [messages[replies[-1]]["content"]]

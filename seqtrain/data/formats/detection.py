@@ -29,8 +29,8 @@ class FileFormat:
     references: Callable[[Source], int] = lambda source: 1
 
 
-def _bytes(signature: bytes) -> Callable[[Source], bool]:
-    return lambda source: source.head.startswith(signature)
+def _bytes(*signatures: bytes) -> Callable[[Source], bool]:
+    return lambda source: source.head.startswith(signatures)
 
 
 def _text(pattern: str) -> Callable[[Source], object]:
@@ -53,7 +53,7 @@ def _refused(cause: str) -> Callable[[Source], Iterator[Row]]:
 
 
 _KEY = r'"(?:[^"\\]|\\.)*"\s*:'
-_PO = r'(?:#.*\n\s*)*+(?:msgctxt\s+".*\n(?:\s*".*\n)*+\s*)?msgid\s+"'
+_PO = r'(?:#.*\n\s*)*+(?:msgctxt\s*".*\n(?:\s*".*\n)*+\s*)?msgid\s*"'
 DELIMITED = FileFormat("delimited text", lambda source: True, delimited.read, may_be_text=True)
 FORMATS = (
     FileFormat("a Parquet table", _bytes(b"PAR1\x15"), records.read_parquet),
@@ -62,6 +62,16 @@ FORMATS = (
         "an Office document",
         _bytes(b"\xd0\xcf\x11\xe0"),
         _refused("is an Office document in an old format. Save it as xlsx or CSV"),
+    ),
+    FileFormat(
+        "a compiled gettext catalogue",
+        _bytes(b"\xde\x12\x04\x95", b"\x95\x04\x12\xde"),
+        _refused("is a compiled gettext catalogue. Give its PO file, which msgunfmt can restore"),
+    ),
+    FileFormat(
+        "an Arrow table",
+        _bytes(b"ARROW1\0", b"\xff\xff\xff\xff"),
+        _refused("is an Arrow table. Save it as Parquet, as with a dataset's to_parquet"),
     ),
     FileFormat("TMX", _markup(r"<tmx[\s>]"), tmx.read),
     FileFormat("XLIFF", _markup(r"<(\w+:)?xliff[\s>]"), xliff.read),

@@ -5,9 +5,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice, tee
 
-from seqtrain.data.files import Row
+from seqtrain.data.files import EMPTY_ROWS, Row, UnclearColumns
 from seqtrain.data.formats.source import Source
 from seqtrain.errors import UserError
 from seqtrain.progress import count
@@ -15,7 +15,7 @@ from seqtrain.progress import count
 Record = tuple[int, list[str]]  # the line that it starts on, and its cells
 
 
-class UnnamedHeader(UserError):
+class UnnamedHeader(UnclearColumns):
     """The first row looks like a header, but not with the names that were asked for."""
 
 
@@ -51,22 +51,32 @@ def read_grid(
     source: Source, records: Iterator[Record], facts: list[str], delimiter: str
 ) -> Iterator[Row]:
     """`facts` are what the format has to say of the file in the report."""
-    filled = _without_empty(source, records)
-    top = list(islice(filled, TITLE_ROWS))
+    records, ahead = tee(records)
+    top = list(islice((record for record in ahead if width(record[1])), TITLE_ROWS))
+    del ahead  # or it would keep all later records
     if not top:
+        yield from (source.skipped(line, EMPTY_ROWS) for line, _ in records)
         return
     layout = _by_header(source, top) or _by_number(source, top)
     header, columns = layout.header, layout.columns
     source.note(*facts, _describe(layout, top))
+    source.reading.header = source.reading.header or header
     sizes = Counter(width(cells) for _, cells in top[layout.start :])
     expected = width(header) if header else max(sizes.most_common(1)[0][0], max(columns) + 1)
     if header and not header[-1].strip() and sizes[len(header)] * 2 > sizes.total():
         expected = len(header)  # the last columns have no name
     names = [column_name(cell) for cell in header or []]
     optional = [names.index(name) if name in names else None for name in source.optional]
-    for line, cells in chain(top[layout.start :], filled):
-        if cells == header:  # files that were joined end to end
-            source.skip("repeated headers")
+    header_line = top[layout.start - 1][0] if header else 0
+    if not header:
+        _refuse_cut_prose(source, top, delimiter)
+    for line, cells in records:
+        if line <= header_line:
+            continue
+        if not width(cells):
+            yield source.skipped(line, EMPTY_ROWS)
+        elif cells == header:  # files that were joined end to end
+            yield source.skipped(line, "repeated headers")
         elif len(cells) <= max(columns) or width(cells) > expected:
             problem = f"{count(len(cells), 'column')} where the table has {expected}"
             source.bad_row(line, delimiter.join(cells), problem)
@@ -76,12 +86,17 @@ def read_grid(
             yield Row(source.path, line, texts)
 
 
-def _without_empty(source: Source, records: Iterator[Record]) -> Iterator[Record]:
-    for line, cells in records:
-        if width(cells):
-            yield line, cells
-        else:
-            source.skip("empty rows")
+def _refuse_cut_prose(source: Source, top: list[Record], delimiter: str) -> None:
+    """Where one column is wanted, lines of text with a comma each look like a table of two."""
+    format = source.format
+    if len(source.fields) > 1 or format.delimiter or format.columns or delimiter not in ",;":
+        return
+    is_spaced = any(cell.startswith(" ") for _, cells in top for cell in cells[1:])
+    if is_spaced or ".csv" not in source.path.name.casefold():
+        raise UserError(
+            f"{source.path} has no header, so {delimiter!r} may separate its columns or be part of "
+            f"its texts. Set data.delimiter='{delimiter}', or give one text a line as --input."
+        )
 
 
 def _by_header(source: Source, top: list[Record]) -> _Layout | None:
@@ -112,7 +127,7 @@ def _by_number(source: Source, top: list[Record]) -> _Layout:
     wanted = [column_name(source.column(field)) for field in fields]
     for field, name in zip(fields, wanted, strict=True):
         if field in format.columns and not name.isdecimal():
-            raise UserError(
+            raise UnclearColumns(
                 f"{source.path} has no column {format.columns[field]!r} (data.columns.{field}). "
                 f"Its first row is {shown}."
             )
@@ -126,7 +141,7 @@ def _by_number(source: Source, top: list[Record]) -> _Layout:
     keys = " and ".join(f"data.columns.{field}" for field in fields)
     named = [name for name in wanted if not name.isdecimal()]
     if named and usual not in (len(fields), len(fields) + len(source.unused)):
-        raise UserError(
+        raise UnclearColumns(
             f"{source.path} has {max(usual, width(cells))} columns and no header with "
             f"{' and '.join(named)}. Set {keys} to names or to numbers from 1. Its first row is "
             f"{shown}."
@@ -135,11 +150,15 @@ def _by_number(source: Source, top: list[Record]) -> _Layout:
     if max(columns) >= usual:  # the file lacks the unused columns, so the later ones move up
         absent = [int(n) - 1 for n in map(source.column, source.unused) if n.isdecimal()]
         columns = [column - sum(gap < column for gap in absent) for column in columns]
-    if format.header:
-        return _Layout(columns, cells, first + 1)
     used = range(len(cells)) if source.unused else columns
     labels = [column_name(cell) for n, cell in enumerate(cells) if n in used]
-    if format.header is None and len(set(labels)) > 1 and all(map(HEADER_WORD.fullmatch, labels)):
+    has_header_words = len(set(labels)) > 1 and all(map(HEADER_WORD.fullmatch, labels))
+    if isinstance(format.header, tuple):
+        is_header = has_header_words or set(labels) <= set(map(column_name, format.header))
+        return _Layout(columns, cells, first + 1) if is_header else _Layout(columns)
+    if format.header:
+        return _Layout(columns, cells, first + 1)
+    if format.header is None and has_header_words:
         raise UnnamedHeader(
             f"{source.path}, line {line}: {shown} looks like a header. If it is, name the columns "
             f"with {keys}; if it is an example, set data.header=false."

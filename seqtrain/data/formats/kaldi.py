@@ -43,7 +43,7 @@ def read_kaldi(sources: list[Source]) -> Iterator[Row]:
         _require(listing, utterances, text, transcripts)
         _require(text, transcripts, listing, utterances)
     for name, (line, path) in utterances.items():
-        yield Row(listing.path, line, [path, transcripts[name][1]] if text else [path])
+        yield Row(listing.path, line, [path, transcripts[name][1]] if text else [path], name)
 
 
 def _require(source: Source, entries: _Entries, other: Source, partners: _Entries) -> None:

@@ -30,8 +30,10 @@ def read_units(source: Source, tags: Collection[str]) -> Iterator[Unit]:
     collector.lines_above = first.count("\n", 0, len(first) - len(first.lstrip()))
     try:
         for piece in chain([first.lstrip() or " "], pieces, [""]):
+            collector.is_between_units = False
             parser.Parse(piece, not piece)
-            unfinished = 0 if collector.done else unfinished + len(piece)
+            has_moved_on = collector.done or collector.is_between_units
+            unfinished = 0 if has_moved_on else unfinished + len(piece)
             if unfinished > MAX_RECORD:
                 raise collector.error(f"no unit ends within the limit of {MAX_RECORD:,} characters")
             yield from collector.done
@@ -46,6 +48,7 @@ class _Collector:
         self.tags = tags
         self.done: list[Unit] = []
         self.lines_above = 0
+        self.is_between_units = False  # where a file may embed its whole original
         self._contexts: list[dict[str, str]] = [{}]  # one for each open element outside a unit
         self._builder = TreeBuilder()
         self._depth = 0
@@ -79,6 +82,8 @@ class _Collector:
     def _data(self, text: str) -> None:
         if self._depth:
             self._builder.data(text)
+        else:
+            self.is_between_units = True
 
     def _end(self, name: str) -> None:
         if not self._depth:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from seqtrain.data.files import Row
+from seqtrain.data.files import EMPTY_ROWS, Row, UnclearColumns
 from seqtrain.data.formats.source import MAX_RECORD, Source
 from seqtrain.data.strings import MAX_LINE
 from seqtrain.errors import UserError, import_extra
@@ -61,10 +61,7 @@ class _Picker:
 def read_json_lines(source: Source) -> Iterator[Row]:
     source.note("JSON Lines", source.encoding)
     for row in json_rows(source, source.lines()):
-        if row.texts:
-            yield row
-        else:
-            source.skip("empty rows")
+        yield row if row.texts else source.skipped(row.line, EMPTY_ROWS)
 
 
 def json_rows(source: Source, lines: Iterable[str]) -> Iterator[Row]:
@@ -172,7 +169,7 @@ def _find_keys(source: Source, record: dict[str, Any], where: str) -> list[list[
         name = source.column(field)
         key = leaves.get(name) or loose.get(name.strip().casefold()) or numbered.get(name)
         if key is None:
-            raise UserError(
+            raise UnclearColumns(
                 f"{where}: no key {name!r}. Set data.columns.{field} to one of: "
                 f"{', '.join(list(leaves)[:30])}."
                 + (f" {_FOR_CHATS}." if loose.keys() & LOG_COLUMNS and not source.nested else "")

@@ -89,8 +89,8 @@ class Source:
     def warn(self, message: str) -> None:
         self.reading.warnings.append(f"{self.path}{message}")
 
-    def skip(self, what: str) -> None:
-        self.reading.counts[f"{what} skipped"] += 1
+    def skipped(self, line: int, what: str, id: str | None = None) -> Row:
+        return Row(self.path, line, [""] * len(self.fields + self.optional), id, what)
 
     def bad_row(self, line: int, text: str, problem: str) -> None:
         self.reading.on_bad_row(Row(self.path, line, [text]), problem)

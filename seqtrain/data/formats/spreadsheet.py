@@ -1,20 +1,23 @@
-"""Read one sheet of an xlsx or ods workbook."""
+"""Read the sheets of an xlsx or ods workbook."""
 
 import datetime
-import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from typing import Any
+from xml.parsers.expat import ExpatError
 
-from seqtrain.data.files import Row
+from seqtrain.data.files import Row, UnclearSheet
+from seqtrain.data.formats import workbook_size
 from seqtrain.data.formats.grid import TITLE_ROWS, column_name, read_grid
 from seqtrain.data.formats.source import Source
 from seqtrain.errors import UserError, import_extra
 
-MAX_UNPACKED_BYTES = 1_000_000_000  # a sheet is held in memory
-MAX_CELLS = 50_000_000  # in the rectangle that holds them
-_LAST_CELL = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,8})"')
+_ALL = "all"
+_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, ExpatError, EOFError, RuntimeError, ValueError, LookupError,
+    OSError,
+)  # fmt: skip
 
 
 def read(source: Source) -> Iterator[Row]:
@@ -23,69 +26,67 @@ def read(source: Source) -> Iterator[Row]:
     try:
         with source.path.open("rb") as stream:  # without a name, it goes by the content
             workbook = calamine.CalamineWorkbook.from_filelike(stream)
-            sheet = _choose_sheet(source, workbook, calamine.SheetVisibleEnum.Visible)
+            sheets = _choose_sheets(source, workbook, calamine.SheetVisibleEnum.Visible)
     except calamine.CalamineError as error:
         raise UserError(f"{source.path} is a damaged workbook ({error}). Save it again.") from None
-    if sheet.start is not None:
-        margin = [""] * sheet.start[1]  # columns go by their number in the sheet
-        rows = ([*margin, *map(_text, row)] for row in sheet.iter_rows())
-        facts = ["a workbook", f"sheet {sheet.name!r}"]
-        if not any(map(str.isdecimal, source.format.columns.values())):
-            margin.clear()
-        yield from read_grid(source, enumerate(rows, 1), facts, "\t")
+    for sheet in (sheet for sheet in sheets if sheet.start is not None):
+        rows = _rows(source, sheet)
+        yield from (row._replace(id=sheet.name) for row in rows) if len(sheets) > 1 else rows
+
+
+def _rows(source: Source, sheet: Any) -> Iterator[Row]:
+    by_number = any(map(str.isdecimal, source.format.columns.values()))
+    margin = [""] * sheet.start[1] if by_number else []  # numbers count from the sheet's column A
+    rows = ([*margin, *map(_text, row)] for row in sheet.iter_rows())
+    return read_grid(source, enumerate(rows, 1), ["a workbook", f"sheet {sheet.name!r}"], "\t")
 
 
 def _check_archive(source: Source) -> None:
     try:
         with zipfile.ZipFile(source.path) as archive:
-            names = archive.namelist()
-            size = sum(member.file_size for member in archive.infolist())
-            sheets = [name for name in names if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)]
-            starts = [archive.open(name).read(4096) for name in sheets]
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError):
-        names = []
-        size = 0
-        starts = []
-    if not starts and "content.xml" not in names:
+            if workbook_size.is_workbook(archive):
+                workbook_size.check_size(archive)
+                return
+    except workbook_size.TooLarge:
         raise UserError(
-            f"{source.path} is a zip archive, or a workbook that is damaged. Unpack it, or save "
-            "the sheet as CSV."
-        )
-    if size > MAX_UNPACKED_BYTES or max(map(_cells, starts), default=0) > MAX_CELLS:
-        raise UserError(
-            f"{source.path} is over the limit for a workbook: {MAX_UNPACKED_BYTES:,} bytes "
-            f"unpacked, and {MAX_CELLS:,} cells in a sheet. Save the sheet as CSV."
-        )
+            f"{source.path} is over the limit for a workbook: {workbook_size.MAX_CELLS:,} cells up "
+            f"to the last one that holds something, {workbook_size.MAX_CHARACTERS:,} characters, "
+            f"and {workbook_size.MAX_UNPACKED_BYTES:,} bytes unpacked. Delete any stray cell, or "
+            "save the sheet as CSV."
+        ) from None
+    except _DAMAGE:
+        pass
+    raise UserError(
+        f"{source.path} is a zip archive, or a workbook that is damaged. Unpack it, or save "
+        "the sheet as CSV."
+    )
 
 
-def _cells(sheet_start: bytes) -> int:
-    if not (last := _LAST_CELL.search(sheet_start)):
-        return 0
-    columns = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(last[1])))
-    return int(columns * int(last[2]))
-
-
-def _choose_sheet(source: Source, workbook: Any, visible: Any) -> Any:
+def _choose_sheets(source: Source, workbook: Any, visible: Any) -> list[Any]:
     names = workbook.sheet_names
     wanted = source.format.sheet
-    if wanted is not None:
-        known = {str(number): name for number, name in enumerate(names, 1)}
-        known |= {name.casefold(): name for name in names}
-        if wanted.casefold() not in known:
-            raise UserError(
-                f"{source.path} has no sheet {wanted!r}. Set data.sheet to one of: "
-                f"{', '.join(names)}."
-            )
-        return workbook.get_sheet_by_name(known[wanted.casefold()])
-    shown = [entry.name for entry in workbook.sheets_metadata if entry.visible == visible]
-    sheets = (sheet for sheet in map(workbook.get_sheet_by_name, shown) if sheet.start is not None)
-    fits = {sheet.name: _fit(source, sheet) for sheet in sheets}
-    chosen = max(fits, key=fits.__getitem__, default=names[0])
-    if len(fits) > 1:
-        source.warn(
-            f" has the sheets {', '.join(fits)}, and only {chosen} is read. Choose with data.sheet."
+    known = {str(number): name for number, name in enumerate(names, 1)}
+    known |= {name.casefold(): name for name in names}
+    if wanted is not None and wanted.casefold() in known:
+        return [workbook.get_sheet_by_name(known[wanted.casefold()])]
+    if wanted is not None and wanted.casefold() != _ALL:
+        raise UserError(
+            f"{source.path} has no sheet {wanted!r}. Set data.sheet to one of: {', '.join(names)}."
         )
-    return workbook.get_sheet_by_name(chosen)
+    shown = [entry.name for entry in workbook.sheets_metadata if entry.visible == visible]
+    sheets = [sheet for sheet in map(workbook.get_sheet_by_name, shown) if sheet.start is not None]
+    fits = [_fit(source, sheet) for sheet in sheets]
+    if wanted:  # a sheet with too few columns holds notes
+        return [sheet for sheet, fit in zip(sheets, fits, strict=True) if any(fit)] or sheets
+    best = [sheet for sheet, fit in zip(sheets, fits, strict=True) if fit == max(fits)]
+    if len(best) > 1 and "sheets" not in source.format.allow:
+        raise UnclearSheet(
+            f"{source.path} has several sheets that fit: {', '.join(s.name for s in best)}. Set "
+            f"data.sheet to one of them, or data.sheet={_ALL}."
+        )
+    if others := [sheet.name for sheet in sheets if sheet is not best[0]]:
+        source.note(f"the sheets {', '.join(others)} are not read (data.sheet)")
+    return best[:1]
 
 
 def _fit(source: Source, sheet: Any) -> tuple[bool, bool]:

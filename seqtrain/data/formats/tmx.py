@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from seqtrain.data.files import Row
-from seqtrain.data.formats.languages import find_code, normal_code, rows_of
+from seqtrain.data.files import Row, UnclearColumns
+from seqtrain.data.formats.bilingual import find_code, normal_code, numbered, unit_row
 from seqtrain.data.formats.markup import read_units
 from seqtrain.data.formats.source import Source
 from seqtrain.errors import UserError
@@ -27,7 +27,8 @@ def read(source: Source) -> Iterator[Row]:
             source.note("TMX", source.encoding, chosen)
         texts = [variants[code] if code else [""] for code in codes]
         for number in range(max(map(len, texts))):  # a unit may have several translations
-            yield from rows_of(source, unit.line, [t[min(number, len(t) - 1)] for t in texts])
+            pair = [side[min(number, len(side) - 1)] for side in texts]
+            yield unit_row(source, unit.line, unit.element.get("tuid"), pair, codes)
     if seen and chosen is None:
         raise UserError(
             f"{source.path} has no unit in all the wanted languages. Set data.columns.* to some "
@@ -43,11 +44,12 @@ def _variants(unit: Element) -> dict[str, list[str]]:
     return {code: texts for code, texts in variants.items() if texts}
 
 
-def _text(element: Element) -> str:
+def _text(segment: Element) -> str:
     """Inline tags hold the markup of the original. An empty placeholder becomes `{1}`."""
-    inner = "".join(_text(child) + (child.tail or "") for child in element)
-    text = (element.text or "") + inner
-    return text or (f"{{{element.get('x', '1')}}}" if element.tag == "ph" else "")
+    empty = [tag for tag in segment.iter("ph") if not (tag.text or len(tag))]
+    for tag, id in zip(empty, numbered(tag.get("x") for tag in empty), strict=True):
+        tag.text = f"{{{id}}}"
+    return "".join(segment.itertext())
 
 
 def _languages(source: Source, declared: str, seen: list[str]) -> list[str]:
@@ -68,6 +70,8 @@ def _languages(source: Source, declared: str, seen: list[str]) -> list[str]:
         unknown.discard("source")
     if unknown and len(free) > len(missing):
         keys = " and ".join(f"data.columns.{field}" for field in source.fields)
-        raise UserError(f"{source.path} has the languages {', '.join(seen)}. Choose with {keys}.")
+        raise UnclearColumns(
+            f"{source.path} has the languages {', '.join(seen)}. Choose with {keys}."
+        )
     named |= dict(zip(missing, free, strict=False))
     return [named.get(field, "none") for field in source.fields]

@@ -14,6 +14,7 @@ from seqtrain.models.transformer import Transformer
 from seqtrain.nn.layers import FeedForward, Style
 from seqtrain.nn.positions import sinusoids
 from seqtrain.progress import log
+from seqtrain.training.sources import source_tag
 from seqtrain.vocab.subwords import Subwords
 from seqtrain.vocab.tokenizer import tag_piece
 
@@ -30,7 +31,8 @@ translator = ctranslate2.Translator(folder)
 def translate(text):
     if not text.strip():
         return ""
-    pieces = {tag}source.encode({text}, out_type=str)[:{input_limit}]
+    pieces = {tag}source.encode({text}, out_type=str)
+{fitted}
     result = translator.translate_batch(
         [pieces],
 {options}
@@ -39,6 +41,10 @@ def translate(text):
 
 
 print(translate("Your text."))"""
+_CUTTING = "    pieces = pieces[:{limit}]"
+_REFUSING = """\
+    if len(pieces) > {limit}:
+        raise ValueError("the text has more than {limit} tokens")"""
 
 
 def export_ctranslate2(exported: Exported, folder: Path) -> str:
@@ -84,15 +90,11 @@ def _program(exported: Exported) -> str:
     config = exported.config
     decode = exported.config.decode
     target = exported.vocabulary["target"]
-    tags = config.data.training_tags
-    tag = decode.tag or (None if None in tags else tags[0])
-    if tag and not decode.tag and len(set(tags)) > 1:
-        log.warning("the run has no decode.tag, so the program uses %s. Edit it for another.", tag)
+    tag = source_tag(config, None, "decode.tag")
     for name, is_lost in {
         "mbr": decode.mbr,
         "n_best": decode.n_best > 1,
         "seed": decode.sample,
-        "too_long": decode.too_long == "refuse",
     }.items():
         if is_lost:
             log.warning("the program cannot carry decode.%s, so it can differ from predict.", name)
@@ -123,7 +125,9 @@ def _program(exported: Exported) -> str:
         folder=str(exported.name),
         tag=f"[{tag_piece(tag)!r}] + " if tag else "",
         text='unicodedata.normalize("NFC", text.strip())' if config.data.normalize else "text",
-        input_limit=input_limit,
+        fitted=(_REFUSING if decode.too_long == "refuse" else _CUTTING).format(
+            limit=input_limit + bool(tag)
+        ),
         options="\n".join(f"        {name}={value}," for name, value in options.items()),
     )
 

@@ -99,7 +99,7 @@ class PretrainedConfig(HubConfig):
         if self.prompt:
             yield f"prompt before each source: {self.prompt!r} (model.prompt)"
         if self.target_language:
-            yield f"languages: {self.source_language or 'any'} to {self.target_language}"
+            yield f"language codes: {self.source_language or 'any'} to {self.target_language}"
 
     def _full_prompt(self, source: Pretrained) -> str:
         """With the token by which a multilingual Marian model is told the language to write."""

@@ -1,24 +1,27 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-10re7pfi/run
+  dir: /tmp/seqtrain-gnu6b620/run
   name: finetune_chat
   loggers: []
+  code_may_change: false
 data:
   dataset: null
   language: null
+  source_language: null
+  target_language: null
   train:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-10re7pfi/chat.train.jsonl
+    path: /tmp/seqtrain-gnu6b620/chat.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-10re7pfi/chat.valid.jsonl
+    path: /tmp/seqtrain-gnu6b620/chat.valid.jsonl
     limit: null
     tag: null
   test:
@@ -50,6 +53,7 @@ data:
   audio_dir: null
   header: null
   quoting: null
+  allow: []
 augment:
   join: 0.0
   punctuation: 0.0
@@ -136,10 +140,10 @@ decode:
   length_penalty: 1.0
   stopping: early
   max_length: 6
-  max_length_ratio: 0.05
+  max_length_ratio: 0.1
   extra_length: 512
   max_input_length: 2048
-  too_long: truncate
+  too_long: refuse
   allow_blank: false
   control_characters: "\t\n\r"
   tag: null
@@ -161,11 +165,14 @@ decode:
   top_p: 1.0
   seed: 0
 chosen:
+- data.source_language
+- data.target_language
 - vocab.size
 - vocab.shared
 - decode.extra_length
 - batch.tokens
 - decode.max_input_length
+- decode.too_long
 - decode.max_length_ratio
 - decode.control_characters
 - train.valid_every
@@ -173,6 +180,8 @@ fingerprints:
   data.train: 1b30f06788f8e6ec7aceba5f15e14324
   data.valid: 058892376e2430de800af5c7c235f5e6
 usual_length: null
+code: {}
+header: null
 overruled: {}
 versions:
   python: 3.11.7

@@ -1,24 +1,27 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-0joxg9hu/run
+  dir: /tmp/seqtrain-p0kvoh48/run
   name: cmu_dog_dialogue
   loggers: []
+  code_may_change: false
 data:
   dataset: cmu_dog
   language: null
+  source_language: null
+  target_language: null
   train:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-0joxg9hu/dialogue.train.jsonl
+    path: /tmp/seqtrain-p0kvoh48/dialogue.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-0joxg9hu/dialogue.valid.jsonl
+    path: /tmp/seqtrain-p0kvoh48/dialogue.valid.jsonl
     limit: null
     tag: null
   test:
@@ -56,6 +59,7 @@ data:
   audio_dir: null
   header: null
   quoting: null
+  allow: []
 augment:
   join: 0.0
   punctuation: 0.0
@@ -141,8 +145,8 @@ decode:
   length_penalty: 1.0
   stopping: early
   max_length: 6
-  max_length_ratio: 0.17
-  extra_length: 10
+  max_length_ratio: 0.33
+  extra_length: 20
   max_input_length: 200
   too_long: truncate
   allow_blank: false
@@ -166,8 +170,11 @@ decode:
   top_p: 1.0
   seed: 0
 chosen:
+- data.source_language
+- data.target_language
 - vocab.shared
 - batch.tokens
+- decode.too_long
 - decode.max_length_ratio
 - decode.extra_length
 - decode.control_characters
@@ -175,6 +182,8 @@ fingerprints:
   data.train: c8df160f9de714303fd387042419fbfd
   data.valid: d63be38ac7ddf74de67f221ccb4f6ad4
 usual_length: null
+code: {}
+header: null
 overruled: {}
 versions:
   python: 3.11.7

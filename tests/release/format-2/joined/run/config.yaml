@@ -1,24 +1,27 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-v6h7ci_q/run
+  dir: /tmp/seqtrain-ir5k7as7/run
   name: bert2gpt2
   loggers: []
+  code_may_change: false
 data:
   dataset: multi30k
   language: en-de
+  source_language: null
+  target_language: null
   train:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-v6h7ci_q/joined.train.jsonl
+    path: /tmp/seqtrain-ir5k7as7/joined.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-v6h7ci_q/joined.valid.jsonl
+    path: /tmp/seqtrain-ir5k7as7/joined.valid.jsonl
     limit: null
     tag: null
   test:
@@ -50,6 +53,7 @@ data:
   audio_dir: null
   header: null
   quoting: null
+  allow: []
 augment:
   join: 0.0
   punctuation: 0.0
@@ -141,15 +145,15 @@ decode:
   length_penalty: 1.0
   stopping: early
   max_length: 6
-  max_length_ratio: 1.0
-  extra_length: 10
+  max_length_ratio: 2.0
+  extra_length: 20
   max_input_length: 1024
-  too_long: truncate
+  too_long: refuse
   allow_blank: false
   control_characters: "\t\n\r"
   tag: null
   prefix: null
-  split_sentences: false
+  split_sentences: true
   protect: false
   protect_patterns: []
   fold_capitals: false
@@ -166,9 +170,13 @@ decode:
   top_p: 1.0
   seed: 0
 chosen:
+- data.source_language
+- data.target_language
+- decode.split_sentences
 - vocab.size
 - vocab.shared
 - decode.max_input_length
+- decode.too_long
 - decode.max_length_ratio
 - decode.extra_length
 - decode.control_characters
@@ -176,6 +184,8 @@ fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4
   data.valid: 201e08eac22fc73d3634b990287a1111
 usual_length: 2
+code: {}
+header: null
 overruled: {}
 versions:
   python: 3.11.7

@@ -1,24 +1,27 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-p4z4tcxz/run
+  dir: /tmp/seqtrain-bwsnaa5l/run
   name: finetune_lm
   loggers: []
+  code_may_change: false
 data:
   dataset: null
   language: null
+  source_language: null
+  target_language: null
   train:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-p4z4tcxz/lora.train.jsonl
+    path: /tmp/seqtrain-bwsnaa5l/lora.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-p4z4tcxz/lora.valid.jsonl
+    path: /tmp/seqtrain-bwsnaa5l/lora.valid.jsonl
     limit: null
     tag: null
   test:
@@ -50,6 +53,7 @@ data:
   audio_dir: null
   header: null
   quoting: null
+  allow: []
 augment:
   join: 0.0
   punctuation: 0.0
@@ -141,10 +145,10 @@ decode:
   length_penalty: 1.0
   stopping: early
   max_length: 6
-  max_length_ratio: 1.0
+  max_length_ratio: 2.0
   extra_length: 512
   max_input_length: 1024
-  too_long: truncate
+  too_long: refuse
   allow_blank: false
   control_characters: "\t\n\r"
   tag: null
@@ -166,11 +170,14 @@ decode:
   top_p: 1.0
   seed: 0
 chosen:
+- data.source_language
+- data.target_language
 - vocab.size
 - vocab.shared
 - decode.extra_length
 - batch.tokens
 - decode.max_input_length
+- decode.too_long
 - decode.max_length_ratio
 - decode.control_characters
 - train.valid_every
@@ -178,6 +185,8 @@ fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4
   data.valid: 201e08eac22fc73d3634b990287a1111
 usual_length: 2
+code: {}
+header: null
 overruled: {}
 versions:
   python: 3.11.7

@@ -1,24 +1,27 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-79rwwo_x/run
+  dir: /tmp/seqtrain-bk3dulu4/run
   name: translation
   loggers: []
+  code_may_change: false
 data:
   dataset: null
   language: null
+  source_language: null
+  target_language: null
   train:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-79rwwo_x/lstm.train.jsonl
+    path: /tmp/seqtrain-bk3dulu4/lstm.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-79rwwo_x/lstm.valid.jsonl
+    path: /tmp/seqtrain-bk3dulu4/lstm.valid.jsonl
     limit: null
     tag: null
   test:
@@ -50,6 +53,7 @@ data:
   audio_dir: null
   header: null
   quoting: null
+  allow: []
 augment:
   join: 0.0
   punctuation: 0.0
@@ -133,15 +137,15 @@ decode:
   length_penalty: 1.0
   stopping: early
   max_length: 6
-  max_length_ratio: 1.0
-  extra_length: 10
+  max_length_ratio: 2.0
+  extra_length: 20
   max_input_length: 1024
-  too_long: truncate
+  too_long: refuse
   allow_blank: false
   control_characters: ''
   tag: null
   prefix: null
-  split_sentences: false
+  split_sentences: true
   protect: false
   protect_patterns: []
   fold_capitals: false
@@ -158,10 +162,14 @@ decode:
   top_p: 1.0
   seed: 0
 chosen:
+- data.source_language
+- data.target_language
+- decode.split_sentences
 - vocab.size
 - vocab.shared
 - batch.tokens
 - decode.max_input_length
+- decode.too_long
 - decode.max_length_ratio
 - decode.extra_length
 - decode.control_characters
@@ -170,6 +178,8 @@ fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4
   data.valid: 201e08eac22fc73d3634b990287a1111
 usual_length: 2
+code: {}
+header: null
 overruled: {}
 versions:
   python: 3.11.7

@@ -1,24 +1,27 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-_x998gjk/run
+  dir: /tmp/seqtrain-03o2ynz5/run
   name: distill
   loggers: []
+  code_may_change: false
 data:
   dataset: null
   language: null
+  source_language: null
+  target_language: null
   train:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-_x998gjk/distilled.train.jsonl
+    path: /tmp/seqtrain-03o2ynz5/distilled.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-_x998gjk/distilled.valid.jsonl
+    path: /tmp/seqtrain-03o2ynz5/distilled.valid.jsonl
     limit: null
     tag: null
   test:
@@ -50,6 +53,7 @@ data:
   audio_dir: null
   header: null
   quoting: null
+  allow: []
 augment:
   join: 0.0
   punctuation: 0.0
@@ -67,7 +71,7 @@ vocab:
   shared: true
   target_kind: null
   target_size: null
-  path: /tmp/seqtrain-_x998gjk/teacher
+  path: /tmp/seqtrain-03o2ynz5/teacher
   extend: null
   max_unknown_rate: 0.05
 model:
@@ -89,7 +93,7 @@ task:
   bleu_tokenizer: auto
   merge_references: false
   consistency: 0.0
-  teacher: /tmp/seqtrain-_x998gjk/teacher
+  teacher: /tmp/seqtrain-03o2ynz5/teacher
   teacher_outputs: true
   teacher_weight: 0.5
   source_only: null
@@ -136,15 +140,15 @@ decode:
   length_penalty: 1.0
   stopping: early
   max_length: 6
-  max_length_ratio: 1.0
-  extra_length: 10
+  max_length_ratio: 2.0
+  extra_length: 20
   max_input_length: 1024
-  too_long: truncate
+  too_long: refuse
   allow_blank: false
   control_characters: ''
   tag: null
   prefix: null
-  split_sentences: false
+  split_sentences: true
   protect: false
   protect_patterns: []
   fold_capitals: false
@@ -161,6 +165,8 @@ decode:
   top_p: 1.0
   seed: 0
 chosen:
+- data.source_language
+- data.target_language
 - task.teacher_weight
 - batch.tokens
 - decode.max_input_length
@@ -171,8 +177,10 @@ chosen:
 fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4
   data.valid: 201e08eac22fc73d3634b990287a1111
-  task.teacher: 5c91ec4a2a270257c90e6892416c540c
+  task.teacher: cd12bffb68d408591a2100d8545b0585
 usual_length: 2
+code: {}
+header: null
 overruled: {}
 versions:
   python: 3.11.7

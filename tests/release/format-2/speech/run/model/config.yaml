@@ -1,24 +1,27 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-64orw67y/run
+  dir: /tmp/seqtrain-9ve57pc2/run
   name: an4_asr
   loggers: []
+  code_may_change: false
 data:
   dataset: an4
   language: null
+  source_language: null
+  target_language: null
   train:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-64orw67y/speech.train.jsonl
+    path: /tmp/seqtrain-9ve57pc2/speech.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-64orw67y/speech.valid.jsonl
+    path: /tmp/seqtrain-9ve57pc2/speech.valid.jsonl
     limit: null
     tag: null
   test:
@@ -50,6 +53,7 @@ data:
   audio_dir: null
   header: null
   quoting: null
+  allow: []
 augment:
   join: 0.0
   punctuation: 0.0
@@ -138,10 +142,10 @@ decode:
   length_penalty: 1.0
   stopping: early
   max_length: 6
-  max_length_ratio: 0.05
-  extra_length: 10
+  max_length_ratio: 0.09
+  extra_length: 20
   max_input_length: 3000
-  too_long: truncate
+  too_long: refuse
   allow_blank: false
   control_characters: ''
   tag: null
@@ -163,9 +167,12 @@ decode:
   top_p: 1.0
   seed: 0
 chosen:
+- data.source_language
+- data.target_language
 - vocab.size
 - vocab.shared
 - decode.max_input_length
+- decode.too_long
 - decode.max_length_ratio
 - decode.extra_length
 - decode.control_characters
@@ -173,6 +180,8 @@ fingerprints:
   data.train: cd87ec240d1432aec52b877197ab07eefbc45bc99030322c
   data.valid: 0224f889ab16961aa121954903d047072d083a87d3669948
 usual_length: null
+code: {}
+header: null
 overruled: {}
 versions:
   python: 3.11.7

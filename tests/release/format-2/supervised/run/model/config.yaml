@@ -1,24 +1,27 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-gvqu34lh/run
+  dir: /tmp/seqtrain-0tn04mkl/run
   name: simcse
   loggers: []
+  code_may_change: false
 data:
   dataset: stsb
   language: null
+  source_language: null
+  target_language: null
   train:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-gvqu34lh/supervised.train.jsonl
+    path: /tmp/seqtrain-0tn04mkl/supervised.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-gvqu34lh/supervised.valid.jsonl
+    path: /tmp/seqtrain-0tn04mkl/supervised.valid.jsonl
     limit: null
     tag: null
   test:
@@ -52,6 +55,7 @@ data:
   audio_dir: null
   header: null
   quoting: null
+  allow: []
 augment:
   join: 0.0
   punctuation: 0.0
@@ -134,8 +138,8 @@ decode:
   length_penalty: 1.0
   stopping: early
   max_length: null
-  max_length_ratio: 0.01
-  extra_length: 10
+  max_length_ratio: 0.02
+  extra_length: 20
   max_input_length: 1024
   too_long: truncate
   allow_blank: false
@@ -159,10 +163,13 @@ decode:
   top_p: 1.0
   seed: 0
 chosen:
+- data.source_language
+- data.target_language
 - vocab.size
 - vocab.shared
 - batch.tokens
 - decode.max_input_length
+- decode.too_long
 - decode.max_length_ratio
 - decode.extra_length
 - decode.control_characters
@@ -170,6 +177,8 @@ fingerprints:
   data.train: e1b841675c742367d3377eae242d9f61
   data.valid: ca9b5656bf8bedcc14ac6e9b7391e3cb
 usual_length: null
+code: {}
+header: null
 overruled: {}
 versions:
   python: 3.11.7

@@ -1,24 +1,27 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-lls2nj_q/run
+  dir: /tmp/seqtrain-fd9095zt/run
   name: finetune_whisper
   loggers: []
+  code_may_change: false
 data:
   dataset: null
   language: null
+  source_language: de
+  target_language: null
   train:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-lls2nj_q/whisper.train.jsonl
+    path: /tmp/seqtrain-fd9095zt/whisper.train.jsonl
     limit: null
     tag: null
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-lls2nj_q/whisper.valid.jsonl
+    path: /tmp/seqtrain-fd9095zt/whisper.valid.jsonl
     limit: null
     tag: null
   test:
@@ -48,6 +51,7 @@ data:
   audio_dir: null
   header: null
   quoting: null
+  allow: []
 augment:
   join: 0.0
   punctuation: 0.0
@@ -135,9 +139,9 @@ decode:
   stopping: early
   max_length: 6
   max_length_ratio: 0.15
-  extra_length: 10
+  extra_length: 20
   max_input_length: 3000
-  too_long: truncate
+  too_long: refuse
   allow_blank: false
   control_characters: "\t\n\r"
   tag: null
@@ -159,11 +163,14 @@ decode:
   top_p: 1.0
   seed: 0
 chosen:
+- data.source_language
+- data.target_language
 - vocab.size
 - vocab.shared
 - decode.max_length_ratio
 - batch.tokens
 - decode.max_input_length
+- decode.too_long
 - decode.extra_length
 - decode.control_characters
 - train.valid_every
@@ -171,6 +178,8 @@ fingerprints:
   data.train: cd87ec240d1432aec52b877197ab07eefbc45bc99030322c
   data.valid: 0224f889ab16961aa121954903d047072d083a87d3669948
 usual_length: null
+code: {}
+header: null
 overruled: {}
 versions:
   python: 3.11.7

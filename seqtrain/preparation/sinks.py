@@ -1,27 +1,23 @@
-"""Write several files of examples, all of them or none."""
+"""Write examples and records into the files of a folder."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 from seqtrain.data.files import Files, Row
-from seqtrain.store.files import text_output
-from seqtrain.store.kinds import refuse_overwriting
+from seqtrain.store.files import open_text
 
 
-class Outputs(ExitStack):
-    """Files get their names only when the block ends without an error."""
+class Sinks(ExitStack):
+    """The open files of one folder."""
 
-    def __init__(self, folder: Path, inputs: Sequence[Path]) -> None:
+    def __init__(self, folder: Path) -> None:
         super().__init__()
         self._folder = folder
-        self._inputs = list(inputs)
 
     def open(self, name: str) -> "Sink":
-        path = self._folder / name
-        refuse_overwriting(self._inputs, [path])
-        return Sink(self.enter_context(text_output(path)).write)
+        return Sink(self.enter_context(open_text(self._folder / name)).write)
 
     def examples(self, name: str, files: Files) -> "ExampleSink":
         """Aligned files stay aligned files. Tables become JSON Lines, which can hold any text."""
