@@ -42,6 +42,7 @@ bench: .venv/dev
 
 docs: .venv/dev
 	$(BIN)/python -m docs.reference
+	$(BIN)/python -m docs.api
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -51,5 +52,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[demo,export,hf,joblib,mlflow,optuna,parquet,slurm,speech,spreadsheet,wandb,dev]'
+	$(INSTALL) '.[demo,export,hf,joblib,mlflow,optuna,parquet,rouge,slurm,speech,spreadsheet,wandb,dev]'
 	@touch $@

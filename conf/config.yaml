@@ -52,6 +52,8 @@ train:
   init_from: null
   # Parts that stay as they are, such as `[encoder,*embedding]`.
   freeze: []
+  # Each a `_target_` and its keys: code to run after each update and validation.
+  callbacks: {}
 
 # A run has its own folder and its own log. An empty name means that the user has set none.
 hydra:

@@ -42,8 +42,8 @@ def described(path: Path) -> Described:
 def _row(key: str, hint: Any, default: Any, meaning: str) -> str:
     if get_origin(hint) is dict:
         hint = get_args(hint)[1]
-        if get_origin(hint) is dict:
-            return f"| `{key}.NAME` | | keys | {meaning} |"
+        if get_origin(hint) is dict or hint is Any:
+            return f"| `{key}.NAME` | | {'any' if hint is Any else 'keys'} | {meaning} |"
         key += ".NAME" if is_dataclass(hint) else ".FIELD"
     if is_dataclass(hint):
         return f"| `{key}` | | [files](#files) | {meaning} |"

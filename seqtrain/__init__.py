@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from seqtrain.data.fields.audio import Audio
     from seqtrain.data.fields.number import Number
     from seqtrain.data.fields.text import Text
+    from seqtrain.engine.callbacks import Callback, RunView
     from seqtrain.errors import RunError, UserError
     from seqtrain.generation.hypotheses import Hypothesis
     from seqtrain.inference.model import Model
     from seqtrain.keys import key
     from seqtrain.models.config import ModelConfig
     from seqtrain.models.encoder_decoder import EncoderDecoder
+    from seqtrain.models.transformer import Transformer
     from seqtrain.nn.dropout import Dropout
     from seqtrain.nn.packed import Packed
     from seqtrain.search.stepper import Stepper
@@ -22,14 +24,16 @@ if TYPE_CHECKING:
     from seqtrain.tasks.language_model import LanguageModel
     from seqtrain.tasks.metrics import Metric
     from seqtrain.tasks.seq2seq import Seq2Seq
-    from seqtrain.tasks.task import Task, Update
+    from seqtrain.tasks.task import Heatmap, Task, Update
     from seqtrain.vocab.vocabulary import Vocabulary
 
 __all__ = [
     "Audio",
+    "Callback",
     "Dropout",
     "EncoderDecoder",
     "Example",
+    "Heatmap",
     "Hypothesis",
     "LanguageModel",
     "Metric",
@@ -39,11 +43,13 @@ __all__ = [
     "Packed",
     "Run",
     "RunError",
+    "RunView",
     "Seq2Seq",
     "Stepper",
     "Task",
     "TaskConfig",
     "Text",
+    "Transformer",
     "Update",
     "UserError",
     "Vocabulary",
@@ -59,12 +65,14 @@ _HOMES = {
     "data.fields.audio": ("Audio",),
     "data.fields.number": ("Number",),
     "data.fields.text": ("Text",),
+    "engine.callbacks": ("Callback", "RunView"),
     "errors": ("RunError", "UserError"),
     "inference.model": ("Model",),
     "generation.hypotheses": ("Hypothesis",),
     "keys": ("key",),
     "models.config": ("ModelConfig",),
     "models.encoder_decoder": ("EncoderDecoder",),
+    "models.transformer": ("Transformer",),
     "nn.dropout": ("Dropout",),
     "nn.packed": ("Packed",),
     "search.stepper": ("Stepper",),
@@ -72,7 +80,7 @@ _HOMES = {
     "tasks.language_model": ("LanguageModel",),
     "tasks.metrics": ("Metric",),
     "tasks.seq2seq": ("Seq2Seq",),
-    "tasks.task": ("Task", "Update"),
+    "tasks.task": ("Heatmap", "Task", "Update"),
     "vocab.vocabulary": ("Vocabulary",),
 }
 

@@ -2,14 +2,16 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from seqtrain.config.compose import compose, with_values
+from seqtrain.config.overrides import as_arguments
+from seqtrain.data.in_memory import table_of
 from seqtrain.errors import UserError
-from seqtrain.progress import console, quietly_but_for_warnings
+from seqtrain.progress import console, is_watched, quietly_but_for_warnings
 from seqtrain.store.files import Folder
 from seqtrain.training.start import start
 
@@ -37,21 +39,39 @@ class Run:
             return [json.loads(row) for row in rows]
 
 
-def train(recipe: Folder, overrides: Sequence[str] = (), *, verbose: bool = False) -> Run:
+def train(
+    recipe: Folder,
+    overrides: Sequence[str] | Mapping[str, Any] = (),
+    *,
+    train: Any = None,
+    valid: Any = None,
+    test: Any = None,
+    verbose: bool = False,
+) -> Run:
     """Do what `seqtrain +recipe=RECIPE key=value ...` does, including resuming.
 
     Args:
         recipe: The name of a recipe, or the path of its file.
-        overrides: Arguments such as `"train.max_updates=100"`.
-        verbose: Whether to show the log and the progress on stderr. If not, its warnings
-            become Python's.
+        overrides: Arguments such as `"train.max_updates=100"`, or a dict of keys and values.
+        train: The training data, in place of `data.train`: a list of pairs or of dicts, a dict of
+            columns, a DataFrame, a `datasets.Dataset`, or the path of a table.
+        valid: The same for validation.
+        test: The same for the test.
+        verbose: Whether to show the whole log on stderr. If not, its warnings become Python's,
+            and a terminal or a notebook shows one progress bar.
 
     Raises:
         UserError: The input or the config is wrong.
         RunError: The run cannot go on for another known reason.
     """
-    arguments = [overrides] if isinstance(overrides, str) else overrides
-    with console() if verbose else quietly_but_for_warnings():
+    if isinstance(overrides, Mapping):
+        overrides = as_arguments(overrides)
+    arguments = [overrides] if isinstance(overrides, str) else list(overrides)
+    for split, data in {"train": train, "valid": valid, "test": test}.items():
+        if data is not None:
+            files = {"source": None, "target": None, "path": table_of(data, split)}
+            arguments = [*as_arguments({"data": {split: files}}), *arguments]
+    with console() if verbose else quietly_but_for_warnings(with_bar=is_watched()):
         return Run(start(compose([f"+recipe={os.fspath(recipe)}", *arguments])).path)
 
 
@@ -66,7 +86,7 @@ def load(
     """Load a run or model folder, or several as an ensemble.
 
     Args:
-        run: A folder, a `Run`, or a list of them.
+        run: A `Run`, the folder of a run, a model or a checkpoint, or a list of them.
         device: `cpu`, `cuda`, or `auto` for a GPU if there is one.
         devices: How many devices share the work.
         precision: `float32`, `bfloat16`, `float16`, or `auto` for half precision on a GPU.

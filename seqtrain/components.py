@@ -1,15 +1,23 @@
-"""Build a model, a task or a transform from an import path and keys, ours as well as the user's."""
+"""Build a component from an import path and keys, ours as well as the user's."""
 
+import ast
+import hashlib
 import inspect
 import pkgutil
-from collections.abc import Collection, Mapping
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
 
 from seqtrain.errors import UserError
 from seqtrain.keys import Section
 
 T = TypeVar("T")
+_HYDRAS_KEYS = ("_target_", "_partial_", "_recursive_", "_convert_")
 
 
 @dataclass(kw_only=True)
@@ -36,26 +44,71 @@ class Component(Section):
     def construct(self, place: str, base: type[T], **offered: Any) -> T:
         factory = import_object(self.import_path, f"{place}._target_")
         for name in self.changed:
-            if not (_takes(factory, name) or name in self.passed_on):
-                raise UserError(f"{place}.{name}: {self.import_path} does not take it.")
+            if not (takes(factory, name) or name in self.passed_on):
+                raise UserError(
+                    f"{place}.{name}: {self.import_path} does not take it. Add it, or **keys."
+                )
         made = construct(self.import_path, place, self.undeclared, self.arguments() | offered)
         if not isinstance(made, base):
             raise UserError(f"{place}._target_: {self.import_path} has to be a {base.__name__}.")
         return made
 
 
-def construct(target: str, place: str, keys: Mapping[str, Any], offered: Mapping[str, Any]) -> Any:
-    """Call a class with the keys, and with as much of what is offered as it asks for."""
+def construct(
+    target: str, place: str, keys: Mapping[str, Any], offered: Mapping[str, Any], *first: Any
+) -> Any:
+    """Call a class with `first`, the keys, and with as much of what is offered as it asks for."""
     factory = import_object(target, f"{place}._target_")
-    wanted = {name: offered[name] for name in offered if _takes(factory, name)}
+    wanted = {name: offered[name] for name in offered if takes(factory, name)}
     try:
-        arguments = inspect.signature(factory).bind(**wanted | dict(keys))
+        arguments = inspect.signature(factory).bind(*first, **wanted | instantiated(keys, place))
     except TypeError as error:
         raise UserError(f"{place}: the keys do not fit {target}: {error}.") from None
     return factory(*arguments.args, **arguments.kwargs)
 
 
-def _takes(factory: Any, name: str) -> bool:
+def factory_of(keys: Mapping[str, Any], place: str) -> Callable[..., Any]:
+    """Return a function that constructs what a `_target_` and its keys describe."""
+    return lambda **offered: construct(keys["_target_"], place, keys, offered)
+
+
+def require_target(keys: Mapping[str, Any], place: str) -> None:
+    if not isinstance(keys.get("_target_"), str):
+        raise UserError(f"{place}._target_ is missing. Name its class.")
+
+
+def instantiated(keys: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """The keys as arguments. As in Hydra, one with a `_target_` of its own becomes an object."""
+    arguments = {name: value for name, value in keys.items() if name not in _HYDRAS_KEYS}
+    nested = [name for name, value in arguments.items() if any(targets_in(value))]
+    for name in nested if keys.get("_recursive_", True) else []:
+        try:
+            arguments[name] = instantiate({name: arguments[name]}, _convert_="all")[name]
+        except InstantiationException as error:
+            cause = error.__cause__ or str(error).partition("\n")[0]
+            raise UserError(f"{place}.{name}: {cause}") from None
+    return arguments
+
+
+def targets_in(value: object) -> Iterator[str]:
+    """Every `_target_`, at any depth."""
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            if str(name).rpartition(".")[2] == "_target_" and inner is not None:
+                yield str(inner)
+            yield from targets_in(inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from targets_in(inner)
+
+
+def parameter_names(factory: Any) -> list[str]:
+    return list(inspect.signature(factory).parameters)
+
+
+def takes(factory: Any, name: str) -> bool:
+    if factory.__init__.__qualname__ == "Module.__init__":  # torch's has **kwargs, and refuses any
+        return False
     parameters = inspect.signature(factory).parameters
     return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
@@ -68,3 +121,23 @@ def import_object(name: str, key: str) -> Any:
             f"{key}: cannot import {name} ({error}). Install its package, or add its folder to "
             "PYTHONPATH."
         ) from None
+
+
+def code_fingerprint(name: str) -> str | None:
+    """Comments and layout do not count. Code in a notebook may have no source."""
+    with suppress(OSError, TypeError, SyntaxError):
+        texts = [ast.unparse(ast.parse(text)) for text in _sources(name)]
+        return hashlib.sha256(repr(texts).encode()).hexdigest()
+    return None
+
+
+def _sources(name: str) -> Iterator[str]:
+    """The modules of the object and of its bases. Of a script, only the class itself counts."""
+    found = import_object(name, name)
+    parts = getattr(found, "__mro__", [getattr(found, "function", found)])
+    for part in parts:
+        module = getattr(part, "__module__", "builtins")
+        if module == "__main__":
+            yield inspect.getsource(part)
+        elif module.partition(".")[0] not in ("seqtrain", "torch", *sys.stdlib_module_names):
+            yield inspect.getsource(sys.modules[module])

@@ -17,6 +17,7 @@ log = logging.getLogger("seqtrain")
 log.addHandler(logging.NullHandler())
 
 HEARTBEAT_SECONDS = 15.0
+TRAINING = "training"  # the label of the one long phase
 _warned: set[str] = set()
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\ud800-\udfff]")
 
@@ -92,11 +93,24 @@ class _AsWarnings(logging.Handler):
         )
 
 
+class _TrainingBar(logging.NullHandler):
+    """While the log has this, training shows a bar although the log is not shown."""
+
+
 @contextmanager
-def quietly_but_for_warnings() -> Iterator[None]:
+def quietly_but_for_warnings(with_bar: bool = False) -> Iterator[None]:
     """Record the log, and turn its warnings into Python's."""
-    with recording(), handling(_AsWarnings(logging.WARNING)):
+    bar = _TrainingBar() if with_bar else logging.NullHandler()
+    with recording(), handling(_AsWarnings(logging.WARNING)), handling(bar):
         yield
+
+
+def is_watched() -> bool:
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+def has_training_bar() -> bool:
+    return any(isinstance(handler, _TrainingBar) for handler in log.handlers)
 
 
 def warn_once(message: str, topic: str | None = None) -> None:
@@ -177,14 +191,16 @@ class Progress:
 
     def _report_until_closed(self) -> None:
         on_terminal = has_console() and sys.stderr.isatty()
-        bar: Any = None
-        while not self._closed.wait(0.5 if on_terminal else HEARTBEAT_SECONDS):
-            if on_terminal:
+        stays = self.label == TRAINING and has_training_bar()
+        bar: Any = self._draw(None) if stays else None
+        while not self._closed.wait(0.5 if on_terminal or stays else HEARTBEAT_SECONDS):
+            if on_terminal or stays:
                 bar = self._draw(bar)
             elif self._is_reported():
                 share = f"{min(1, self.done / self.total):.0%}, " if self.total else ""
                 log.info("%s: %s%s", self.label, share, self.describe())
         if bar is not None:
+            self._draw(bar).leave = stays
             bar.close()
 
     def _is_reported(self) -> bool:
@@ -197,7 +213,8 @@ class Progress:
         if bar is None:
             layout = " {percentage:3.0f}% |{bar}| {desc}" if self.total else ": {desc}"
             label = printable(self.label).replace("{", "{{").replace("}", "}}")
-            sized = all(os.get_terminal_size(sys.stderr.fileno()))  # `docker run -t` may say 0
+            # `docker run -t` may give a terminal a size of 0.
+            sized = sys.stderr.isatty() and all(os.get_terminal_size(sys.stderr.fileno()))
             size: Any = {"dynamic_ncols": True} if sized else {"ncols": 100, "nrows": 24}
             bar = tqdm(total=self.total, leave=False, bar_format=label + layout, **size)
         bar.n = min(self.done, self.total or self.done)

@@ -106,6 +106,12 @@ def _joined(folder):
     return _pretrained("bert2gpt2", "bert", f"model.decoder={tiny_model(folder, 'gpt2')}")(folder)
 
 
+_VARIANT = [
+    "model.positions=learned", "model.norm_position=post", "model.tie_embeddings=false",
+    "model.attention._target_=tests.plugins.research.Alibi", "task.metrics=[chrf,top3]",
+    "model.feed_forward._target_=tests.plugins.research.FeedForward",
+]  # fmt: skip
+_MODULE = ["+recipe=translation", "vocab=word", "model._target_=tests.plugins.research.Masked"]
 TRIPLES = "data.sources=[source,positive,negative]"
 JOBS = {
     "transformer": (translations, _own("translation", "vocab=word")),
@@ -131,13 +137,20 @@ JOBS = {
 }
 
 
+# Those with code of the user's, which only the table of options takes.
+ALL_JOBS = JOBS | {
+    "variant": (translations, _own("translation", "vocab=word", *_VARIANT)),
+    "module": (translations, lambda folder: _MODULE),
+}
+
+
 def write_table(path, rows):
     return write_lines(path, (json.dumps(row, ensure_ascii=False) for row in rows))
 
 
 def job_of(name, folder, train=21, valid=7):
     """By default the last update of an epoch has one example."""
-    make_rows, keys = JOBS[name]
+    make_rows, keys = ALL_JOBS[name]
     arguments = [*keys(folder), "model.dropout=0", "batch.sentences=10", "parallel.device=cpu"]
     for seed, (split, number) in enumerate({"train": train, "valid": valid}.items()):
         table = write_table(folder / f"{name}.{split}.jsonl", make_rows(folder, number, seed))

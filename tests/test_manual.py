@@ -1,7 +1,6 @@
 """The manual's examples, run as they are written."""
 
 import fnmatch
-import inspect
 import os
 import re
 import shlex
@@ -11,10 +10,14 @@ import pytest
 from omegaconf import OmegaConf
 
 import seqtrain
+from docs import api
 from seqtrain.config.compose import compose
 from seqtrain.config.schema import Config
 from seqtrain.config.tree import keys_of, known_keys
 from tests.support import ROOT, TINY, rows, toy_pairs, write_lines
+
+OF_THE_USERS_CODE = r"my_|=gated|^model.dim=32|^augment.transforms|^train.callbacks|^vocab.length"
+PLUG_INS_KEYS = ("optim.betas", "schedule.step_size", "vocab.length")
 
 
 def blocks(page, language):
@@ -63,7 +66,7 @@ def test_every_command_composes_and_keeps_what_it_sets(tmp_path, trained, comman
     (tmp_path / "recipes").mkdir()
     (tmp_path / "recipes/mine.yaml").write_text(blocks("recipes.md", "yaml")[0])
     arguments = shlex.split(re.sub(r"(init_from|teacher)=\S+", rf"\1={trained}", command))
-    arguments = [a for a in arguments if not re.search(r"my_|^model.dim=32|^augment.transforms", a)]
+    arguments = [a for a in arguments if not re.search(OF_THE_USERS_CODE, a)]
     if arguments == ["+recipe=distill"]:
         arguments.append(f"task.teacher={trained}")
     composed = keys_of(compose(arguments).config)
@@ -72,16 +75,9 @@ def test_every_command_composes_and_keeps_what_it_sets(tmp_path, trained, comman
             assert composed[key] == OmegaConf.from_dotlist([f"key={value}"]).key
 
 
-def test_the_api_page_lists_what_is_public_and_all_that_it_lists_exists():
-    page = (ROOT / "docs/api.md").read_text()
-    listed = re.findall(r"^\| `(\w+)(?:\((.*?)\))?` \|(.*?)\|", page, re.MULTILINE)
-    assert sorted(name for name, _, _ in listed) == seqtrain.__all__
-    for name, arguments, members in listed:
-        value = getattr(seqtrain, name)
-        if arguments:
-            names = arguments.split(", ")
-            assert list(inspect.signature(value).parameters)[: len(names)] == names
-        assert set(re.findall(r"\w+", members)) <= {*dir(value), *inspect.get_annotations(value)}
+def test_the_api_page_is_current_and_lists_all_that_is_public():
+    assert sorted(api.PUBLIC) == seqtrain.__all__
+    assert (ROOT / "docs/api.md").read_text() == api.page()
 
 
 def test_the_architecture_page_names_files_that_exist():
@@ -101,7 +97,9 @@ def test_the_manual_links_to_what_exists_and_names_real_keys():
                 assert anchor.replace("-", " ") in [t.replace("-", " ") for t in titles], page
         for key in re.findall(r"(?<![\w./])([a-z]+(?:\.[a-z_]+)+)=", text):
             is_history = page.name == "CHANGELOG.md"
-            assert is_history or fnmatch_any(key, {*keys, "*._target_", "hydra.*"}), (page, key)
+            assert is_history or fnmatch_any(
+                key, {*keys, "*._target_", "hydra.*", *PLUG_INS_KEYS}
+            ), (page, key)
 
 
 def fnmatch_any(key, patterns):
@@ -162,6 +160,7 @@ def test_the_page_on_sweeps(run_commands, tmp_path):
     assert len((tmp_path / "scores.csv").read_text().splitlines()) == 5
 
 
+@pytest.mark.slow
 def test_the_users_own_metric_model_and_task(run_commands, tmp_path, monkeypatch, refused):
     for block in blocks("extending.md", "python"):
         (tmp_path / block.split()[1]).write_text(block)
@@ -177,3 +176,20 @@ def test_the_users_own_metric_model_and_task(run_commands, tmp_path, monkeypatch
         "+recipe=translation", "data.train.path=pairs.tsv", "train.init_from=runs/mine"
     )
     assert "my_package" not in sys.modules
+
+
+@pytest.mark.slow
+def test_an_experiment_from_idea_to_table(run_commands, tmp_path, monkeypatch):
+    layer, notebook = blocks("research.md", "python")
+    assert len(layer.splitlines()) <= 15
+    (tmp_path / "gated.py").write_text(layer)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "recipes").mkdir()
+    (tmp_path / "recipes/translation.yaml").write_text(
+        "defaults: [translation]\ntrain: {max_updates: 3}\nmodel: {dim: 16, encoder_layers: 1}"
+    )
+    head, baseline, variant = run_commands("research.md")[2].splitlines()
+    assert head.split()[:2] == ["model.feed_forward._target_", "runs"] and len(head) < 100
+    assert (baseline.split()[:2], variant.split()[:2]) == (["-", "3"], ["gated.GatedSquare", "3"])
+    assert (tmp_path / "table.tex").read_text().count(r"$\pm$") == 2
+    exec(notebook, {})

@@ -24,6 +24,8 @@ train:
   limit: null
   # A token to put before each source, such as its target language.
   tag: null
+  # As `data.columns`, for these tables alone.
+  columns: {}
 # Validation data. Without any, 5% (at most 1,000) is held out.
 valid: {}
 # Test data, scored once with the best model.

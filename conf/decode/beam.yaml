@@ -8,6 +8,8 @@ beam_size: 5
 length_penalty: 1.0
 # `exact` goes on until no hypothesis of the beam can win at any length.
 stopping: early
+# Fewest output tokens.
+min_length: null
 # Most output tokens, in place of the ratio.
 max_length: null
 # Outputs end at this times the source's length, plus `extra_length`.

@@ -1,4 +1,4 @@
-# A pre-norm Transformer, sized for the corpus unless you set its keys.
+# A Transformer, sized for the corpus unless you set its keys.
 kind: transformer
 
 # The width of the model.
@@ -15,5 +15,21 @@ heads: auto
 ffn_dim: auto
 # Of the feed-forward layers.
 activation: relu
+# Whether the feed-forward layers have biases.
+ffn_bias: false
 # LayerNorm or RMSNorm.
 norm: layer
+# Before each branch of a layer, or after its sum with the input.
+norm_position: pre
+# `rotary` adds sinusoids too. `learned` starts from them.
+positions: rotary
+# How many learned positions there are.
+max_positions: 1024
+# One table for the output and the target's tokens, and for the source's in a shared vocabulary.
+tie_embeddings: true
+# The starting weights. With `mimetic`, attention starts out lining targets up with their sources.
+init: mimetic
+# A `_target_` and its keys, in place of the feed-forward layers.
+feed_forward: {}
+# A `_target_` and its keys, in place of scaled dot-product attention.
+attention: {}

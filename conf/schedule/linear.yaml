@@ -3,5 +3,7 @@ kind: linear
 
 # By default 5% of the run; for `inverse_sqrt`, 4,000.
 warmup_updates: null
-# The final share of the run that decays to 0.
+# The final share of the run that decays.
 decay_share: 0.7
+# The rate that the decay ends at.
+min_lr: 0.0

@@ -18,7 +18,12 @@ _KEYS = (
     "decode", "batch.valid_tokens", "parallel.device", "parallel.precision", "data.audio_dir",
     *READING_KEYS,
 )  # fmt: skip
-_METRIC_KEYS = ("task.metrics", "task.bleu_tokenizer", "task.merge_references")
+_METRIC_KEYS = (
+    "task.metrics",
+    "task.bleu_tokenizer",
+    "task.rouge_stemming",
+    "task.merge_references",
+)
 
 
 def _parser(command: Callable[[list[str]], None]) -> Parser:
@@ -123,6 +128,10 @@ def evaluate(arguments: list[str]) -> None:
     parser.add_argument(
         "--compare", type=Path, metavar="RUN", help="test against it by paired bootstrap"
     )
+    parser.add_argument("--output", type=Path, metavar="FILE", help="keep the model's outputs")
+    parser.add_argument(
+        "--hypotheses", type=Path, metavar="FILE", help="score these outputs in place of RUN's"
+    )
     parser.add_argument("--intervals", action="store_true", help="put them in the JSON too")
     parser.add_argument("--report", type=Path, metavar="FILE", help="write an HTML page of errors")
     parser.add_argument(
@@ -131,39 +140,55 @@ def evaluate(arguments: list[str]) -> None:
         help="print a table of scores on altered inputs instead",
     )
     options = parser.parse_intermixed_args(arguments)
-    if options.robustness and (options.compare or options.report or options.intervals):
-        parser.error("--robustness does not go with --compare, --report or --intervals")
+    others = ("compare", "report", "intervals", "output", "hypotheses")
+    for name in (name for name in others if options.robustness and getattr(options, name)):
+        parser.error(f"--robustness does not go with --{name}")
+    if options.output and options.output == options.report:
+        parser.error("--output and --report need two files")
     aligned = options.source or options.target
     if sum(map(bool, (aligned, options.path, options.split))) > 1:
         parser.error("give --source and --target, or --path, or --split")
-    from seqtrain.inference.evaluate import Assessment, corpus_of, require_outputs, robustness
+    from seqtrain.inference.assessment import Assessment, require_outputs, scoring_like
+    from seqtrain.inference.evaluate import corpus_of, robustness
     from seqtrain.inference.files import GivenFiles, outputs_beside
     from seqtrain.inference.loading import open_runner
 
     given = GivenFiles(options.path, options.source, options.target)
     systems = _load(options, given, (*_KEYS, *_METRIC_KEYS))
     runner, *rivals = map(open_runner, systems)
-    if options.report:
-        require_outputs(runner)
+    for name in (name for name in ("report", "output") if getattr(options, name)):
+        require_outputs(runner, f"--{name}")
     corpus, *theirs = (corpus_of(each, given, options.split) for each in (runner, *rivals))
-    outputs = outputs_beside(
-        [path for part in corpus.parts for path in part.texts.files.paths], systems
-    )
+    data = [path for part in corpus.parts for path in part.texts.files.paths]
+    outputs = outputs_beside([*data, options.hypotheses], systems)
     outputs.check_file(options.report)
+    outputs.check_file(options.output)
     if options.robustness:
         for line in robustness(runner, corpus):
             print(line, flush=True)
         return
-    assessment = Assessment.of(str(options.run), runner, corpus)
-    result: dict[str, object] = dict(assessment.evaluation.metrics)
+    if options.hypotheses:
+        ours = Assessment.of_file(options.hypotheses, runner, corpus)
+    else:
+        ours = Assessment.of_model(str(options.run), runner, corpus)
+    if options.output:
+        with outputs.text(options.output) as stream:
+            ours.write_outputs(stream)
+    ours.log_intervals()
+    result: dict[str, object] = dict(ours.evaluation.metrics)
     if options.intervals:
-        result["intervals"] = assessment.intervals
+        result["intervals"] = ours.intervals
+    rival = None
     if options.compare:
-        result |= assessment.compare_with(str(options.compare), rivals[0], theirs[0])
+        rival = Assessment.of_model(
+            str(options.compare), scoring_like(rivals[0], runner), theirs[0]
+        )
+        result["compared"] = {"run": rival.name, **rival.evaluation.metrics}
+        result["p_value"] = ours.p_values(rival)
     print(as_json(result))
     if options.report:
         with outputs.text(options.report) as stream:
-            assessment.write_report(stream)
+            ours.write_report(stream, rival)
 
 
 def export(arguments: list[str]) -> None:

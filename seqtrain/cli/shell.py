@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from seqtrain.distributed.signals import interrupt, on_stop_signals
 from seqtrain.errors import Interrupted, RunError, UserError
@@ -26,7 +26,20 @@ _ADVICE = {
 }
 
 
+class _Once(argparse.Action):
+    """argparse would let the last of several values win, and drop the others without a word."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, flag: str | None = None) -> None:
+        if flag and getattr(options, self.dest) not in (self.default, value):
+            parser.error(f"give {flag} only once")
+        setattr(options, self.dest, value)
+
+
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See {self.prog} --help.")
 

@@ -23,9 +23,10 @@ from seqtrain.errors import RunError, UserError
 from seqtrain.store.config_file import as_yaml, read_config_file
 from seqtrain.store.kinds import find_run, require_trainable
 from seqtrain.store.outputs import Outputs
-from seqtrain.sweeps.compare import FORMATS, comparison
+from seqtrain.sweeps.compare import Columns, comparison
 from seqtrain.sweeps.results import runs_in
 from seqtrain.sweeps.sweep import Sweep
+from seqtrain.sweeps.tables import ENDINGS, FORMATS
 from seqtrain.training import start
 from seqtrain.training.resume import named_files, relocated
 
@@ -191,11 +192,16 @@ def compare(arguments: list[str]) -> None:
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="or a sweep's folder")
     parser.add_argument("--format", choices=list(FORMATS), help="default: by --output, or a table")
     parser.add_argument("--output", type=Path, help="default: stdout")
+    parser.add_argument("--over", metavar="KEY", help="average over it, as over seed, and test")
+    parser.add_argument("--metrics", metavar="A,B", help="the scores to show")
+    parser.add_argument("--all", action="store_true", help="every column, as in CSV and JSON")
     options = parser.parse_intermixed_args(arguments)
-    ending = options.output.suffix[1:].lower() if options.output else ""
-    format = options.format or (ending if ending in FORMATS else "table")
+    ending = options.output.suffix.lower() if options.output else ""
+    format = options.format or ENDINGS.get(ending, "table")
+    metrics = options.metrics.split(",") if options.metrics else []
+    columns = Columns(metrics, is_full=options.all or format in ("csv", "json"))
     runs = [run for path in options.runs for run in runs_in(path)]
-    lines = list(comparison(runs, format))
+    lines = list(comparison(runs, format, columns, options.over))
     data = [file for run in runs for file in named_files(read_config_file(run)[0])]
     with Outputs(others=data).text(options.output) as stream:
         stream.writelines(f"{line}\n" for line in lines)

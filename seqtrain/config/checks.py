@@ -29,6 +29,9 @@ def check_config(config: Config) -> None:
     _check_vocabulary(config)
     _check_soft_targets(config)
     _check_decoding(config)
+    lowest = config.schedule.arguments().get("min_lr", 0)
+    if config.optim.lr != "auto" and lowest > config.optim.lr:
+        raise UserError(f"schedule.min_lr={lowest} is above optim.lr={config.optim.lr:g}.")
     train = config.train
     has_end = train.max_updates or train.max_epochs or train.max_minutes
     if isinstance(config.schedule, LinearConfig | CosineConfig) and not has_end:

@@ -24,7 +24,7 @@ from seqtrain.config.options import (
 from seqtrain.config.overrides import in_grammar, parse, split_override
 from seqtrain.config.plugins import plug_in
 from seqtrain.config.recipes import Recipe
-from seqtrain.config.schema import PLUGGABLE, Config
+from seqtrain.config.schema import KINDS, PLUGGABLE, Config
 from seqtrain.config.tree import UnknownKey, keys_of, to_config
 from seqtrain.errors import UserError
 from seqtrain.keys import Keys, flatten, inside, nest, outside
@@ -133,7 +133,9 @@ class _Layers:
 
     def applied(self, composed: Keys) -> Keys:
         """Let each late option, and each plug-in, take effect where it is chosen."""
-        keys = composed
+        unset = [key for key in composed if key.endswith("._target_") and composed[key] is None]
+        keys = {key: value for key, value in composed.items() if key not in unset}
+        composed = keys
         for group, chosen in self.late.items():
             later = (
                 self.typed if group in self._typed_groups else [*self.typed, *self._in_other_files]
@@ -166,6 +168,11 @@ class _Layers:
             overruled = any(final.get(k) != v for k, v in chosen.items() if k not in self.typed)
             if overruled and config.train.init_from and group in ("model", "vocab"):
                 raise UserError(f"{option} has no effect beside train.init_from. Remove it.")
+            target = f"{group}._target_"
+            if target in self.typed and target in final and list(chosen) == [f"{group}.kind"]:
+                kind = KINDS[group][chosen[f"{group}.kind"]]
+                if group in self._typed_groups and not isinstance(getattr(config, group), kind):
+                    raise UserError(f"{option} has no effect beside {target}. Remove one of them.")
             if chosen.get("data.dataset") and not config.uses_dataset:
                 raise UserError(
                     f"{option} has no effect beside your own training files. Remove it."

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from seqtrain.config.checks import TAUGHT_BY
 from seqtrain.config.options import with_defaults
-from seqtrain.config.plugins import named_code
+from seqtrain.config.plugins import named_code, plug_in
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import read_config, with_stored_glossary
 from seqtrain.config.tree import keys_of, to_config
 from seqtrain.data.config import LANGUAGE_KEYS
 from seqtrain.errors import UserError
-from seqtrain.keys import Keys, inside, outside
+from seqtrain.keys import Keys, inside, outside, shown
 from seqtrain.store.kinds import Kind, find_model, kind_of
 
 # What a fine-tuning run decides for itself. The rest of these sections comes with the model.
@@ -24,9 +24,18 @@ _OWN_KEYS = (
     "vocab.sampling",
 )
 # What a student has in common with its teacher, beside its behaviour, data and vocabulary.
-_TEACHERS_KEYS = ("task.metrics", "task.bleu_tokenizer", "task.merge_references", "train.best_by")
+_TEACHERS_KEYS = (
+    "task.metrics",
+    "task.bleu_tokenizer",
+    "task.rouge_stemming",
+    "task.merge_references",
+    "train.best_by",
+)
 # What each run measures in its own corpus.
 _MEASURED = ("max_length_ratio", "extra_length", "max_input_length", "control_characters")
+# With another value of these, no weight would fit, or would mean what it did.
+_FIXED = ("model.kind", "model.dim", "model.heads")
+_SIZES = (*_FIXED, "model.ffn_dim", "model.encoder_layers", "model.decoder_layers")
 _BEGUN = (Kind.UNDER_WAY, Kind.FINISHED)
 
 
@@ -117,15 +126,35 @@ def from_start(config: Config, typed: Keys, given: Collection[str]) -> Config:
         del own["model.spec_augment"]
     if own.get("model.dropout", 0) in (None, "auto"):
         del own["model.dropout"]
-    for section in ("model", "vocab"):
-        for key, value in inside(parent, section).items():
-            if key not in _OWN_KEYS and typed.get(key, value) not in (value, "auto"):
-                raise UserError(
-                    f"{key}={typed[key]} differs from the {value} of train.init_from, whose "
-                    f"{section} is used as it is. Remove {key}."
-                )
-        keys = outside(keys, section) | inside(parent, section)
-    return _with_behaviour(to_config(keys | own), model, given, "train.init_from")
+    changes = _changes(keys, parent, typed, given)
+    for key, value in changes.items():
+        if key in _FIXED or key.startswith("vocab.") or model.model.brings_vocabulary:
+            section = key.partition(".")[0]
+            raise UserError(
+                f"{key}={value} differs from the {shown(parent.get(key))} of train.init_from, "
+                f"whose {section} is used as it is. Remove {key}."
+            )
+    shape = inside(parent, "model")
+    if target := changes.get("model._target_"):
+        shape = inside(keys, "model") | plug_in(shape, "model", target)
+        own = {
+            key: value for key, value in own.items() if key in shape or key in inside(own, "vocab")
+        }
+    keys = outside(outside(keys, "model"), "vocab") | shape | inside(parent, "vocab")
+    return _with_behaviour(to_config(keys | own | changes), model, given, "train.init_from")
+
+
+def _changes(keys: Keys, parent: Keys, typed: Keys, given: Collection[str]) -> Keys:
+    """What the user wants otherwise than in the starting model. A recipe's sizes yield to it."""
+    in_files = [key for key in given if key.startswith("model.") and key not in _SIZES]
+    asked = {key: keys.get(key) for key in in_files} | typed
+    return {
+        key: value
+        for key, value in (inside(asked, "model") | inside(asked, "vocab")).items()
+        if key not in _OWN_KEYS and value not in (parent.get(key), "auto")
+        if key in typed
+        or (key in keys and keys.get("model.kind") in (parent.get("model.kind"), None))
+    }
 
 
 def from_teacher(config: Config, given: Collection[str]) -> Config:

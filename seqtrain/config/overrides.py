@@ -8,7 +8,7 @@ import functools
 import glob
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -20,6 +20,7 @@ from seqtrain.config.recipes import recipe_option
 from seqtrain.config.schema import Config
 from seqtrain.config.tree import alternatives, known_keys
 from seqtrain.errors import UserError, refuse_carriage_return
+from seqtrain.keys import flatten
 
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 _ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[^,])+""")
@@ -138,3 +139,22 @@ def translated(
             choices = ",".join(spelt) or text
             overrides[key] = f"++{key}={choices}"
     return list(overrides.values())
+
+
+def as_arguments(values: Mapping[str, Any]) -> list[str]:
+    """Spell keys and Python's values as a command line does. A class stands for its path."""
+
+    def spelt(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{','.join(map(spelt, value))}]"
+        if isinstance(value, str | os.PathLike):
+            return quoted(os.fspath(value))
+        return "null" if value is None else str(value)
+
+    arguments = []
+    for key, value in flatten(values).items():
+        value = f"{value.__module__}.{value.__qualname__}" if callable(value) else value
+        takes_text = key in DEFAULT_OPTIONS or {str, list[str]} & {*_types_of(key.lstrip("+"))}
+        is_raw = takes_text and isinstance(value, str | os.PathLike)
+        arguments.append(f"{key}={os.fspath(value) if is_raw else spelt(value)}")
+    return arguments

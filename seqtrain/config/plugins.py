@@ -4,15 +4,15 @@ from collections.abc import Collection
 from dataclasses import make_dataclass
 from typing import Any
 
-from seqtrain.components import import_object
+from seqtrain.components import import_object, parameter_names, takes, targets_in
 from seqtrain.config.options import option_defaults
 from seqtrain.config.schema import KINDS, PLUGGABLE
-from seqtrain.keys import Keys, Section
+from seqtrain.keys import Keys, Section, inside, outside
 
 
 def named_code(keys: Keys) -> list[str]:
     """The import paths of the user's classes and metrics."""
-    targets = [str(value) for key, value in keys.items() if key.endswith("._target_")]
+    targets = list(targets_in(keys))
     metrics = keys.get("task.metrics") or []
     listed = metrics if isinstance(metrics, list) else [metrics]
     return targets + [str(name) for name in listed if "." in str(name)]
@@ -24,8 +24,10 @@ def config_class(section: str, target: str) -> type[Section]:
     plain = PLUGGABLE[section]
     bases: list[type[Section]] = []
     for ancestor in getattr(factory, "__mro__", [factory]):
-        declared = getattr(ancestor, "Config", None)
+        declared: Any = getattr(ancestor, "Config", None)
         is_ours = isinstance(declared, type) and issubclass(declared, plain)
+        if section == "model" and declared in KINDS[section].values():
+            is_ours = any(takes(factory, name) for name in declared.names())  # or it fixes them
         if declared and is_ours and not any(issubclass(base, declared) for base in bases):
             bases.append(declared)
         if declared in KINDS[section].values():  # a built-in one has all the keys that it needs
@@ -44,11 +46,19 @@ def inherited_defaults(section: str, schema: type[Section]) -> dict[str, Any]:
     return {n: defaults[f"{section}.{n}"] for n in inherited if f"{section}.{n}" in defaults}
 
 
+def keys_taken(section: str, target: str) -> list[str]:
+    """Those that a class declares in its `Config`, or names as its arguments."""
+    factory = import_object(target, f"{section}._target_")
+    return [*config_class(section, target).names(), *parameter_names(factory)]
+
+
 def plug_in(keys: Keys, section: str, target: str, later: Collection[str] = ()) -> Keys:
     """The class keeps those of the section's keys that it has too, and those that come `later`."""
-    own = {f"{section}.{name}" for name in config_class(section, target).names()}
-    return {
-        key: value
-        for key, value in keys.items()
-        if not key.startswith(f"{section}.") or key in own or key in later
-    }
+    declared = config_class(section, target).names()
+    taken = keys_taken(section, target)
+
+    def is_kept(key: str) -> bool:
+        name = key.split(".")[1]
+        return key in later or name in declared or (name in taken and keys[key] != "auto")
+
+    return outside(keys, section) | {k: v for k, v in inside(keys, section).items() if is_kept(k)}

@@ -8,7 +8,14 @@ from seqtrain.data.fields.field_type import FieldSet, FieldType
 from seqtrain.data.transforms.config import AugmentConfig
 from seqtrain.distributed.config import ParallelConfig
 from seqtrain.engine.config import BatchConfig, TrainConfig
-from seqtrain.engine.optimizers_config import AdamWConfig, MuonConfig, OptimConfig, SGDConfig
+from seqtrain.engine.optimizers_config import (
+    AdamWConfig,
+    MuonConfig,
+    OptimConfig,
+    OwnOptimizerConfig,
+    SGDConfig,
+)
+from seqtrain.engine.own_schedule import OwnScheduleConfig
 from seqtrain.engine.schedule import CosineConfig, InverseSqrtConfig, LinearConfig, ScheduleConfig
 from seqtrain.keys import Section, rules
 from seqtrain.models.config import Job, ModelConfig
@@ -18,7 +25,13 @@ from seqtrain.models.pretrained.whisper_config import WhisperConfig
 from seqtrain.tasks.config import Context, Stage, TaskConfig
 from seqtrain.tasks.keys import ChatConfig, ContrastiveConfig, LanguageModelConfig, Seq2SeqConfig
 from seqtrain.text.config import DecodeConfig
-from seqtrain.vocab.config import CharConfig, SentencePieceConfig, VocabConfig
+from seqtrain.vocab.config import (
+    CharConfig,
+    OwnVocabConfig,
+    RegexConfig,
+    SentencePieceConfig,
+    VocabConfig,
+)
 
 
 @dataclass(kw_only=True)
@@ -93,7 +106,12 @@ class Config:
 
 # The sections whose `kind` decides which keys they have.
 KINDS: dict[str, dict[str, type[Section]]] = {
-    "vocab": {"sentencepiece": SentencePieceConfig, "char": CharConfig, "word": VocabConfig},
+    "vocab": {
+        "sentencepiece": SentencePieceConfig,
+        "char": CharConfig,
+        "word": VocabConfig,
+        "regex": RegexConfig,
+    },
     "model": {
         "transformer": TransformerConfig,
         "lstm": LSTMConfig,
@@ -117,4 +135,11 @@ KINDS: dict[str, dict[str, type[Section]]] = {
     },
     "parallel": {"ddp": ParallelConfig, "fsdp": ParallelConfig},
 }
-PLUGGABLE: dict[str, type[Section]] = {"model": ModelConfig, "task": TaskConfig}
+# What the section is under a `_target_`, unless that class has a `Config`.
+PLUGGABLE: dict[str, type[Section]] = {
+    "vocab": OwnVocabConfig,
+    "model": ModelConfig,
+    "task": TaskConfig,
+    "optim": OwnOptimizerConfig,
+    "schedule": OwnScheduleConfig,
+}

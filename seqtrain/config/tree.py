@@ -30,6 +30,9 @@ _LARGEST = {int: 2**63 - 1, float: 1e38}  # what int64 and float32 hold
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 _NUMBER = re.compile(r"-?\d{1,30}(\.\d*)?([eE][-+]?\d+)?", re.ASCII)
 _MISFIT = object()
+_FURTHER_TARGETS = (
+    "model.feed_forward", "model.attention", "train.callbacks.NAME", "augment.transforms.NAME",
+)  # fmt: skip
 
 
 class UnknownKey(UserError):
@@ -73,11 +76,17 @@ def _unknown_key(key: str, kind: str | None) -> UnknownKey:
         if name in schema.names():
             message = f"{key} does not apply to {section}={kind}, but to {section}={other}."
             return UnknownKey(message, key)
+    if key.endswith("._target_"):
+        places = [*PLUGGABLE, *_FURTHER_TARGETS]
+        return UnknownKey(f"unknown key {key}. A _target_ goes in {', '.join(places)}.", key)
     known = [*dict(known_keys(Config, key.split("."))), *KINDS, "recipe"]
     namesakes = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
     nearest = difflib.get_close_matches(key, known, 1, 0.85)
-    nearest = nearest or difflib.get_close_matches(key, namesakes or known, 1, 0)
-    return UnknownKey(f"unknown key {key}. Did you mean {nearest[0]}?", key)
+    nearest = nearest or difflib.get_close_matches(
+        key, namesakes or known, 1, 0 if namesakes else 0.6
+    )
+    advice = f"Did you mean {nearest[0]}?" if nearest else "docs/config.md lists the keys."
+    return UnknownKey(f"unknown key {key}. {advice}", key)
 
 
 def to_config(keys: Keys) -> Config:

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from seqtrain.data.fields.field_type import RESERVED
@@ -13,8 +13,13 @@ from seqtrain.errors import UserError, suggestion
 from seqtrain.keys import Idle, Section, optional, rules
 
 Paths = str | list[str] | None
+Columns = dict[str, str | list[str]]
 LANGUAGE_KEYS = ("data.source_language", "data.target_language")
 _SYNTHETIC = re.compile(r"(?i)(bt|back|back.?translat[a-z]+|synth|synthetic|pseudo)([_-]?\d+)?")
+
+
+def says_synthetic(name: str | None) -> bool:
+    return bool(_SYNTHETIC.fullmatch(name or ""))
 
 
 @dataclass(kw_only=True)
@@ -27,6 +32,7 @@ class Split(Section):
     path: Paths = optional(path=True)
     limit: int | None = optional(least=1)
     tag: str | None = None
+    columns: Columns = field(default_factory=dict)
 
     @property
     def given(self) -> bool:
@@ -57,7 +63,7 @@ class DataConfig(Section):
     features: list[str]
     block_size: int | None = rules(least=2)
     speeds: list[float]
-    columns: dict[str, str]
+    columns: Columns
     max_length: dict[str, int] = rules(least=1)
     too_long: Literal["drop", "truncate"]
     encoding: str
@@ -101,16 +107,23 @@ class DataConfig(Section):
         """Whether a model has written one side of a corpus, as in back-translation."""
         corpus = self.corpora[name]
         if corpus.synthetic is None:
-            return any(_SYNTHETIC.fullmatch(word) for word in (name, corpus.tag or ""))
+            return says_synthetic(name) or says_synthetic(corpus.tag)
         return corpus.synthetic
 
     @property
     def has_tags(self) -> bool:
         return any(split.tag for split in self.splits.values())
 
+    def of_split(self, split: Split) -> "DataConfig":
+        return replace(self, columns=self.columns | split.columns)
+
     def format(self) -> Format:
+        columns: dict[str, str] = {}
+        for name, given in self.columns.items():
+            first, *others = [given] if isinstance(given, str) else given
+            columns |= {name: first} | {f"{name} {n}": other for n, other in enumerate(others, 2)}
         return Format(
-            columns=self.columns,
+            columns=columns,
             encoding=self.encoding,
             normalize=self.normalize,
             delimiter="\t" if self.delimiter in ("tab", "\\t") else self.delimiter,
@@ -162,10 +175,23 @@ class DataConfig(Section):
         if any(not 0.5 <= speed <= 2 for speed in self.speeds):
             raise UserError("data.speeds must lie from 0.5 to 2.")
 
+    @property
+    def _all_columns(self) -> dict[str, tuple[str, str | list[str]]]:
+        """Each field with its column, by the key that names it."""
+        owners = {"data": self.columns} | {key: s.columns for key, s in self.splits.items()}
+        return {
+            f"{key}.columns.{name}": (name, given)
+            for key, columns in owners.items()
+            for name, given in columns.items()
+        }
+
     def _check_reading(self) -> None:
-        for name, column in self.columns.items():
-            if column.isdecimal() and not int(column):
-                raise UserError(f"data.columns.{name}=0: columns count from 1.")
+        for place, (name, given) in self._all_columns.items():
+            if isinstance(given, list) and not (given and name == "target"):
+                raise UserError(f"{place}: only the target can be a list of columns.")
+            listed = given if isinstance(given, list) else [given]
+            if any(column.isdecimal() and not int(column) for column in listed):
+                raise UserError(f"{place}=0: columns count from 1.")
         delimiter = self.format().delimiter
         if delimiter is not None and delimiter.strip("\r\n") in ("", '"'):
             raise UserError(f"data.delimiter={delimiter!r} cannot separate cells. Give another.")
@@ -195,7 +221,7 @@ class DataConfig(Section):
             )
 
     def check_field_names(self, known: Collection[str]) -> None:
-        named = {f"data.columns.{name}": name for name in self.columns}
+        named = {place: name for place, (name, _) in self._all_columns.items()}
         named |= {f"data.max_length.{name}": name for name in self.max_length}
         for prefix, split in self.splits.items():
             named |= {f"{prefix}.files.{name}": name for name in split.files}
@@ -206,6 +232,8 @@ class DataConfig(Section):
                 )
 
     def idle_keys(self) -> Iterator[Idle]:
+        for key in (key for key, split in self.splits.items() if not split.path):
+            yield (f"{key}.columns.",), f"without {key}.path"
         if not any(split.path for split in self.splits.values()):
             table_keys = "data.columns.", "data.delimiter", "data.header", "data.quoting"
             yield (*table_keys, "data.sheet"), "unless a table is given, as in data.train.path"

@@ -83,7 +83,8 @@ def with_references(files: Files, format: Format) -> Files:
 
     first = files.fields.index("target")
     if files.tables:
-        number = references(files.tables)
+        named = sum(field.startswith("target ") for field in format.columns)
+        number = 1 + named if named else references(files.tables)
         aligned = files.aligned
     else:
         targets = [side for side in files.aligned[first:] for _ in range(references(side))]

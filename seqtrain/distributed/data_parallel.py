@@ -101,3 +101,5 @@ class DataParallel:
     @contextmanager
     def unsharded(self) -> Iterator[Task]:
         yield self.task
+
+    editable = unsharded

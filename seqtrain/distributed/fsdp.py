@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from seqtrain.distributed.failures import OutOfMemory, WeightsDoNotFit
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import trainable
-from seqtrain.distributed.shards import local, whole
+from seqtrain.distributed.shards import local, local_part, whole
 from seqtrain.nn.weights import named_weights, shardable_blocks
 from seqtrain.tasks.task import Task
 
@@ -80,3 +80,14 @@ class FullySharded:
             yield self._twin
         finally:
             self._twin.cpu()
+
+    @contextmanager
+    def editable(self) -> Iterator[Task]:
+        shards = named_weights(self.task)
+        with self.unsharded() as twin:
+            for name, tensor in named_weights(twin).items():
+                tensor.requires_grad_(shards[name].requires_grad)
+            yield twin
+            for name, tensor in named_weights(twin).items():
+                shard = shards[name].requires_grad_(tensor.requires_grad)
+                local(shard.detach()).copy_(local_part(tensor.detach(), shard))

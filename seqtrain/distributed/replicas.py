@@ -32,6 +32,9 @@ class Replica(Protocol):
     def unsharded(self) -> AbstractContextManager[Task]:
         """Give the task with all its weights, for use without other ranks."""
 
+    def editable(self) -> AbstractContextManager[Task]:
+        """The same, and keep what is done to its weights and to their `requires_grad`."""
+
 
 def trainable(model: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -19,3 +19,15 @@ def local_part(full: Tensor, like: Tensor) -> Tensor:
         return full
     rows = -(-len(full) // like.device_mesh.size())
     return full[rows * like.device_mesh.get_local_rank() :][:rows]
+
+
+def sharded_like(part: Tensor, like: Tensor) -> Tensor:
+    """The opposite of `local`, for a tensor that has the same rows as this rank's of `like`."""
+    if not hasattr(like, "device_mesh"):
+        return part
+    from torch.distributed.tensor import DTensor
+
+    assert isinstance(like, DTensor)
+    return DTensor.from_local(
+        part, like.device_mesh, like.placements, shape=like.shape, stride=like.stride()
+    )

@@ -15,6 +15,7 @@ from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.shards import local, local_part, whole
 from seqtrain.engine.optimizers import Optimizer
 from seqtrain.engine.state import State, TokenLimits
+from seqtrain.engine.state_dicts import Stateful, as_tensors, from_tensors
 from seqtrain.errors import RunError, UserError
 from seqtrain.nn.weights import check_shapes, load_tensors, save_tensors, task_weights
 from seqtrain.store.best_model import Best, BestModel
@@ -27,7 +28,7 @@ from seqtrain.store.files import (
     staged,
     write_json,
 )
-from seqtrain.store.layout import CONFIG, FROZEN, OPTIMIZER, STATE, WEIGHTS
+from seqtrain.store.layout import CONFIG, FROZEN, OPTIMIZER, PLUG_INS, STATE, WEIGHTS
 from seqtrain.store.run_folder import RunFolder, read_record
 
 Tensors = dict[str, dict[str, Tensor]]  # the tensors of a checkpoint, by file and name
@@ -77,8 +78,11 @@ class Checkpoints:
         parallel: Parallel,
         *,
         keep: int,
+        plug_ins: Mapping[str, Stateful],
         frozen: Frozen | None = None,
     ) -> None:
+        """`plug_ins` are the objects whose states have no fixed shape, by their keys."""
+        self._plug_ins = plug_ins
         self.folder = folder
         self.parallel = parallel
         self.keep = keep
@@ -118,13 +122,18 @@ class Checkpoints:
             stored = {key: found[key] for key in found if key not in self._frozen_names}
             check_shapes(tensors, stored, checkpoint / name)
             _fill(tensors, stored)
+        if self._plug_ins:
+            found = load_tensors(checkpoint / PLUG_INS)
+            for key, plug_in in self._plug_ins.items():
+                own = {n.rpartition("/")[2]: t for n, t in found.items() if n.startswith(f"{key}/")}
+                plug_in.load_state_dict(from_tensors(own, self.parallel.device))
 
     def save(self, state: State, token_limits: TokenLimits) -> None:
         files = self._collect_files()
         with writing(self.folder, self.parallel):
             if not self.parallel.is_main:
                 return
-            if not all(_is_finite(t) for tensors in files.values() for t in tensors.values()):
+            if not all(_is_finite(t) for name in self._files for t in files[name].values()):
                 raise RunError(
                     f"the weights are no longer finite at update {state.update:,}, so they are not "
                     "saved. Earlier checkpoints are intact. Start again in another run.dir, with a "
@@ -155,7 +164,18 @@ class Checkpoints:
                 remove(trial)
 
     def _collect_files(self) -> Tensors:
-        return {name: self._collect(tensors) for name, tensors in self._files.items()}
+        files = {name: self._collect(tensors) for name, tensors in self._files.items()}
+        return files | ({PLUG_INS: self._collect_plug_ins()} if self._plug_ins else {})
+
+    def _collect_plug_ins(self) -> dict[str, Tensor]:
+        tensors: dict[str, Tensor] = {}
+        for key, plug_in in self._plug_ins.items():
+            try:
+                own = as_tensors(plug_in.state_dict())
+            except TypeError as error:
+                raise UserError(f"{key}: in its state, {error}. Keep plain values.") from None
+            tensors |= {f"{key}/{name}": tensor for name, tensor in own.items()}
+        return {name: tensor.clone() for name, tensor in self._collect(tensors).items()}
 
     def _write(self, files: Tensors, position: dict[str, object], checkpoint: Path) -> None:
         with staged(checkpoint) as partial:

@@ -1,7 +1,9 @@
 """The `batch.*` and `train.*` keys."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from seqtrain.components import require_target
 from seqtrain.keys import Auto, Section, rules
 
 
@@ -27,3 +29,8 @@ class TrainConfig(Section):
     patience: int | None = rules(least=1)
     init_from: str | None = rules(path=True)
     freeze: list[str]
+    callbacks: dict[str, dict[str, Any]]
+
+    def check(self) -> None:
+        for name, keys in self.callbacks.items():
+            require_target(keys, f"train.callbacks.{name}")

@@ -104,9 +104,12 @@ class Evaluator:
         mine = corpus.examples(
             split_over_ranks(indices, corpus.sizes, parallel.world_size)[parallel.rank]
         )
+        chosen = set(indices.tolist())
+        texts = [fields for index, fields in enumerate(corpus.texts()) if index in chosen]
+        predicted_as = indices[task.predicted_as(texts)].tolist()
         with Progress(label, sum(example.size for example in mine)) as progress:
             with parallel.sync_errors():
-                share = self._score(task, corpus, mine, progress)
+                share = self._score(task, corpus, mine, set(predicted_as), progress)
             sums: Counter[str] = Counter()
             counts: Counter[str] = Counter()
             outputs: dict[int, Any] = {}
@@ -116,8 +119,7 @@ class Evaluator:
                 outputs.update(rank_outputs)
             self.token_limits.valid_tokens = min(parallel.gather(self.token_limits.valid_tokens))
 
-            ordered = [outputs[index] for index in indices.tolist()]
-            texts = [fields for index, fields in enumerate(corpus.texts()) if index in outputs]
+            ordered = [outputs[index] for index in predicted_as]
             loss = sum(sums[name] / max(1, count) for name, count in counts.items() if name in sums)
             metrics = {"loss": loss, "examples": len(indices), **task.metrics(sums, ordered, texts)}
             if len(corpus.parts) > 1:
@@ -126,12 +128,20 @@ class Evaluator:
         return Evaluation(parallel.of_main(metrics), ordered, texts)
 
     def _score(
-        self, task: Task, corpus: Corpus, examples: list[Example], progress: Progress
+        self,
+        task: Task,
+        corpus: Corpus,
+        examples: list[Example],
+        predicted: set[int],
+        progress: Progress,
     ) -> tuple[Counter[str], dict[str, float], dict[int, Any]]:
-        def score(batch: Sequence[Example]) -> tuple[dict[str, float], list[Any]]:
+        def score(batch: Sequence[Example]) -> tuple[dict[str, float], dict[int, Any]]:
             self.check_signals()
             terms = task.sums(to_device(task.collate(batch), self.parallel.device))
-            return {name: float(value) for name, value in terms.items()}, task.predict(batch)
+            asked = [example for example in batch if example.index in predicted]
+            found = zip(asked, task.predict(asked) if asked else [], strict=True)
+            sums = {name: float(value) for name, value in terms.items()}
+            return sums, {example.index: output for example, output in found}
 
         def refuse(example: Example) -> Exception:
             return too_large(corpus, example, "decode.max_input_length or decode.beam_size")
@@ -145,6 +155,6 @@ class Evaluator:
             )
             for batch, (terms, predictions) in batches:
                 sums.update(terms)
-                outputs.update(zip((example.index for example in batch), predictions, strict=True))
+                outputs.update(predictions)
                 progress.advance(sum(example.size for example in batch))
         return sums, task.counts(examples), outputs

@@ -104,20 +104,21 @@ class Muon:
         self.weight_decay = weight_decay
         self.state = zeros_for(matrices, "momentum") | rest.state
         self._shapes = {name: matrix.shape for name, matrix in matrices.items()}
-        self._rounds = list(plan_rounds(self._shapes, parallel.world_size))
+        self._plans: dict[tuple[str, ...], list[Round]] = {}
 
     @torch.no_grad()
     def step(self, lr: float) -> None:
         self.rest.step(lr)
-        if not self.matrices:
+        active = tuple(name for name, matrix in self.matrices.items() if matrix.requires_grad)
+        if not active:
             return
-        weights = {name: local(matrix) for name, matrix in self.matrices.items()}
-        gradients = [local(gradient_of(matrix)) for matrix in self.matrices.values()]
-        momenta = [local(self.state[f"{name}.momentum"]) for name in self.matrices]
+        weights = {name: local(self.matrices[name]) for name in active}
+        gradients = [local(gradient_of(self.matrices[name])) for name in active]
+        momenta = [local(self.state[f"{name}.momentum"]) for name in active]
         torch._foreach_lerp_(momenta, gradients, 1 - self.momentum)
         torch._foreach_lerp_(gradients, momenta, self.momentum)  # Nesterov's direction, in place
         torch._foreach_mul_(list(weights.values()), max(1 - lr * self.weight_decay, -_LARGEST))
-        for shares in self._rounds:
+        for shares in self._rounds(active):
             steps = self._orthogonalized(shares)
             for shape, names in self._by_shape(sorted(steps, key=self._shapes.__getitem__)):
                 torch._foreach_add_(
@@ -128,8 +129,14 @@ class Muon:
 
     @torch.no_grad()
     def rehearse(self) -> None:
-        for shares in self._rounds:
+        for shares in self._rounds(tuple(self.matrices)):
             self._orthogonalized(shares)
+
+    def _rounds(self, names: tuple[str, ...]) -> list[Round]:
+        if names not in self._plans:
+            shapes = {name: self._shapes[name] for name in names}
+            self._plans[names] = list(plan_rounds(shapes, self.parallel.world_size))
+        return self._plans[names]
 
     def _by_shape(self, names: list[str]) -> list[tuple[torch.Size, list[str]]]:
         return [(shape, list(group)) for shape, group in groupby(names, self._shapes.__getitem__)]

@@ -5,7 +5,7 @@ shards need no special case, and a checkpoint is a flat mapping of names to tens
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import torch
@@ -14,7 +14,7 @@ from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
 from seqtrain.distributed.shards import local
-from seqtrain.nn.weights import stored_name
+from seqtrain.nn.weights import parts_named, stored_name
 
 Parameters = Mapping[str, nn.Parameter]
 
@@ -23,10 +23,39 @@ class Optimizer(Protocol):
     state: dict[str, Tensor]
 
     def step(self, lr: float) -> None:
-        """Apply the gradients. It may overwrite them."""
+        """Apply the gradients of the weights that are not frozen. It may overwrite them."""
 
     def rehearse(self) -> None:
         """Take as much memory as a step does, and change nothing."""
+
+
+class Groups:
+    """An optimizer for each multiple of the learning rate."""
+
+    def __init__(self, members: Mapping[float, Optimizer]) -> None:
+        self.members = members
+        self.state = {name: t for each in members.values() for name, t in each.state.items()}
+
+    def step(self, lr: float) -> None:
+        for factor, member in self.members.items():
+            member.step(factor * lr)
+
+    def rehearse(self) -> None:
+        for member in self.members.values():
+            member.rehearse()
+
+
+def by_factor(task: nn.Module, factors: Sequence[tuple[str, float]]) -> dict[float, Parameters]:
+    """Group the trained parameters. Of several patterns that match one, the last counts."""
+    found = {
+        id(parameter): factor
+        for pattern, factor in factors
+        for parameter in parts_named(task, pattern, "optim.lr_factors")
+    }
+    groups: dict[float, dict[str, nn.Parameter]] = defaultdict(dict)
+    for name, parameter in trained_parameters(task).items():
+        groups[found.get(id(parameter), 1)][name] = parameter
+    return dict(groups)
 
 
 def trained_parameters(task: nn.Module) -> Parameters:
@@ -57,6 +86,12 @@ class _Elementwise:
     def rehearse(self) -> None:
         """The fused kernels work in place."""
 
+    def _active(self) -> Iterator[tuple[float, list[str]]]:
+        """The weights that are not frozen, by their decay."""
+        for decay, names in self._groups.items():
+            if active := [name for name in names if self.parameters[name].requires_grad]:
+                yield decay, active
+
     def _lists(self, names: Sequence[str], *kinds: str) -> list[list[Tensor]]:
         return [
             [local(self.parameters[name]) for name in names],
@@ -67,9 +102,15 @@ class _Elementwise:
 
 class AdamW(_Elementwise):
     def __init__(
-        self, parameters: Parameters, beta1: float, beta2: float, weight_decay: float
+        self,
+        parameters: Parameters,
+        beta1: float,
+        beta2: float,
+        weight_decay: float,
+        eps: float = 1e-8,
     ) -> None:
         super().__init__(parameters, weight_decay)
+        self.eps = eps
         self.betas = {"beta1": beta1, "beta2": beta2}
         self.state = zeros_for(parameters, "mean") | zeros_for(parameters, "square")
         for name, parameter in parameters.items():
@@ -77,12 +118,12 @@ class AdamW(_Elementwise):
 
     @torch.no_grad()
     def step(self, lr: float) -> None:
-        for decay, names in self._groups.items():
+        for decay, names in self._active():
             weights, grads, means, squares, steps = self._lists(names, "mean", "square", "steps")
             adamw(
                 weights, grads, means, squares, [], steps, fused=True, amsgrad=False,
                 beta1=self.betas["beta1"], beta2=self.betas["beta2"], lr=lr, weight_decay=decay,
-                eps=1e-8, maximize=False,
+                eps=self.eps, maximize=False,
             )  # fmt: skip
 
 
@@ -94,7 +135,7 @@ class SGD(_Elementwise):
 
     @torch.no_grad()
     def step(self, lr: float) -> None:
-        for decay, names in self._groups.items():
+        for decay, names in self._active():
             weights, grads, momenta = self._lists(names, "momentum")
             sgd(
                 weights, grads, list(momenta), fused=True, weight_decay=decay,

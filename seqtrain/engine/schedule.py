@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from seqtrain.keys import Section, rules
+from seqtrain.components import Component
+from seqtrain.keys import rules
 
 _WARMUP_SHARE = 0.05
 _INVERSE_SQRT_WARMUP = 4000
@@ -27,8 +28,7 @@ class Limits:
 
 
 @dataclass(kw_only=True)
-class ScheduleConfig(Section):
-    kind: str
+class ScheduleConfig(Component):
     warmup_updates: int | None = rules(least=0)
 
     @property
@@ -41,37 +41,48 @@ class ScheduleConfig(Section):
             return not 0 < progress <= _WARMUP_SHARE
         return update > self.warmup
 
-    def factor(self, update: int, before: float, after: float) -> float:
-        """The share of the peak rate for an update that takes progress from `before` to `after`."""
+    def rate(self, peak: float, update: int, before: float, after: float) -> float:
+        """The learning rate of an update that takes progress from `before` to `after`."""
         if self.warmup is None:
             warm = min(1.0, after / _WARMUP_SHARE) if after else 1.0
         else:
             warm = min(1.0, update / max(1, self.warmup))
-        return min(warm, self._decay(update, before))
+        return self._warmed(peak, warm, update, before)
 
-    def _decay(self, update: int, progress: float) -> float:
-        return 1.0
+    def _warmed(self, peak: float, warm: float, update: int, progress: float) -> float:
+        return peak * warm
 
 
 @dataclass(kw_only=True)
-class LinearConfig(ScheduleConfig):
+class DecayingConfig(ScheduleConfig):
+    min_lr: float = rules(least=0)
+
+    def _warmed(self, peak: float, warm: float, update: int, progress: float) -> float:
+        return min(peak * warm, self._decayed(peak, update, progress))
+
+    def _decayed(self, peak: float, update: int, progress: float) -> float:
+        raise NotImplementedError
+
+
+@dataclass(kw_only=True)
+class LinearConfig(DecayingConfig):
     decay_share: float = rules(above=0, most=1)
 
-    def _decay(self, update: int, progress: float) -> float:
-        return (1 - progress) / self.decay_share
+    def _decayed(self, peak: float, update: int, progress: float) -> float:
+        return self.min_lr + (peak - self.min_lr) * ((1 - progress) / self.decay_share)
 
 
 @dataclass(kw_only=True)
-class CosineConfig(ScheduleConfig):
-    def _decay(self, update: int, progress: float) -> float:
-        return (1 + math.cos(math.pi * progress)) / 2
+class CosineConfig(DecayingConfig):
+    def _decayed(self, peak: float, update: int, progress: float) -> float:
+        return self.min_lr + (peak - self.min_lr) * ((1 + math.cos(math.pi * progress)) / 2)
 
 
 @dataclass(kw_only=True)
-class InverseSqrtConfig(ScheduleConfig):
+class InverseSqrtConfig(DecayingConfig):
     @property
     def warmup(self) -> int:
         return _INVERSE_SQRT_WARMUP if self.warmup_updates is None else self.warmup_updates
 
-    def _decay(self, update: int, progress: float) -> float:
-        return math.sqrt(max(1, self.warmup) / update)
+    def _decayed(self, peak: float, update: int, progress: float) -> float:
+        return max(self.min_lr, peak * math.sqrt(max(1, self.warmup) / update))

@@ -52,6 +52,9 @@ class State:
     validation_due: bool = False
     finished_under: list[float | None] | None = None  # updates, epochs, minutes and patience
     tested: str | None = None  # names the test data on which the finished run has been scored
+    frozen: list[str] = field(default_factory=list)  # weights that a callback may unfreeze
+    stopped: bool = False  # by a callback
+    for_callbacks: dict[str, Any] | None = None  # the scores of a validation at this update
     window: dict[str, float] = field(default_factory=dict)  # sums since the last train row
     metrics_bytes: int = 0  # how much of metrics.jsonl belongs to this state
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 
 import torch
@@ -11,6 +11,7 @@ from seqtrain.data.corpus import Corpus
 from seqtrain.data.plan import Plan
 from seqtrain.distributed.failures import DoesNotFit
 from seqtrain.distributed.signals import StopRequest
+from seqtrain.engine.callbacks import Callbacks
 from seqtrain.engine.checkpoints import Checkpoints, writing
 from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.feeder import UpdateSpec
@@ -22,7 +23,7 @@ from seqtrain.engine.selector import Selector
 from seqtrain.engine.state import State
 from seqtrain.engine.train_step import StepResult, TrainStep
 from seqtrain.errors import Interrupted, RunError
-from seqtrain.progress import Progress, log
+from seqtrain.progress import TRAINING, Progress, log
 from seqtrain.tasks.metrics import Metrics
 
 MAX_SKIP_STREAK = 10
@@ -59,6 +60,8 @@ class Trainer:
     test: Corpus | None
     state: State
     stop: StopRequest
+    callbacks: Callbacks
+    notes: Sequence[str] = ()  # on its first weights, for the plan
     reporter: Reporter | None = None
 
     def __post_init__(self) -> None:
@@ -69,12 +72,13 @@ class Trainer:
     def run(self) -> int:
         """Train to the end, and return the update of the best model."""
         state, settings = self.state, self.settings
+        self._catch_up()
         if state.validation_due and not state.update:  # the starting model, as a baseline
             self._save()
             self._validate()
         self._clock = self._saved_at = time.monotonic()
         total = 1.0 if settings.limits != Limits() else None
-        with Progress("training", total, done=self._progress()) as bar:
+        with Progress(TRAINING, total, done=self._progress()) as bar:
             while True:
                 if state.validation_due:
                     self._validate()
@@ -83,6 +87,7 @@ class Trainer:
                 outcome, lr = self._update()
                 if _is_power_of_two(state.update - self._first_update):  # often at first
                     self._compare_ranks()
+                self._log_callbacks(self.callbacks.after_update())
                 signal, save_is_due = self._agree()
                 bar.done = self._progress()
                 bar.note = f"update {state.update:,}, epoch {state.epoch}"
@@ -96,9 +101,22 @@ class Trainer:
                     raise Interrupted(signal)
         return self._finish()
 
+    def _catch_up(self) -> None:
+        """A checkpoint is written before callbacks hear of its validation, so they hear again."""
+        state = self.state
+        if state.for_callbacks:
+            values = self.callbacks.after_validation(state.for_callbacks)
+            self._log_callbacks({} if state.finished_under else values)
+        if state.finished_under not in (None, self._ends):
+            state.stopped = False
+
+    @property
+    def _ends(self) -> list[float | None]:
+        return [*astuple(self.settings.limits), self.selector.patience]
+
     @property
     def done(self) -> bool:
-        return self._progress() >= 1 or self.selector.has_lost_patience
+        return self._progress() >= 1 or self.selector.has_lost_patience or self.state.stopped
 
     def _progress(self, ahead: int = 0) -> float:
         """How far the run is towards its nearest limit, now or `ahead` updates from now."""
@@ -119,7 +137,7 @@ class Trainer:
         outcome = self._compute(work, upcoming)
 
         progress = self._progress(), self._progress(ahead=1)
-        lr = settings.peak_lr * settings.schedule.factor(state.update + 1, *progress)
+        lr = settings.schedule.rate(settings.peak_lr, state.update + 1, *progress)
         if outcome.finite:
             if settings.clip_norm and outcome.grad_norm > settings.clip_norm:
                 self.step.scale(settings.clip_norm / outcome.grad_norm)
@@ -170,7 +188,7 @@ class Trainer:
         state = self.state
         state.update += 1
         state.step += 1
-        state.finished_under = state.tested = None
+        state.finished_under = state.tested = state.for_callbacks = None
         state.examples += len(work.indices)
         state.target_tokens += outcome.target_tokens
         state.seconds += seconds
@@ -228,6 +246,12 @@ class Trainer:
             if self.reporter:
                 self.reporter.row("train", state, values)
 
+    def _log_callbacks(self, values: dict[str, float]) -> None:
+        if self.callbacks.members:
+            with writing(self.checkpoints.folder, self.parallel):
+                if self.reporter and values:
+                    self.reporter.record("callbacks", self.state, values)
+
     def _save(self) -> None:
         state = self.state
         state.overflows_float16 |= self.step.precision.has_widened
@@ -274,7 +298,9 @@ class Trainer:
                 self.reporter.best(state.update, metrics)
         state.validation_due = False
         state.validated_update = state.update
+        state.for_callbacks = metrics if self.callbacks.members else None
         self._save()
+        self._log_callbacks(self.callbacks.after_validation(metrics))
 
     def _finish(self) -> int:
         state, settings = self.state, self.settings
@@ -288,7 +314,9 @@ class Trainer:
                 f"the run has diverged: its validation loss at update {state.update:,} is beyond "
                 f"all bounds. {kept}Start again in another run.dir, with a lower optim.lr."
             )
-        if self._progress() < 1:
+        if state.stopped:
+            log.info("a callback has stopped the run")
+        elif self._progress() < 1:
             log.info(
                 "stopping early: no better %s in %s validations",
                 self.selector.best_by,
@@ -298,7 +326,7 @@ class Trainer:
             with self.checkpoints.best_weights():
                 self._evaluate("test", {None: self.test})
             state.tested = settings.test_data
-        state.finished_under = [*astuple(settings.limits), self.selector.patience]
+        state.finished_under = self._ends
         self._save()
         self.checkpoints.best_model()
         return best.update

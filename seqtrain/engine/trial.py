@@ -114,6 +114,8 @@ def try_everything(trainer: Trainer, run_dir: Path) -> None:
             _try_training(trainer)
     with Progress("trying a checkpoint"):
         trainer.checkpoints.rehearse(run_dir, trainer.state, trainer.step.token_limits)
+    trainer.settings.schedule.rate(trainer.settings.peak_lr, 1, 0.0, 0.0)
+    trainer.callbacks.freeze()  # only now, so that the sizes fit whatever they unfreeze
 
 
 def _check_best_by(trainer: Trainer, names: list[str]) -> None:

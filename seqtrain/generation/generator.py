@@ -94,6 +94,7 @@ class Generator:
             prefixes=prefixes,
             spelling=tokenizer.spelling(decoding.control_characters),
             no_repeat_ngram=decoding.no_repeat_ngram or 0,
+            min_length=decoding.min_length or 0,
         )
         stepper = self.model.start(to_device(self.batcher.sources(examples), self.device))
         if isinstance(stepper, WithCTC):

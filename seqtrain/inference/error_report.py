@@ -12,7 +12,7 @@ import numpy as np
 from seqtrain.data.ragged import Array
 from seqtrain.data.scripts import UNSPACED
 from seqtrain.engine.evaluation import Evaluation
-from seqtrain.inference.intervals import Interval
+from seqtrain.inference.resampling import Interval
 from seqtrain.progress import printable
 from seqtrain.tasks.metrics import chrf_statistics
 from seqtrain.tasks.scoring import Scorer, split_texts

@@ -1,13 +1,12 @@
-"""Score a model on files or on its run's own data, and compare two models."""
+"""Score a model on files or on its run's own data."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
-from typing import Any, TextIO
 
-from seqtrain.data.corpus import TAG, Corpus
+from seqtrain.data.corpus import Corpus
 from seqtrain.data.files import Files, Reading
 from seqtrain.data.languages import agree, described
 from seqtrain.data.reader import with_references
@@ -16,19 +15,13 @@ from seqtrain.data.transforms.lexicon import learn_lexicon, lexicon_of
 from seqtrain.distributed.group import Parallel
 from seqtrain.engine.evaluation import Evaluation, Evaluator
 from seqtrain.errors import UserError
-from seqtrain.inference.error_report import System, page
 from seqtrain.inference.files import GivenFiles
-from seqtrain.inference.intervals import Interval, intervals
 from seqtrain.inference.robustness import MOST_LINES, Robustness
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import count, log
-from seqtrain.tasks.metrics import bleu_scorer, reference_streams
-from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.text.output import Output
 from seqtrain.training.corpora import evaluation_corpus
 from seqtrain.training.sources import Sources, read_sources, read_texts, source_tag
-
-_RESAMPLES = 1000
 
 
 def _other_data(runner: Runner, files: Files) -> list[Selection]:
@@ -100,7 +93,7 @@ def corpus_of(runner: Runner, given: GivenFiles, split: str | None) -> Corpus:
     return corpus
 
 
-def _evaluate(runner: Runner, corpus: Corpus) -> Evaluation:
+def evaluated(runner: Runner, corpus: Corpus) -> Evaluation:
     evaluator = Evaluator(Parallel(runner.device), runner.token_limits, runner.precision)
     evaluation = evaluator(runner.tasks[0], corpus, "evaluating")
     if not evaluation.is_finite:
@@ -110,52 +103,6 @@ def _evaluate(runner: Runner, corpus: Corpus) -> Evaluation:
         for example in corpus.spread(len(corpus)):
             runner.inputs.note_length(example.index, len(example.sources[0]), example.text)
     return evaluation
-
-
-@dataclass
-class Assessment:
-    """A model's scores on a corpus, with their intervals, and maybe beside a rival's."""
-
-    name: str
-    runner: Runner
-    evaluation: Evaluation
-    intervals: dict[str, Interval]
-    rival: tuple[str, Evaluation] | None = None
-
-    @classmethod
-    def of(cls, name: str, runner: Runner, corpus: Corpus) -> "Assessment":
-        evaluation = _evaluate(runner, corpus)
-        runner.log_findings()
-        bounds = intervals(runner, corpus, evaluation)
-        if bounds:
-            spans = (f"{key} {low:.4g} to {high:.4g}" for key, (low, high) in bounds.items())
-            log.info("95%% intervals: %s", ", ".join(spans))
-        return cls(name, runner, evaluation, bounds)
-
-    def compare_with(self, name: str, runner: Runner, corpus: Corpus) -> dict[str, object]:
-        theirs = _evaluate(runner, corpus)
-        if _words(theirs) != _words(self.evaluation):
-            raise UserError(
-                "the two runs have different data. Name files with --source and --target."
-            )
-        self.rival = name, theirs
-        p_values = _paired_bootstrap(self.runner, self.evaluation, theirs)
-        return {"compared": {"run": name, **theirs.metrics}, "p_value": p_values}
-
-    def write_report(self, stream: TextIO) -> None:
-        scorer = self.runner.seq2seq().scorer
-        ours = System(self.name, scorer, self.evaluation)
-        theirs = System(self.rival[0], scorer, self.rival[1]) if self.rival else None
-        stream.writelines(f"{line}\n" for line in page(ours, theirs, self.intervals))
-
-
-def require_outputs(runner: Runner) -> None:
-    if not (isinstance(runner.tasks[0], Seq2Seq) and runner.seq2seq().scorer.metrics):
-        raise UserError("--report needs outputs to show. Set task.metrics=[bleu,chrf].")
-
-
-def _words(evaluation: Evaluation) -> list[list[str]]:
-    return [text.split() for row in evaluation.texts for name, text in row.items() if name != TAG]
 
 
 def robustness(runner: Runner, corpus: Corpus) -> Iterator[str]:
@@ -176,25 +123,3 @@ def robustness(runner: Runner, corpus: Corpus) -> Iterator[str]:
     log.info("altering %s", count(len(pairs), "line"))
     sources, references = zip(*pairs, strict=True)
     return Robustness(runner, sources, references, lexicon).table()
-
-
-def _paired_bootstrap(runner: Runner, ours: Evaluation, theirs: Evaluation) -> dict[str, Any]:
-    """How likely differences in BLEU and chrF this large are by the choice of examples alone."""
-    from sacrebleu.metrics import CHRF
-    from sacrebleu.significance import PairedTest
-
-    if not (isinstance(ours.outputs[0], Output) and isinstance(theirs.outputs[0], Output)):
-        raise UserError("--compare needs outputs to compare. Set task.metrics=[bleu,chrf].")
-    task = runner.seq2seq()
-    references = task.scorer.references(ours.texts)
-    alternatives = list(references.values())
-    systems: Any = [
-        (n, [str(e.outputs[i]) for i in references]) for n, e in (("a", ours), ("b", theirs))
-    ]
-    metrics = {"bleu": bleu_scorer(task.bleu_tokenizer, alternatives), "chrf": CHRF()}
-    test = PairedTest(systems, metrics, reference_streams(alternatives), "bs", _RESAMPLES)
-    results: Any = [scores for name, scores in test()[1].items() if name != "System"]
-    same = systems[0][1] == systems[1][1]  # sacreBLEU would call no difference at all significant
-    return {
-        name: 1.0 if same else pair[1].p_value for name, pair in zip(metrics, results, strict=True)
-    }

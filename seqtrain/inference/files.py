@@ -18,6 +18,8 @@ from seqtrain.data.lines import stream_lines
 from seqtrain.data.reader import every_row
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
+from seqtrain.store.config_file import read_config_file
+from seqtrain.store.layout import CONFIG
 from seqtrain.store.outputs import Outputs
 from seqtrain.training.loading import Loaded
 from seqtrain.training.resume import named_files
@@ -186,4 +188,6 @@ def outputs_beside(inputs: Sequence[Path | None], loaded: Sequence[Loaded]) -> O
     for system in loaded:
         others += [path for folder in system.folders for path in folder.iterdir()]
         others += named_files(keys_of(system.config))
+        for folder in (folder for folder in system.folders if (folder / CONFIG).is_file()):
+            others += named_files(read_config_file(folder)[0])  # as before any override
     return Outputs(inputs, others)

@@ -68,14 +68,16 @@ def _applies(key: str, config: Config) -> bool:
 
 
 def _for_command(loaded: Loaded, arguments: Sequence[str], given: GivenFiles) -> Loaded:
-    data = _for_other_files(loaded) if given else loaded.config.data
+    data = for_other_files(loaded) if given else loaded.config.data
     if table := given.table_for(loaded.config.fields("predict").inputs):
         data = replace(data, test=Split(path=str(table)))  # so that the keys for tables apply
     config = override(replace(loaded.config, data=data), arguments).config
+    if config.decode.tag not in (None, *config.data.training_tags):  # one of an earlier training
+        config = replace(config, data=replace(config.data, target_language=None))
     return replace(loaded, config=require_resolved(config))
 
 
-def _for_other_files(loaded: Loaded) -> DataConfig:
+def for_other_files(loaded: Loaded) -> DataConfig:
     """What was said of the training files holds for others only where it can lose nothing."""
     data = loaded.config.data
     is_found_anyway = data.format().delimiter in tuple(DELIMITERS)

@@ -5,16 +5,30 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
+import torch
+from torch import nn
+
 from seqtrain.config.compose import with_values
 from seqtrain.config.stored import require_resolved
 from seqtrain.data.example import Example
 from seqtrain.data.fields.text import Text
+from seqtrain.data.in_memory import table_of
 from seqtrain.data.ragged import Array
 from seqtrain.errors import UserError
 from seqtrain.generation.hypotheses import Hypothesis
+from seqtrain.inference.evaluate import corpus_of, evaluated
+from seqtrain.inference.files import GivenFiles
+from seqtrain.inference.loading import for_other_files
 from seqtrain.inference.runner import Runner
+from seqtrain.keys import Keys
+from seqtrain.nn.weights import unwrapped
+from seqtrain.progress import quietly_but_for_warnings
 from seqtrain.tasks.contrastive import Contrastive
+from seqtrain.tasks.metrics import Metrics
+from seqtrain.tasks.task import Heatmap
 from seqtrain.training.loading import Loaded
+from seqtrain.vocab.tokenizer import Tokenizer
+from seqtrain.vocab.vocabulary import Vocabulary
 
 # A text, the path of an audio file, or several fields by name.
 Source = str | os.PathLike[str] | Mapping[str, str | Sequence[str]]
@@ -32,8 +46,23 @@ class Model:
         self._loaded = loaded
         self._models = loaded.on_devices()
 
-    def _runner(self, options: dict[str, Any]) -> Runner:
-        values = {
+    @property
+    def module(self) -> nn.Module:
+        """The `nn.Module` itself, in evaluation mode. A pretrained one is that of transformers."""
+        return unwrapped(self._models[0])
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """That of the sources, with `encode`, `decode` and the list of its `pieces`."""
+        return self.vocabulary["source"]
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The tokenizers of both sides."""
+        return self._loaded.vocabulary
+
+    def _runner(self, options: dict[str, Any], keys: Keys | None = None) -> Runner:
+        values = (keys or {}) | {
             f"decode.{name}": os.fspath(value) if isinstance(value, os.PathLike) else value
             for name, value in options.items()
         }
@@ -109,6 +138,52 @@ class Model:
         runner.warn()
         return [hypothesis.log_prob for hypothesis in scored]
 
+    def evaluate(
+        self,
+        data: Any = None,
+        targets: Iterable[str] | None = None,
+        *,
+        metrics: Sequence[str] | None = None,
+        **options: Any,
+    ) -> Metrics:
+        """Return the scores that `seqtrain evaluate` prints.
+
+        Args:
+            data: Examples in any form that `train` takes, or only their sources beside `targets`.
+                By default the run's test data, or else its validation data.
+            targets: The reference of each source.
+            metrics: In place of `task.metrics`.
+            options: `decode.*` keys.
+        """
+        keys: Keys = {} if metrics is None else {"task.metrics": _listed(metrics)}
+        if targets is not None:
+            columns = _listed(data), _listed(targets)
+            if len(columns[0]) != len(columns[1]):
+                raise UserError(f"{len(columns[0])} sources need as many targets.")
+            data = list(zip(*columns, strict=True))
+        runner = self._runner(options, keys)
+        table = None
+        if data is not None:
+            reading = for_other_files(runner.loaded)
+            table = table_of(data, "data", reading.format().columns)
+            config = replace(runner.config, data=reading)
+            runner = Runner(replace(runner.loaded, config=config), self._models)
+        given = GivenFiles(table, [])
+        with quietly_but_for_warnings():
+            scores = evaluated(runner, corpus_of(runner, given, None)).metrics
+        runner.warn()
+        return scores
+
+    @torch.no_grad()
+    def attention(self, source: Source, target: str | None = None, **options: Any) -> Heatmap:
+        """Return where the last layer looks in a source while it writes `target`, or its output."""
+        runner = self._runner(options)
+        target = self.predict(source, **options) if target is None else target
+        (example,) = _examples(runner, source, target=[target])
+        if heatmap := runner.seq2seq().heatmap(example):
+            return heatmap
+        raise UserError("this model has no attention to show, or the texts are too long for it.")
+
 
 def _is_single(values: object) -> bool:
     return isinstance(values, str | os.PathLike | Mapping)
@@ -121,7 +196,7 @@ def _listed(values: Any) -> list[Any]:
 def _examples(runner: Runner, sources: Any, **columns: Iterable[str] | None) -> list[Example]:
     fields = runner.inputs.fields
     if hasattr(sources, "columns"):
-        sources = _rows_of_frame(sources, fields, runner.config.data.columns)
+        sources = _rows_of_frame(sources, fields, runner.config.data.format().columns)
     rows = [_named(source, fields, number) for number, source in enumerate(_listed(sources), 1)]
     for field, texts in {f: _listed(c) for f, c in columns.items() if c is not None}.items():
         if len(texts) != len(rows):

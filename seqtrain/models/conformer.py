@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.fields.audio import AUDIO
 from seqtrain.data.fields.log_mel import MELS, SUBSAMPLING
+from seqtrain.models.keys import ConformerConfig
 from seqtrain.models.transformer import CachedDecoder, Transformer
 from seqtrain.nn.layers import ConformerLayer, Stack
 from seqtrain.nn.linear import Linear
@@ -34,6 +35,7 @@ class Utterances:
 class Conformer(Transformer):
     """BOS, which no text holds, serves as CTC's blank."""
 
+    Config = ConformerConfig
     loss_names = ("cross_entropy", "ctc")
     mean: Tensor
     deviation: Tensor
@@ -61,6 +63,7 @@ class Conformer(Transformer):
             encoder_layers=0,
             decoder_layers=decoder_layers,
             dropout=dropout,
+            init=None,
         )
         self.blank_id = vocabulary["target"].bos_id
         self.eos_id = vocabulary["target"].eos_id
@@ -72,8 +75,8 @@ class Conformer(Transformer):
         self.first_halving = nn.Conv2d(1, channels, 3, stride=2, padding=1)
         self.second_halving = nn.Conv2d(channels, channels, 3, stride=2, padding=1)
         self.projection = Linear(channels * MELS // SUBSAMPLING, dim)
-        shape = dim, heads, ffn_dim, dropout, kernel
-        self.encoder = Stack([ConformerLayer(*shape) for _ in range(encoder_layers)], dim)
+        layers = [ConformerLayer(self.design, kernel) for _ in range(encoder_layers)]
+        self.encoder = Stack(layers, self.design)
         self.ctc = Linear(dim, len(vocabulary["target"]))
 
     def measure_inputs(self, examples: Iterable[Example]) -> None:
@@ -164,7 +167,7 @@ class Conformer(Transformer):
     def start(self, source: Utterances) -> Stepper:
         memory = self.encode(source)
         layout = source.layout
-        decoder = CachedDecoder(self, self.decoder, (memory, layout))
+        decoder = CachedDecoder(self.decode, self.output_weight(), (memory, layout))
         if not self.ctc_weight:
             return decoder
         log_probs = self.ctc_log_probs(memory, layout)

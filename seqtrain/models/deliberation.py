@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
+from seqtrain.models.keys import DeliberationConfig
 from seqtrain.models.transformer import CachedDecoder, Transformer
 from seqtrain.nn.dropout import uncounted
 from seqtrain.nn.layers import DecoderLayer, Memory, Stack
@@ -55,6 +57,7 @@ class _Looped(Stack):
 class Deliberation(Transformer):
     """`encoder` reads passages, last turns and drafts. `decoder` writes the final reply."""
 
+    Config = DeliberationConfig
     memories = 2
     cpu_tokens = 32_768
     loss_names = ("draft", "cross_entropy")
@@ -80,13 +83,15 @@ class Deliberation(Transformer):
             encoder_layers=encoder_layers,
             decoder_layers=decoder_layers,
             dropout=dropout,
+            init=None,
         )
         self.tokenizer = vocabulary["target"]
         self.draft_length = draft_length
-        shape = dim, heads, ffn_dim, dropout, self.memories
-        layers = [DecoderLayer(*shape, causal=False) for _ in range(encoder_layers)]
-        self.incremental = _Looped(layers, dim)
-        self.drafter = _Looped([DecoderLayer(*shape) for _ in range(decoder_layers)], dim)
+        design = self.design
+        layers = [DecoderLayer(design, self.memories, causal=False) for _ in range(encoder_layers)]
+        self.incremental = _Looped(layers, design)
+        layers = [DecoderLayer(design, self.memories) for _ in range(decoder_layers)]
+        self.drafter = _Looped(layers, design)
 
     @thread_safe
     def read(self, examples: Sequence[Example], eos_id: int) -> Conversations:
@@ -151,10 +156,15 @@ class Deliberation(Transformer):
         # Autocast would cache the weights' casts without gradients, and reuse them later.
         kind = states.device.type
         half = torch.is_autocast_enabled(states.device.type)
-        with torch.no_grad(), torch.autocast(kind, enabled=half, cache_enabled=False):
-            found = choose_tokens(
-                CachedDecoder(self, self.drafter, *memories), constraints, likeliest
-            )
+        decode = partial(self.run, self.drafter, self.target_embedding)
+        was_training = self.training
+        try:
+            self.eval()  # a search has no dropout
+            with torch.no_grad(), torch.autocast(kind, enabled=half, cache_enabled=False):
+                drafter = CachedDecoder(decode, self.output_weight(), *memories)
+                found = choose_tokens(drafter, constraints, likeliest)
+        finally:
+            self.train(was_training)
         drafts = [[*hypothesis.ids, tokenizer.eos_id] for (hypothesis,) in found]
         return to_device(Packed.of(drafts, seeds), states.device)
 
@@ -188,7 +198,7 @@ class Deliberation(Transformer):
         """It has no one source to show."""
 
     def start(self, source: Conversations) -> Stepper:
-        return CachedDecoder(self, self.decoder, *self._memories(source)[1])
+        return CachedDecoder(self.decode, self.output_weight(), *self._memories(source)[1])
 
 
 def _aligned(example: Example, eos_id: int) -> tuple[list[Array], list[Array]]:

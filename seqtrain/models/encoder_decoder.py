@@ -1,17 +1,21 @@
 """What the sequence-to-sequence task needs of a model."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
 from seqtrain.errors import UserError
-from seqtrain.nn.loss import linear_cross_entropy, log_prob_chunks, log_probs_of, scored_sums
+from seqtrain.nn.loss import scored_sums
 from seqtrain.nn.packed import Packed
+from seqtrain.nn.predictions import Logits, States
 from seqtrain.nn.transfer import to_device
+from seqtrain.nn.weights import unwrapped
 from seqtrain.search.stepper import Stepper
 
 
@@ -21,9 +25,9 @@ def joined(sources: Sequence[Array], eos_id: int) -> Array:
 
 
 class EncoderDecoder(nn.Module):
-    """A model that writes text. A subclass gives `forward` and `output_weight`.
+    """A model that writes text. A subclass gives `forward`, and then has every search.
 
-    It then has the fused loss and every search. Sources end with EOS, and targets start with BOS.
+    With `output_weight` it has the fused loss. Sources end with EOS, and targets start with BOS.
 
     Attributes:
         padding: As in `Task`. By default only attention sees padding, so it may be much.
@@ -35,6 +39,7 @@ class EncoderDecoder(nn.Module):
     perplexity_names: tuple[str, ...] = ()  # further loss terms that have a perplexity
     cpu_tokens = 4096
     least_size = 0
+    target_entries = 0  # of the vocabulary, once the model is built for a run
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -56,12 +61,36 @@ class EncoderDecoder(nn.Module):
         return Packed.of(sources, [example.seed for example in examples])
 
     def forward(self, source: Any, target: Packed) -> Tensor:
-        """Return `[target tokens, dim]`: for each token, the state that predicts the next."""
+        """Return `[target tokens, dim]`: for each token, the state that predicts the next.
+
+        It may return logits in their place, and either may be padded as `[sentences, longest, n]`.
+        """
         raise NotImplementedError
 
-    def output_weight(self) -> Tensor:
-        """Return `[vocabulary, dim]`, which turns states into logits."""
-        raise NotImplementedError
+    def output_weight(self) -> Tensor | None:
+        """Return `[vocabulary, dim]`, which turns states into logits, if `forward` gives states."""
+        return None
+
+    def predictions(self, source: Any, target: Packed) -> States | Logits:
+        """Call `forward`, and find out what it has returned."""
+        returned = self(source, target)
+        weight = self.output_weight()
+        layout = target.layout
+        if isinstance(returned, Tensor):
+            is_padded = returned.ndim == 3 and returned.shape[:2] == layout.mask.shape
+            values = layout.unpad(returned) if is_padded else returned
+            if values.shape[:-1] == target.ids.shape:
+                if weight is not None and values.shape[1] == weight.shape[1]:
+                    return States(values, weight)
+                if values.shape[1] >= (self.target_entries if weight is None else len(weight)):
+                    return Logits(values)
+        found = list(returned.shape) if isinstance(returned, Tensor) else type(returned).__name__
+        states = "" if weight is None else f", or states with {weight.shape[1]} in the last place"
+        raise UserError(
+            f"{type(unwrapped(self)).__name__}.forward has returned {found}. It has to give logits "
+            f"as {[len(target.ids), self.target_entries]} (target tokens, vocabulary) or as "
+            f"{[*layout.mask.shape, self.target_entries]} (sentences, longest, vocabulary){states}."
+        )
 
     def start(self, source: Any) -> Stepper:
         """Begin a search. This default runs `forward` anew at every step; a cache is faster."""
@@ -71,11 +100,11 @@ class EncoderDecoder(nn.Module):
         self, source: Any, target: Packed, labels: Tensor, smoothing: float
     ) -> Tensor | dict[str, Tensor]:
         """Return the cross-entropy, or each of `loss_names`, summed over the target tokens."""
-        return linear_cross_entropy(self(source, target), self.output_weight(), labels, smoothing)
+        return self.predictions(source, target).cross_entropy(labels, smoothing)
 
     def log_probs(self, source: Any, target: Packed) -> Iterator[Tensor]:
         """Yield `[target tokens, vocabulary]`, some rows at a time."""
-        return log_prob_chunks(self(source, target), self.output_weight())
+        return self.predictions(source, target).log_probs()
 
     def validation_sums(self, source: Any, target: Packed, labels: Tensor) -> dict[str, Tensor]:
         return scored_sums(self.log_probs(source, target), labels)
@@ -91,9 +120,6 @@ class EncoderDecoder(nn.Module):
         """Return the function that this model's transcripts usually go through before scoring."""
         return None
 
-    def next_log_probs(self, states: Tensor) -> Tensor:
-        return log_probs_of(states, self.output_weight())
-
 
 class _Recomputing:
     def __init__(self, model: EncoderDecoder, source: Packed) -> None:
@@ -108,8 +134,10 @@ class _Recomputing:
         source, target = (
             to_device(Packed.of(s), self.device) for s in zip(*self.rows, strict=True)
         )
-        states = self.model(source, target)[target.layout.offsets[1:] - 1]
-        return self.model.next_log_probs(states).unflatten(0, tokens.shape)
+        found = self.model.predictions(source, target)
+        newest = replace(found, values=found.values[target.layout.offsets[1:] - 1])
+        log_probs = torch.cat(list(newest.log_probs()))[:, : self.model.target_entries or None]
+        return log_probs.unflatten(0, tokens.shape)
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
         self.rows = [self.rows[row] for row in rows.tolist()]

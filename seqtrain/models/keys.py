@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from seqtrain.components import factory_of, require_target
 from seqtrain.data.fields.audio import AUDIO
+from seqtrain.data.fields.text import TextList
 from seqtrain.errors import UserError
 from seqtrain.keys import Auto, Idle, Keys, rules
-from seqtrain.models.config import Job, ModelConfig
+from seqtrain.models.config import Job, ModelConfig, PositionLimit
 from seqtrain.models.sizes import Scale, Size
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -88,7 +90,34 @@ class AttentionConfig(SizedConfig):
 class TransformerConfig(AttentionConfig):
     import_path: str = "seqtrain.models.transformer.Transformer"
     activation: Literal["relu", "gelu", "swiglu"]
+    ffn_bias: bool
     norm: Literal["layer", "rms"]
+    norm_position: Literal["pre", "post"]
+    positions: Literal["rotary", "sinusoidal", "learned"]
+    max_positions: int = rules(least=8)
+    tie_embeddings: bool
+    init: Literal["mimetic", "xavier"]
+    feed_forward: dict[str, Any]
+    attention: dict[str, Any]
+
+    def check(self) -> None:
+        super().check()
+        for name in ("feed_forward", "attention"):
+            if keys := getattr(self, name):
+                require_target(keys, f"model.{name}")
+
+    def check_job(self, job: Job) -> None:
+        super().check_job(job)
+        has_lists = any(isinstance(field, TextList) for field in job.inputs.values())
+        if self.positions == "learned" and has_lists:
+            raise UserError("model.positions=learned does not go with data.lists, of any length.")
+
+    def idle_keys(self) -> Iterator[Idle]:
+        yield from super().idle_keys()
+        if self.positions != "learned":
+            yield ("model.max_positions",), "without model.positions=learned"
+        if self.feed_forward:
+            yield ("model.activation", "model.ffn_bias"), "beside model.feed_forward"
 
     def automatic(self, job: Job, scale: Scale) -> Keys:
         values = super().automatic(job, scale)
@@ -96,13 +125,23 @@ class TransformerConfig(AttentionConfig):
             values["model.ffn_dim"] = math.ceil(values["model.ffn_dim"] / 24) * 16
         return values
 
-    def build(self, job: Job, vocabulary: Vocabulary, stored: Path | None) -> "nn.Module":
-        from seqtrain.models.transformer import Transformer
-        from seqtrain.models.transformer_init import mimetic_init
+    def position_limits(self, job: Job, vocabulary: Vocabulary) -> list[PositionLimit]:
+        if self.positions != "learned":
+            return []
+        sources = tuple(job.inputs)
+        limits = [PositionLimit(sources, self.max_positions - len(sources) - 1)]  # EOS, and a tag
+        if "target" in job.all_fields:
+            limits.append(PositionLimit(("target",), self.max_positions - 1))
+        return limits
 
-        model = self.construct("model", Transformer, vocabulary=vocabulary)
-        mimetic_init(model)
-        return model
+    def build(self, job: Job, vocabulary: Vocabulary, stored: Path | None) -> "nn.Module":
+        from torch import nn
+
+        parts = {
+            name: factory_of(keys, f"model.{name}") if (keys := getattr(self, name)) else None
+            for name in ("feed_forward", "attention")
+        }
+        return self.construct("model", nn.Module, vocabulary=vocabulary, **parts)
 
 
 @dataclass(kw_only=True)

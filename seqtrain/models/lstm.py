@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from seqtrain.models.encoder_decoder import EncoderDecoder
+from seqtrain.models.keys import LSTMConfig
 from seqtrain.models.transformer import embeddings
 from seqtrain.nn.dropout import Dropout
+from seqtrain.nn.loss import log_probs_of
 from seqtrain.nn.packed import Layout, Packed
 from seqtrain.search.stepper import Stepper
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -51,6 +53,7 @@ class _Decoder(nn.Module):
 
 
 class LSTM(EncoderDecoder):
+    Config = LSTMConfig
     padding = 1.5
     cpu_tokens = 16_384
 
@@ -151,7 +154,9 @@ class _State:
     def step(self, tokens: Tensor) -> Tensor:
         model = self.model
         feed, _ = self.advance(model.embed(model.target_embedding, tokens.flatten()))
-        return model.next_log_probs(model.decoder.norm(feed)).unflatten(0, tokens.shape)
+        return log_probs_of(model.decoder.norm(feed), model.output_weight()).unflatten(
+            0, tokens.shape
+        )
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
         self.cells = [(output[rows], cell[rows]) for output, cell in self.cells]

@@ -1,22 +1,28 @@
-"""A pre-norm Transformer with rotary positions and tied embeddings."""
+"""The built-in Transformer, and its search with a cache."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from seqtrain.models.encoder_decoder import EncoderDecoder
+from seqtrain.models.keys import TransformerConfig
+from seqtrain.models.transformer_init import INITS
 from seqtrain.nn.dropout import Dropout
-from seqtrain.nn.kv_cache import KVCache
-from seqtrain.nn.layers import CachedLayer, DecoderLayer, EncoderLayer, Memory, Stack, Style
+from seqtrain.nn.layers import DecoderLayer, Design, EncoderLayer, Memory, Part, Stack
+from seqtrain.nn.linear import Linear
 from seqtrain.nn.loss import write_log_probs
-from seqtrain.nn.packed import Packed
+from seqtrain.nn.packed import Layout, Packed
 from seqtrain.nn.positions import rotations, sinusoids
+from seqtrain.nn.search_step import SearchStep
 from seqtrain.search.stepper import Stepper
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
-def embeddings(vocabulary: Vocabulary, dim: int) -> tuple[nn.Embedding, nn.Embedding]:
+def embeddings(
+    vocabulary: Vocabulary, dim: int, may_share: bool = True
+) -> tuple[nn.Embedding, nn.Embedding]:
     """The target's table and the source's, which may be the same."""
 
     def table(side: str) -> nn.Embedding:
@@ -25,10 +31,23 @@ def embeddings(vocabulary: Vocabulary, dim: int) -> tuple[nn.Embedding, nn.Embed
         return embedding
 
     target = table("target")
-    return target, target if vocabulary.shared else table("source")
+    return target, target if may_share and vocabulary.shared else table("source")
 
 
 class Transformer(EncoderDecoder):
+    """The model of `model=transformer`. A subclass has all its keys, and their automatic values.
+
+    The arguments are the `model.*` keys. The starting weights are set last, so modules that a
+    subclass adds keep their own. A search runs `decode` on one token at a time, with a cache.
+
+    Attributes:
+        encoder: Its `layers`, and the `norm` after them.
+        decoder: The same. A layer has `attention`, `cross` and `ffn`, each with its norm.
+        source_embedding: The table of the source's tokens.
+        target_embedding: That of the target's, which may be the same.
+    """
+
+    Config: ClassVar[Any] = TransformerConfig
     memories = 1  # that each decoder layer attends to
 
     def __init__(
@@ -42,34 +61,66 @@ class Transformer(EncoderDecoder):
         decoder_layers: int,
         dropout: float,
         activation: str = "relu",
+        ffn_bias: bool = False,
         norm: str = "layer",
+        norm_position: str = "pre",
+        positions: str = "rotary",
+        max_positions: int = 1024,
+        tie_embeddings: bool = True,
+        init: str | None = "mimetic",
+        feed_forward: Part | None = None,
+        attention: Part | None = None,
     ) -> None:
         super().__init__()
         self.dim = dim
         self.heads = heads
-        self.target_embedding, self.source_embedding = embeddings(vocabulary, dim)
-        shape = (dim, heads, ffn_dim, dropout)
-        style = Style(activation, norm)
-        self.encoder = Stack(
-            [EncoderLayer(*shape, style) for _ in range(encoder_layers)], dim, style
+        self.is_rotary = positions == "rotary"
+        self.design = design = Design(
+            dim=dim,
+            heads=heads,
+            ffn_dim=ffn_dim,
+            dropout=dropout,
+            activation=activation,
+            ffn_bias=ffn_bias,
+            norm=norm,
+            norm_position=norm_position,
+            feed_forward=feed_forward,
+            attention=attention,
         )
-        layers = [DecoderLayer(*shape, self.memories, style=style) for _ in range(decoder_layers)]
-        self.decoder = Stack(layers, dim, style)
+        self.target_embedding, self.source_embedding = embeddings(vocabulary, dim, tie_embeddings)
+        self.encoder = Stack([EncoderLayer(design) for _ in range(encoder_layers)], design)
+        layers = [DecoderLayer(design, self.memories) for _ in range(decoder_layers)]
+        self.decoder = Stack(layers, design)
         self.dropout = Dropout(dropout)
+        self.output_layer: Linear | None = None
+        if not tie_embeddings:
+            self.output_layer = Linear(dim, len(vocabulary["target"]), bias=False)
+        self.position_table: nn.Parameter | None = None
+        if positions == "learned":
+            self.position_table = nn.Parameter(sinusoids(torch.arange(max_positions), dim))
+        if init:
+            INITS[init](self, dim)
 
-    def place(self, vectors: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the inputs of a first layer, and the rotation that every layer uses."""
-        x = sinusoids(places, self.dim).add(vectors, alpha=self.dim**0.5)
-        return x, rotations(places, self.dim // self.heads)
+    def position_vectors(self, places: Tensor) -> Tensor:
+        if self.position_table is None:
+            return sinusoids(places, self.dim)
+        return self.position_table[places]
+
+    def place(self, vectors: Tensor, places: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the inputs of a first layer, and any rotation that every layer uses."""
+        x = self.position_vectors(places).add(vectors, alpha=self.dim**0.5)
+        return x, rotations(places, self.dim // self.heads) if self.is_rotary else None
 
     def run(self, stack: Stack, table: nn.Embedding, text: Packed, *memories: Memory) -> Tensor:
         x, rotation = self.place(table(text.ids), text.layout.positions)
         return stack(self.dropout(x, text.layout), text.layout, rotation, *memories)
 
     def encode(self, source: Any) -> Tensor:
+        """Return `[source tokens, dim]`."""
         return self.run(self.encoder, self.source_embedding, source)
 
     def decode(self, target: Packed, *memories: Memory) -> Tensor:
+        """Return `[target tokens, dim]`. A memory is the encoder's states, with their layout."""
         return self.run(self.decoder, self.target_embedding, target, *memories)
 
     def forward(self, source: Any, target: Packed) -> Tensor:
@@ -78,50 +129,42 @@ class Transformer(EncoderDecoder):
     def source_attention(self, source: Any, target: Packed) -> Tensor | None:
         """That of the last layer to its first memory, as the mean of its heads."""
         layer: Any = self.decoder.layers[-1]
-        found: list[Tensor] = []
+        found: list[Tensor | None] = []
         with layer.cross[0].register_forward_pre_hook(
             lambda attention, inputs: found.append(attention.weights(*inputs))
         ):
             self(source, target)
-        return found[0]
+        return found[0] if found else None
 
     def output_weight(self) -> Tensor:
-        return self.target_embedding.weight
+        return (self.output_layer or self.target_embedding).weight
 
     def start(self, source: Any) -> Stepper:
-        return CachedDecoder(self, self.decoder, (self.encode(source), source.layout))
+        if type(self).forward is not Transformer.forward:  # which a cache would pass by
+            return super().start(source)
+        return CachedDecoder(
+            self.decode, self.output_weight(), (self.encode(source), source.layout)
+        )
 
 
 class CachedDecoder:
-    """What `step` returns holds only until the next step."""
+    """Runs `decode` on one token at a time. What `step` returns holds only until the next step."""
 
-    def __init__(self, model: Transformer, stack: Stack, *memories: Memory) -> None:
-        self.model = model
-        self.norm = stack.norm
-        self.masks = [layout.mask for _, layout in memories]
-        device = self.masks[0].device
-        self.cache = KVCache(len(stack.layers), len(self.masks[0]), device)
-        self.layers = [CachedLayer(x, n, self.cache, memories) for n, x in enumerate(stack.layers)]
-        self.position = torch.zeros(1, dtype=torch.long, device=device)
-        self.log_probs = torch.empty(0, device=device)
+    def __init__(self, decode: Callable[..., Tensor], weight: Tensor, *memories: Memory) -> None:
+        self._decode = decode
+        self._weight = weight
+        self._memories = memories
+        self._step = SearchStep([layout for _, layout in memories])
+        self._log_probs = torch.empty(0, device=weight.device)
 
     @torch.no_grad()
     def step(self, tokens: Tensor) -> Tensor:
-        model = self.model
-        weight = self.model.output_weight()
-        x, rotation = model.place(model.target_embedding(tokens.flatten()), self.position)
-        self.cache.advance()
-        for layer in self.layers:
-            x = layer.step(x, rotation, self.masks)
-        self.position += 1
-        if len(self.log_probs) < len(x):
-            self.log_probs = self.log_probs.new_empty(len(x), len(weight))
-        log_probs = write_log_probs(self.norm(x), weight, self.log_probs[: len(x)])
+        self._step.advance()
+        states = self._decode(Packed(tokens.flatten(), cast(Layout, self._step)), *self._memories)
+        if len(self._log_probs) < len(states):
+            self._log_probs = self._log_probs.new_empty(len(states), len(self._weight))
+        log_probs = write_log_probs(states, self._weight, self._log_probs[: len(states)])
         return log_probs.unflatten(0, tokens.shape)
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
-        self.cache.select(rows, sentences)
-        if sentences is not None:
-            self.masks = [mask[sentences] for mask in self.masks]
-            for layer in self.layers:
-                layer.keep(sentences)
+        self._step.reorder(rows, sentences)

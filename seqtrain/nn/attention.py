@@ -1,4 +1,4 @@
-"""Multi-head attention on packed sequences, and one step of it for decoding."""
+"""Multi-head attention on packed sequences, in training and in a search."""
 
 import functools
 import inspect
@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqtrain.nn.kv_cache import KVCache
 from seqtrain.nn.linear import Linear
 from seqtrain.nn.packed import Layout
 from seqtrain.nn.positions import rotate
+from seqtrain.nn.search_step import SearchStep
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, queries: Layout, keys: Layout, causal: bool) -> Tensor:
@@ -59,56 +59,90 @@ def _attend_flash(
     return mixed
 
 
+def _by_own_module(mixer: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    """For `model.attention`: `[sequences, longest, heads, head_dim]` in and out."""
+    mask = mask[:, None].expand(len(q), 1, q.shape[1], k.shape[1])
+    return mixer(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask).transpose(1, 2)
+
+
+def _earlier(length: int, device: torch.device) -> Tensor:
+    return torch.ones(1, length, length, dtype=torch.bool, device=device).tril()
+
+
 class SelfAttention(nn.Module):
-    def __init__(self, dim: int, heads: int) -> None:
+    """`mixer` takes the place of scaled dot-product attention."""
+
+    def __init__(self, dim: int, heads: int, mixer: nn.Module | None = None) -> None:
         super().__init__()
         self.heads = heads
         self.qkv = Linear(dim, 3 * dim, bias=False)
         self.out = Linear(dim, dim, bias=False)
+        self.mixer = mixer
 
-    def _project(self, x: Tensor, rotation: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, layout: Layout | SearchStep, rotation: Tensor | None, causal: bool
+    ) -> Tensor:
         qk, v = self.qkv(x).unflatten(1, (3 * self.heads, -1)).split(2 * self.heads, 1)
-        q, k = rotate(qk, rotation).chunk(2, 1)
-        return q, k, v
+        q, k = (qk if rotation is None else rotate(qk, rotation)).chunk(2, 1)
+        if self.mixer is not None:
+            return self.out(self._mixed(self.mixer, (q, k, v), layout, causal).flatten(1))
+        if isinstance(layout, SearchStep):
+            return self.out(layout.attend_to_past(q, k, v))
+        return self.out(attend(q, k, v, layout, layout, causal))
 
-    def forward(self, x: Tensor, layout: Layout, rotation: Tensor, causal: bool) -> Tensor:
-        return self.out(attend(*self._project(x, rotation), layout, layout, causal))
-
-    def step(self, x: Tensor, rotation: Tensor, cache: KVCache, layer: int) -> Tensor:
-        """`x` is `[rows, dim]`: the newest token of each hypothesis."""
-        return self.out(cache.attend(layer, *self._project(x, rotation)))
+    @staticmethod
+    def _mixed(
+        mixer: nn.Module, qkv: tuple[Tensor, ...], layout: Layout | SearchStep, causal: bool
+    ) -> Tensor:
+        if isinstance(layout, SearchStep):
+            q, k, v = map(layout.history, qkv)
+            return _by_own_module(mixer, q, k, v, _earlier(q.shape[1], q.device))[:, -1]
+        q, k, v = map(layout.pad, qkv)
+        mask = _earlier(q.shape[1], q.device) if causal else layout.mask[:, None]
+        return layout.unpad(_by_own_module(mixer, q, k, v, mask))
 
 
 class CrossAttention(nn.Module):
-    def __init__(self, dim: int, heads: int) -> None:
+    def __init__(self, dim: int, heads: int, mixer: nn.Module | None = None) -> None:
         super().__init__()
         self.heads = heads
         self.q = Linear(dim, dim, bias=False)
         self.kv = Linear(dim, 2 * dim, bias=False)
         self.out = Linear(dim, dim, bias=False)
+        self.mixer = mixer
 
     def _project(self, memory: Tensor) -> Tensor:
         return self.kv(memory).unflatten(1, (2, self.heads, -1))
 
-    def forward(self, x: Tensor, layout: Layout, memory: Tensor, memory_layout: Layout) -> Tensor:
+    def forward(
+        self, x: Tensor, layout: Layout | SearchStep, memory: Tensor, memory_layout: Layout
+    ) -> Tensor:
         q = self.q(x).unflatten(1, (self.heads, -1))
+        if isinstance(layout, SearchStep):
+            pairs, mask = layout.projected(lambda: self._project(memory), memory_layout)
+            return self.out(self._in_search(q, layout, pairs, mask))
         k, v = self._project(memory).unbind(1)
-        return self.out(attend(q, k, v, layout, memory_layout, causal=False))
+        if self.mixer is None:
+            return self.out(attend(q, k, v, layout, memory_layout, causal=False))
+        padded = layout.pad(q), memory_layout.pad(k), memory_layout.pad(v)
+        mixed = _by_own_module(self.mixer, *padded, memory_layout.mask[:, None])
+        return self.out(layout.unpad(mixed).flatten(1))
 
-    def weights(self, x: Tensor, layout: Layout, memory: Tensor, memory_layout: Layout) -> Tensor:
+    def _in_search(self, q: Tensor, step: SearchStep, pairs: Tensor, mask: Tensor) -> Tensor:
+        if self.mixer is None:
+            return step.attend_to_memory(q, pairs, mask)
+        width = len(q) // len(mask)
+        k, v = pairs.repeat_interleave(width, 0).unbind(2)
+        mask = mask.repeat_interleave(width, 0)[:, None]
+        return _by_own_module(self.mixer, step.history(q), k, v, mask)[:, -1].flatten(1)
+
+    def weights(
+        self, x: Tensor, layout: Layout, memory: Tensor, memory_layout: Layout
+    ) -> Tensor | None:
         """For pictures: `[sentences, longest, longest memory]`, as the mean of the heads."""
+        if self.mixer is not None:
+            return None
         q = layout.pad(self.q(x).unflatten(1, (self.heads, -1)))
         k = memory_layout.pad(self._project(memory)[:, 0])
         scores = torch.einsum("sqhd,skhd->shqk", q, k) * q.shape[-1] ** -0.5
         return scores.masked_fill(~memory_layout.mask[:, None, None], -torch.inf).softmax(3).mean(1)
-
-    def start(self, memory: Tensor, layout: Layout) -> Tensor:
-        """The keys and values, as `[sentences, longest, 2, heads, head_dim]`."""
-        return layout.pad(self._project(memory))
-
-    def step(self, x: Tensor, pairs: Tensor, mask: Tensor) -> Tensor:
-        """A sentence's hypotheses share its memory, so they act as its queries."""
-        keys, values = pairs.permute(2, 0, 3, 1, 4)
-        q = self.q(x).view(len(mask), -1, self.heads, keys.shape[-1]).transpose(1, 2)
-        mixed = F.scaled_dot_product_attention(q, keys, values, mask[:, None, None])
-        return self.out(mixed.transpose(1, 2).reshape(len(x), -1))

@@ -18,8 +18,8 @@ _FEWEST_TO_COMPACT = 128  # slots; compacting makes the host wait for a GPU
 
 
 class KVCache:
-    def __init__(self, layers: int, sentences: int, device: torch.device) -> None:
-        self._layers = layers
+    def __init__(self, sentences: int, device: torch.device) -> None:
+        self._layer = 0  # the next one in this step
         self._is_shared = True
         self._pairs: Tensor | None = None  # [layers, 2, tables, heads, capacity, head_dim]
         self._mask = torch.zeros(sentences, 1, 0, dtype=torch.bool, device=device)
@@ -41,6 +41,7 @@ class KVCache:
 
     def advance(self) -> None:
         """Begin a step: give each hypothesis a new slot."""
+        self._layer = 0
         tables, width, used = self._mask.shape
         if self._pairs is not None and used + width > self._pairs.shape[4]:
             self._rebuild(self._pairs)
@@ -61,14 +62,15 @@ class KVCache:
         self._pairs = old.new_empty(*old.shape[:4], capacity, old.shape[5])
         self._pairs[..., :used, :] = pairs
 
-    def attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """Store this step's `[rows, heads, head_dim]`, and return `[rows, dim]`."""
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Store the next layer's `[rows, heads, head_dim]`, and return `[rows, dim]`."""
         tables, width, used = self._mask.shape
         q, k, v = (x.unflatten(0, (tables, width)).transpose(1, 2) for x in (q, k, v))
-        if self._pairs is None:
-            self._pairs = v.new_empty(
-                self._layers, 2, tables, v.shape[1], width * _SPARE_STEPS, v.shape[3]
-            )
+        layer = self._layer
+        self._layer += 1
+        if self._pairs is None or layer == len(self._pairs):  # in the first step
+            new = v.new_empty(1, 2, tables, v.shape[1], width * _SPARE_STEPS, v.shape[3])
+            self._pairs = new if self._pairs is None else torch.cat([self._pairs, new])
         keys, values = self._pairs[layer, 0, :, :, :used], self._pairs[layer, 1, :, :, :used]
         keys[:, :, -width:] = k
         values[:, :, -width:] = v

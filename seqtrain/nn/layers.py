@@ -1,38 +1,54 @@
-"""Pre-norm Transformer layers."""
+"""Transformer layers. Each is defined once, for training and for a search."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqtrain.nn.attention import CrossAttention, SelfAttention
 from seqtrain.nn.dropout import Dropout
-from seqtrain.nn.kv_cache import KVCache
 from seqtrain.nn.linear import Linear
 from seqtrain.nn.packed import Layout
 
 Memory = tuple[Tensor, Layout]
+Part = Callable[..., nn.Module]  # makes a module for one layer
 
 
-class Style(NamedTuple):
-    """The values of `model.activation` and `model.norm`."""
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """What all layers of a model have in common. The names are those of the `model.*` keys."""
 
+    dim: int
+    heads: int
+    ffn_dim: int
+    dropout: float
     activation: str = "relu"
-    norm_kind: str = "layer"
+    norm: str = "layer"
+    norm_position: str = "pre"
+    ffn_bias: bool = False
+    feed_forward: Part | None = None
+    attention: Part | None = None
 
-    def norm(self, dim: int) -> nn.LayerNorm | nn.RMSNorm:
-        return nn.RMSNorm(dim, eps=1e-5) if self.norm_kind == "rms" else nn.LayerNorm(dim)
+    def new_norm(self) -> nn.Module:
+        return nn.RMSNorm(self.dim, eps=1e-5) if self.norm == "rms" else nn.LayerNorm(self.dim)
 
+    def new_feed_forward(self) -> nn.Module:
+        if self.feed_forward:
+            return self.feed_forward(dim=self.dim, ffn_dim=self.ffn_dim)
+        return FeedForward(self.dim, self.ffn_dim, self.activation, self.ffn_bias)
 
-_USUAL = Style()
+    def new_mixer(self, cross: bool) -> nn.Module | None:
+        if self.attention:
+            return self.attention(dim=self.dim, heads=self.heads, cross=cross)
+        return None
 
 
 class Stack(nn.Module):
-    def __init__(self, layers: Sequence[nn.Module], dim: int, style: Style = _USUAL) -> None:
+    def __init__(self, layers: Sequence[nn.Module], design: Design) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
-        self.norm = style.norm(dim)
+        self.norm = design.new_norm() if design.norm_position == "pre" else nn.Identity()
 
     def forward(self, x: Tensor, *context: object) -> Tensor:
         for layer in self.layers:
@@ -41,11 +57,13 @@ class Stack(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, dim: int, ffn_dim: int, activation: str = "relu") -> None:
+    def __init__(
+        self, dim: int, ffn_dim: int, activation: str = "relu", bias: bool = False
+    ) -> None:
         super().__init__()
         self.activation = {"relu": F.relu_, "gelu": F.gelu, "swiglu": _swiglu}[activation]
-        self.up = Linear(dim, ffn_dim * (2 if activation == "swiglu" else 1), bias=False)
-        self.down = Linear(ffn_dim, dim, bias=False)
+        self.up = Linear(dim, ffn_dim * (2 if activation == "swiglu" else 1), bias=bias)
+        self.down = Linear(ffn_dim, dim, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(self.activation(self.up(x)))
@@ -56,30 +74,42 @@ def _swiglu(x: Tensor) -> Tensor:
     return F.silu(gate) * value
 
 
-class EncoderLayer(nn.Module):
-    def __init__(
-        self, dim: int, heads: int, ffn_dim: int, dropout: float, style: Style = _USUAL
-    ) -> None:
+class _Layer(nn.Module):
+    def __init__(self, design: Design) -> None:
         super().__init__()
-        self.attention_norm = style.norm(dim)
-        self.attention = SelfAttention(dim, heads)
-        self.ffn_norm = style.norm(dim)
-        self.ffn = FeedForward(dim, ffn_dim, style.activation)
-        self.dropout = Dropout(dropout)
+        self.is_pre_norm = design.norm_position == "pre"
+        self.attention_norm = design.new_norm()
+        self.attention = SelfAttention(design.dim, design.heads, design.new_mixer(cross=False))
+        self.dropout = Dropout(design.dropout)
 
-    def forward(self, x: Tensor, layout: Layout, rotation: Tensor) -> Tensor:
-        attended = self.attention(self.attention_norm(x), layout, rotation, causal=False)
-        x = self.dropout(attended, layout, residual=x)
-        return self.dropout(self.ffn(self.ffn_norm(x)), layout, residual=x)
+    def residual(
+        self, x: Tensor, layout: Layout, norm: nn.Module, branch: nn.Module, *context: object
+    ) -> Tensor:
+        """Add a branch's output to its input."""
+        if self.is_pre_norm:
+            return self.dropout(branch(norm(x), *context), layout, residual=x)
+        return norm(self.dropout(branch(x, *context), layout, residual=x))
+
+
+class EncoderLayer(_Layer):
+    def __init__(self, design: Design) -> None:
+        super().__init__(design)
+        self.ffn_norm = design.new_norm()
+        self.ffn = design.new_feed_forward()
+
+    def forward(self, x: Tensor, layout: Layout, rotation: Tensor | None) -> Tensor:
+        x = self.residual(x, layout, self.attention_norm, self.attention, layout, rotation, False)
+        return self.residual(x, layout, self.ffn_norm, self.ffn)
 
 
 class ConformerLayer(EncoderLayer):
     """Adds a convolution over time. It has LayerNorm where the original has BatchNorm."""
 
-    def __init__(self, dim: int, heads: int, ffn_dim: int, dropout: float, kernel: int) -> None:
-        super().__init__(dim, heads, ffn_dim, dropout)
+    def __init__(self, design: Design, kernel: int) -> None:
+        super().__init__(design)
+        dim = design.dim
         self.first_ffn_norm = nn.LayerNorm(dim)
-        self.first_ffn = FeedForward(dim, ffn_dim)
+        self.first_ffn = design.new_feed_forward()
         self.gate_norm = nn.LayerNorm(dim)
         self.gate = Linear(dim, 2 * dim, bias=False)
         self.convolution = nn.Conv2d(dim, dim, (1, kernel), padding=(0, kernel // 2), groups=dim)
@@ -92,7 +122,7 @@ class ConformerLayer(EncoderLayer):
         block = self.convolution(block[:, None].permute(0, 3, 1, 2))  # channels last: far faster
         return self.mix(F.silu(self.mix_norm(layout.unpad(block[:, :, 0].mT))))
 
-    def forward(self, x: Tensor, layout: Layout, rotation: Tensor) -> Tensor:
+    def forward(self, x: Tensor, layout: Layout, rotation: Tensor | None) -> Tensor:
         x = self.dropout(self.first_ffn(self.first_ffn_norm(x)) / 2, layout, residual=x)
         attended = self.attention(self.attention_norm(x), layout, rotation, causal=False)
         x = self.dropout(attended, layout, residual=x)
@@ -100,54 +130,25 @@ class ConformerLayer(EncoderLayer):
         return self.dropout(self.ffn(self.ffn_norm(x)) / 2, layout, residual=x)
 
 
-class DecoderLayer(nn.Module):
+class DecoderLayer(_Layer):
     """Attends to its own sequence, and then to each of its memories in turn."""
 
-    def __init__(
-        self,
-        dim: int,
-        heads: int,
-        ffn_dim: int,
-        dropout: float,
-        memories: int = 1,
-        causal: bool = True,
-        style: Style = _USUAL,
-    ) -> None:
-        super().__init__()
+    def __init__(self, design: Design, memories: int = 1, causal: bool = True) -> None:
+        super().__init__(design)
         self.causal = causal
-        self.attention_norm = style.norm(dim)
-        self.attention = SelfAttention(dim, heads)
-        self.cross_norm = nn.ModuleList(style.norm(dim) for _ in range(memories))
-        self.cross = nn.ModuleList(CrossAttention(dim, heads) for _ in range(memories))
-        self.ffn_norm = style.norm(dim)
-        self.ffn = FeedForward(dim, ffn_dim, style.activation)
-        self.dropout = Dropout(dropout)
+        self.cross_norm = nn.ModuleList(design.new_norm() for _ in range(memories))
+        self.cross = nn.ModuleList(
+            CrossAttention(design.dim, design.heads, design.new_mixer(cross=True))
+            for _ in range(memories)
+        )
+        self.ffn_norm = design.new_norm()
+        self.ffn = design.new_feed_forward()
 
-    def forward(self, x: Tensor, layout: Layout, rotation: Tensor, *memories: Memory) -> Tensor:
-        attended = self.attention(self.attention_norm(x), layout, rotation, self.causal)
-        x = self.dropout(attended, layout, residual=x)
+    def forward(
+        self, x: Tensor, layout: Layout, rotation: Tensor | None, *memories: Memory
+    ) -> Tensor:
+        context = layout, rotation, self.causal
+        x = self.residual(x, layout, self.attention_norm, self.attention, *context)
         for norm, cross, memory in zip(self.cross_norm, self.cross, memories, strict=True):
-            x = self.dropout(cross(norm(x), layout, *memory), layout, residual=x)
-        return self.dropout(self.ffn(self.ffn_norm(x)), layout, residual=x)
-
-
-class CachedLayer:
-    """A decoder layer in a search, with the keys and values that it has seen."""
-
-    def __init__(self, layer: Any, number: int, cache: KVCache, memories: Sequence[Memory]) -> None:
-        self.layer = layer
-        self.number = number
-        self.cache = cache
-        self.memories = [cross.start(*m) for cross, m in zip(layer.cross, memories, strict=True)]
-
-    def step(self, x: Tensor, rotation: Tensor, masks: Sequence[Tensor]) -> Tensor:
-        layer = self.layer
-        x = x + layer.attention.step(layer.attention_norm(x), rotation, self.cache, self.number)
-        for norm, cross, *memory in zip(
-            layer.cross_norm, layer.cross, self.memories, masks, strict=True
-        ):
-            x = x + cross.step(norm(x), *memory)
-        return x + layer.ffn(layer.ffn_norm(x))
-
-    def keep(self, sentences: Tensor) -> None:
-        self.memories = [memory.index_select(0, sentences) for memory in self.memories]
+            x = self.residual(x, layout, norm, cross, layout, *memory)
+        return self.residual(x, layout, self.ffn_norm, self.ffn)

@@ -1,6 +1,7 @@
 """Give keyed masks to a network that calls torch's dropout on padded batches."""
 
 import math
+import types
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -15,6 +16,13 @@ from seqtrain.data.ragged import Array
 from seqtrain.nn.dropout import dropout, intercepting, uncompiled
 from seqtrain.nn.packed import keys_of, mix
 from seqtrain.nn.transfer import to_device
+
+# The same code, but for its first lines, which would hand the call back to the mode.
+_inside_multi_head_attention = types.FunctionType(
+    F.multi_head_attention_forward.__code__,
+    vars(F) | {"has_torch_function": lambda _: False},
+    argdefs=F.multi_head_attention_forward.__defaults__,
+)
 
 
 def keyed_dropout(seeds: Array) -> AbstractContextManager[None]:
@@ -33,12 +41,15 @@ class _Interceptor(TorchFunctionMode):
         self._keys: dict[torch.Size, Tensor] = {}
 
     def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+        self, function: Callable[..., Any], kinds: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function is F.dropout:
             function = self._dropout
         elif function is F.scaled_dot_product_attention:
             function = self._attention
+        elif function is F.multi_head_attention_forward:
+            with self:  # torch switches a mode off inside a function, where the dropout is
+                return _inside_multi_head_attention(*args, **(kwargs or {}))
         return function(*args, **(kwargs or {}))
 
     @uncompiled

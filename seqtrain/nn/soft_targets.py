@@ -99,6 +99,19 @@ class _SoftLoss(torch.autograd.Function):
         return None, *(gradient * scale for gradient in ctx.saved_tensors)
 
 
+class _OfLogits(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, targets: SoftTargets, *passes: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = [logits.log_softmax(1, dtype=torch.float32) for logits in passes]
+        teacher = torch.cat(list(targets.teacher)) if targets.teacher_weight else None
+        terms, errors = _of_chunk(log_probs, targets.labels, teacher, targets)
+        ctx.save_for_backward(*errors)
+        ctx.mark_non_differentiable(terms)
+        return terms.sum(), terms
+
+    backward = _SoftLoss.backward
+
+
 def soft_loss(passes: Sequence[Tensor], weight: Tensor, targets: SoftTargets) -> dict[str, Tensor]:
     """Return the weighted terms, summed over tokens. The first carries the gradient of them all.
 
@@ -107,6 +120,15 @@ def soft_loss(passes: Sequence[Tensor], weight: Tensor, targets: SoftTargets) ->
         weight: `[vocabulary, dim]`, which turns those into logits.
         targets: What they are compared with.
     """
-    total, (_, consistency, teacher) = _SoftLoss.apply(targets, weight, *passes)
+    return _named(*_SoftLoss.apply(targets, weight, *passes))
+
+
+def soft_loss_of_logits(passes: Sequence[Tensor], targets: SoftTargets) -> dict[str, Tensor]:
+    """The same for a model that gives `[tokens, vocabulary]`."""
+    return _named(*_OfLogits.apply(targets, *passes))
+
+
+def _named(total: Tensor, terms: Tensor) -> dict[str, Tensor]:
+    _, consistency, teacher = terms
     rest = total - consistency - teacher
     return {"cross_entropy": rest, "consistency": consistency, "teacher": teacher}

@@ -1,13 +1,16 @@
 """Name, store and restore a model's tensors."""
 
-from collections.abc import Iterator, Mapping
+import fnmatch
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from seqtrain.errors import UserError, suggestion
 from seqtrain.store.files import FORMAT, damaged
 
 TASK_PREFIX = "task."
@@ -21,6 +24,11 @@ def named_weights(model: nn.Module) -> dict[str, Tensor]:
     return dict(first_names.values())
 
 
+def unwrapped(model: nn.Module) -> nn.Module:
+    """The module as its author has written it, where one of ours only adapts it as `network`."""
+    return model.get_submodule("network") if getattr(model, "adapts_network", False) else model
+
+
 def stored_name(name: str) -> str:
     """A model's tensors are stored under their own names, and those of its task under `task.`."""
     return name.removeprefix("model.") if name.startswith("model.") else TASK_PREFIX + name
@@ -31,10 +39,32 @@ def task_weights(task: nn.Module) -> dict[str, Tensor]:
     return {stored_name(name): tensor for name, tensor in named_weights(task).items()}
 
 
+def parts_named(task: nn.Module, pattern: str, key: str) -> list[nn.Parameter]:
+    """The parameters of a part such as `encoder`, or of all parts such as `*embedding`."""
+    parameters = {stored_name(n): p for n, p in task.named_parameters(remove_duplicate=False)}
+    # A pretrained model's parts lie deeper, as in `network.model.encoder`.
+    for whole in (f"{pattern}.*", f"*.{pattern}.*"):
+        if found := [p for name, p in parameters.items() if fnmatch.fnmatch(f"{name}.", whole)]:
+            return found
+    parts = dict.fromkeys(name.split(".")[0] for name in parameters)
+    raise UserError(f"{key}: the model has no part {pattern}. {suggestion(pattern, parts)}")
+
+
 def blocks(model: nn.Module) -> Iterator[nn.Module]:
     """The model's layers: the members of its outermost module lists."""
     for child in model.children():
         yield from child if isinstance(child, nn.ModuleList) else blocks(child)
+
+
+def wrap_in_training(block: nn.Module, wrap: Callable[[Any], Callable[..., Any]]) -> None:
+    """Change how a layer runs where it has gradients. Validation and searches run it as it is."""
+    plain = block.forward
+    wrapped = wrap(plain)
+
+    def forward(*arguments: Any, **options: Any) -> Any:
+        return (wrapped if torch.is_grad_enabled() else plain)(*arguments, **options)
+
+    block.forward = forward
 
 
 def shardable_blocks(model: nn.Module) -> Iterator[nn.Module]:
@@ -78,11 +108,11 @@ def check_shapes(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], path
 
 
 @torch.no_grad()
-def load_weights(model: nn.Module, path: Path) -> dict[str, Tensor]:
-    """Fill a model from a file, and return the file's other tensors, which are its task's."""
+def load_weights(model: nn.Module, *paths: Path) -> dict[str, Tensor]:
+    """Fill a model from files, of which later ones win. Return their task's tensors."""
     weights = named_weights(model)
-    stored = load_tensors(path)
-    check_shapes(weights, stored, path)
+    stored = {name: tensor for path in paths for name, tensor in load_tensors(path).items()}
+    check_shapes(weights, stored, paths[-1])
     for name, tensor in weights.items():
         tensor.copy_(stored.pop(name))
     return stored

@@ -50,12 +50,14 @@ class Constraints:
         invisible_ids: Sequence[int] | None = None,
         prefixes: Sequence[Sequence[int]] = (),
         no_repeat_ngram: int = 0,
+        min_length: int = 0,
         spelling: Spelling | None = None,
     ) -> None:
         self.bos_id = bos_id
         self.eos_id = eos_id
         self.device = device
         self.no_repeat_ngram = no_repeat_ngram
+        self._min_length = min_length
         self._spelling = spelling
         self._completions = [spelling.completions(p) if spelling else {} for p in prefixes]
         banned_ids = [*banned_ids, *(spelling.banned if spelling else ())]
@@ -91,6 +93,8 @@ class Constraints:
         eos = log_probs[:, self.eos_id]
         blocks_repeats = 0 < self.no_repeat_ngram <= length
         eos_before = eos.clone() if blocks_repeats else eos
+        if length < self._min_length:
+            eos.fill_(NEVER)
         if self._invisible is not None:
             self._require_visible(log_probs, history, steps_left, self._invisible)
         if blocks_repeats:

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from seqtrain.keys import Keys, flatten
+from seqtrain.keys import Keys, flatten, inside
 from seqtrain.store.cache import digest
 from seqtrain.store.files import FORMAT, damaged, read_versioned, write_text
 from seqtrain.store.layout import CONFIG
@@ -39,7 +39,10 @@ class Record:
     def test_data(self, keys: Keys) -> str | None:
         """A name for all that a test score depends on, beside the model."""
         content = self.fingerprints.get("data.test")
-        return content and digest([content, keys["data.test.limit"], keys["data.test.tag"]])
+        columns = inside(keys, "data.test.columns").items()
+        return content and digest(
+            [content, keys["data.test.limit"], keys["data.test.tag"], *columns]
+        )
 
 
 def as_yaml(content: object) -> str:

@@ -3,6 +3,7 @@
 CONFIG = "config.yaml"
 WEIGHTS = "model.safetensors"
 OPTIMIZER = "optimizer.safetensors"
+PLUG_INS = "plug-ins.safetensors"  # the states of callbacks, and of an optimizer of the user's
 STATE = "state.json"
 METRICS = "metrics.jsonl"
 BEST = "best.json"

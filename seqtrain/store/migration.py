@@ -33,9 +33,22 @@ _ADDED: dict[str, dict[str, Any]] = {  # by section, or by kind
         "control_characters": "auto",
         "protect_patterns": [],
         "glossary": None,
+        "min_length": None,
         **dict.fromkeys(("split_sentences", "protect", "fold_capitals", "copy_unknown"), False),
     },
-    "transformer": {"activation": "relu", "norm": "layer"},
+    "transformer": {
+        "activation": "relu",
+        "ffn_bias": False,
+        "norm": "layer",
+        "norm_position": "pre",
+        "positions": "rotary",
+        "max_positions": 1024,
+        "tie_embeddings": True,
+        "init": "mimetic",
+    },
+    **{kind: {"lr_factors": [], "eps": 1e-8} for kind in ("adamw", "muon")},
+    "sgd": {"lr_factors": []},
+    **{kind: {"min_lr": 0.0} for kind in ("linear", "cosine", "inverse_sqrt")},
     "pretrained": {"source_language": None, "target_language": None},
     "seq2seq": {"consistency": 0.0, **_TEACHER},
 }
@@ -48,7 +61,7 @@ _MAXIMIZED = ("accuracy", "bleu", "chrf", "spearman")
 
 def config_from_format_1(tree: dict[str, Any], folder: Path) -> None:
     """Change the content of a config.yaml in place."""
-    for name in ("run", "data", "augment", "decode", "model", "task"):
+    for name in ("run", "data", "augment", "decode", "model", "task", "optim", "schedule"):
         section = tree.get(name, {})
         tree[name] = _ADDED.get(section.get("kind", name), {}) | section
     data, model, task, decode = (tree[name] for name in ("data", "model", "task", "decode"))
@@ -71,6 +84,8 @@ def config_from_format_1(tree: dict[str, Any], folder: Path) -> None:
     if data["block_size"]:
         kept = {name: value for name, value in task.items() if name not in _ADDED["seq2seq"]}
         tree["task"] = kept | ({"kind": "language_model"} if "kind" in task else {})
+    if "kind" in task and "metrics" in task:
+        tree["task"]["rouge_stemming"] = False
     for corpus in data["corpora"].values():
         corpus["synthetic"] = False  # so that the same examples are held out
     defaults = {"too_long": "truncate", "split_sentences": False}  # which are now chosen

@@ -16,7 +16,7 @@ from seqtrain.errors import UserError
 from seqtrain.progress import log
 from seqtrain.store.config_file import read_config_file
 from seqtrain.store.files import DamagedError, checksum, damaged, read_versioned, staged
-from seqtrain.store.layout import CONFIG, ENTRIES, METRICS, OPTIMIZER, STATE, WEIGHTS
+from seqtrain.store.layout import CONFIG, ENTRIES, METRICS, OPTIMIZER, PLUG_INS, STATE, WEIGHTS
 from seqtrain.store.migration import checkpoint_from_format_1
 
 
@@ -38,7 +38,7 @@ def read_record(checkpoint: Path) -> dict[str, Any]:
 def read_checkpoint(folder: Path) -> dict[str, Any]:
     """Return a checkpoint's record, once its files have proved to be as they were written."""
     record = read_record(folder)
-    for name in (WEIGHTS, OPTIMIZER):
+    for name in (WEIGHTS, OPTIMIZER, *{PLUG_INS}.intersection(record.get("checksums", ()))):
         try:
             if checksum(folder / name) != record["checksums"][name]:
                 raise damaged(folder / name, "its checksum has changed")

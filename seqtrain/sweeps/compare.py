@@ -1,68 +1,126 @@
 """One table of several runs: the keys that differ, and each saved model's scores."""
 
-import csv
 import fnmatch
-import io
 import os
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from seqtrain.keys import inside, shown
-from seqtrain.progress import log, printable
-from seqtrain.store.files import as_json
+from seqtrain.errors import UserError, suggestion
+from seqtrain.keys import Keys, inside
+from seqtrain.progress import log
+from seqtrain.sweeps.groups import grouped, scores_of, settings, spread, welch
 from seqtrain.sweeps.results import Result, read_result
+from seqtrain.sweeps.tables import FORMATS, Cells
 
-Cells = dict[str, Any]  # of one row, by column
 _NOT_SHOWN = ("examples", "capped", "bleu_signature")
 _BY_TOKEN = ("loss", "ppl", "draft_ppl", "accuracy")
 
 
-def comparison(folders: Sequence[Path], format: str = "table") -> Iterator[str]:
-    """Yield the lines of the table, best first, and warn of scores that are not comparable."""
+@dataclass(frozen=True)
+class Columns:
+    """`metrics` names the scores to show. `is_full` asks for all that there is."""
+
+    metrics: Sequence[str] = ()
+    is_full: bool = False
+
+    def keys(self, configs: Sequence[Keys]) -> list[str]:
+        keys = [
+            key
+            for key in dict.fromkeys(key for config in configs for key in config)
+            if key != "run.dir" and len({repr(c[key]) for c in configs if key in c}) > 1
+        ]
+        in_all = set(configs[0]).intersection(*configs)
+        return list(
+            dict.fromkeys(
+                [*keys, *(k for c in configs for k in c if _is_named(k) and k not in in_all)]
+            )
+        )
+
+    def scores(self, results: Sequence[Result]) -> list[str]:
+        """By default `train.best_by` and the first of `task.metrics`, in validation and test."""
+        names = list(dict.fromkeys(name for result in results for name in result.scores))
+        if self.is_full and not self.metrics:
+            return [name for name in names if name.rpartition("/")[2] not in _NOT_SHOWN]
+        keys = results[0].keys
+        usual = [keys["train.best_by"], *(keys.get("task.metrics") or [])[:1]]
+        for metric in self.metrics:
+            if not any(_is_called(name, metric) for name in names):
+                known = dict.fromkeys(name.partition("/")[2] for name in names)
+                raise UserError(f"--metrics: no run has {metric}. {suggestion(metric, known)}")
+        return [name for name in names if any(_is_called(name, m) for m in self.metrics or usual)]
+
+
+def _is_called(score: str, metric: str) -> bool:
+    return metric in (score, score.partition("/")[2])
+
+
+def comparison(
+    folders: Sequence[Path],
+    format: str = "table",
+    columns: Columns | None = None,
+    over: str | None = None,
+) -> Iterator[str]:
+    """Yield the lines of the table, and warn of scores that are not comparable."""
     results = [read_result(folder) for folder in folders]
     for reason in _incomparable(results):
         log.warning("%s", reason)
-    first = results[0]
-    best_by = first.keys["train.best_by"]
-    sign = -1 if first.maximizes else 1
+    columns = columns or Columns()
+    rows = _of_groups(results, columns, over) if over else _of_runs(_best_first(results), columns)
+    yield from FORMATS[format](rows)
+
+
+def _best_first(results: list[Result]) -> list[Result]:
+    best_by = results[0].keys["train.best_by"]
+    sign = -1 if results[0].maximizes else 1
 
     def rank(result: Result) -> tuple[bool, float]:
         same = result.keys["train.best_by"] == best_by
         score = result.score if same else result.scores.get(f"valid/{best_by}")
         return score is None, sign * (score or 0)
 
-    yield from FORMATS[format](_rows(sorted(results, key=rank)))
+    return sorted(results, key=rank)
 
 
-def _rows(results: list[Result]) -> list[Cells]:
-    configs = [result.keys for result in results]
-    keys = [
-        key
-        for key in dict.fromkeys(key for config in configs for key in config)
-        if key != "run.dir" and len({repr(c[key]) for c in configs if key in c}) > 1
-    ]
-    in_all = set(configs[0]).intersection(*configs)
-    keys += [key for config in configs for key in config if _is_named(key) and key not in in_all]
-    names = dict.fromkeys(name for result in results for name in result.scores)
-    scores = [name for name in names if name.rpartition("/")[2] not in _NOT_SHOWN]
+def _of_runs(results: list[Result], columns: Columns) -> list[Cells]:
+    asked = [r.keys if columns.is_full else r.record.as_asked(r.keys) for r in results]
+    keys = columns.keys(asked)
+    scores = columns.scores(results)
     return [
         {
             "run": _short(result.folder),
-            **{key: config.get(key) for key in keys},
+            **{key: result.keys.get(key) for key in keys},
             "updates": result.updates,
             "minutes": round(result.minutes, 2),
             **({} if all(r.finished for r in results) else {"finished": result.finished}),
             **{name: result.scores.get(name) for name in scores},
         }
-        for result, config in zip(results, configs, strict=True)
+        for result in results
     ]
+
+
+def _of_groups(results: list[Result], columns: Columns, over: str) -> list[Cells]:
+    """The first group is the baseline, which the others are tested against."""
+    groups = grouped(results, over)
+    configs = [settings(group[0], over) for group in groups]
+    keys = columns.keys(configs)
+    rows = []
+    for group, config in zip(groups, configs, strict=True):
+        row: Cells = {**{key: config.get(key) for key in keys}, "runs": len(group)}
+        for name in columns.scores(results):
+            scores = scores_of(group, name)
+            row[name] = spread(scores)
+            if groups[1:]:
+                baseline = [] if group is groups[0] else scores_of(groups[0], name)
+                row[f"{name}/p"] = welch(scores, baseline)
+        rows.append(row)
+    return rows
 
 
 def _is_named(key: str) -> bool:
     """Whether a run can lack the key without being of another kind."""
-    return key.endswith("_target_") or key.startswith(("data.", "augment."))
+    parts = ("model.feed_forward.", "model.attention.", "train.callbacks.")
+    return key.endswith("_target_") or key.startswith(("data.", "augment.", *parts))
 
 
 def _short(folder: Path) -> str:
@@ -101,49 +159,11 @@ def _data(result: Result, *patterns: str) -> object:
         split for pattern in patterns for split in fnmatch.filter(fingerprints, pattern)
     )
     found = [(s, fingerprints[s], keys[f"{s}.limit"], keys[f"{s}.tag"]) for s in splits]
-    return (found, inside(keys, "data.columns")) if found else None
+    columns = [inside(keys, f"{owner}.columns") for owner in ("data", *splits)]
+    return (found, columns) if found else None
 
 
 def _validation_data(result: Result) -> object:
     training = _data(result, "data.train", "data.corpora.*")
     held_out = training, result.keys["data.valid.limit"], result.keys["seed"]
     return _data(result, "data.valid*") or held_out
-
-
-def _table(rows: list[Cells]) -> Iterator[str]:
-    def cell(value: object) -> str:
-        return (
-            f"{value:.4g}"
-            if isinstance(value, float)
-            else printable(shown(value)).replace("\n", "\\n")
-        )
-
-    def width(text: str) -> int:
-        return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
-
-    lines = [list(map(cell, rows[0])), *([cell(value) for value in row.values()] for row in rows)]
-    widths = [max(map(width, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = (text + " " * (size - width(text)) for text, size in zip(line, widths, strict=True))
-        yield "  ".join(cells).rstrip()
-
-
-def _csv(rows: list[Cells]) -> Iterator[str]:
-    def cell(value: object) -> object:
-        """A spreadsheet would take these for formulas, unless an apostrophe comes first."""
-        if not isinstance(value, str):
-            return value
-        text = printable(value)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-    for values in [list(rows[0]), *(list(row.values()) for row in rows)]:
-        line = io.StringIO()
-        csv.writer(line).writerow(map(cell, values))
-        yield line.getvalue().removesuffix("\r\n")
-
-
-FORMATS: dict[str, Callable[[list[Cells]], Iterator[str]]] = {
-    "table": _table,
-    "csv": _csv,
-    "json": lambda rows: iter([as_json(rows)]),
-}

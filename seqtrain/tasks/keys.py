@@ -14,7 +14,7 @@ from seqtrain.errors import UserError, suggestion
 from seqtrain.keys import Auto, Idle, rules
 from seqtrain.models.config import Role
 from seqtrain.tasks.config import Context, Stage, TaskConfig
-from seqtrain.tasks.metrics import METRIC_NAMES
+from seqtrain.tasks.metrics import METRIC_NAMES, top_k
 from seqtrain.text.config import DecodeConfig
 
 
@@ -25,6 +25,7 @@ class WritingConfig(TaskConfig):
     label_smoothing: float = rules(least=0, below=1)
     metrics: list[str]
     bleu_tokenizer: Literal["auto", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none"]
+    rouge_stemming: bool
     merge_references: bool
 
     @property
@@ -33,7 +34,7 @@ class WritingConfig(TaskConfig):
 
     def check(self) -> None:
         for name in self.metrics:
-            if name not in METRIC_NAMES and "." not in name:
+            if name not in METRIC_NAMES and "." not in name and not top_k(name):
                 raise UserError(
                     f"task.metrics: there is no metric {name}. {suggestion(name, METRIC_NAMES)} "
                     "Name one of your own by its import path."

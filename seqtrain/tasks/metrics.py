@@ -1,6 +1,7 @@
 """Compare outputs with references. An output may have several, of which the closest counts."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,22 +10,23 @@ from typing import Any
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from seqtrain.components import import_object
+from seqtrain.components import import_object, parameter_names
 from seqtrain.data.ragged import Array
 from seqtrain.data.scripts import tokenizer_for
 from seqtrain.errors import UserError
 from seqtrain.progress import warn_once
-from seqtrain.tasks.rouge import rouge_l, rouge_n
+from seqtrain.tasks.rouge import ROUGE_NAMES, rouge
 
 References = Sequence[Sequence[str]]  # [output][alternative]
 Metrics = dict[str, float | str]
 
 NORMALIZED_WER = "wer_normalized"
 HIGHER_IS_BETTER = frozenset(
-    {"accuracy", "bleu", "bleu_lc", "chrf", "rouge1", "rouge2", "rougeL", "spearman"}
+    {"accuracy", "bleu", "bleu_lc", "chrf", "rouge1", "rouge2", "rougeL", "rougeLsum", "spearman"}
 )
 # Scores that an untrained model reaches: those below these values, or above the error rates.
 FLOORS = {"bleu": 1, "bleu_lc": 1, "chrf": 5, "rouge1": 2, "rouge2": 1, "rougeL": 2, "accuracy": 1}
+FLOORS["rougeLsum"] = FLOORS["rougeL"]
 FLOORS |= dict.fromkeys(("wer", NORMALIZED_WER, "cer", "ter", "sequence_error"), 98)
 _MOST_WORDS_FOR_TER = 500  # its search for shifts takes cubic time
 
@@ -38,15 +40,18 @@ class Metric:
         higher_is_better: Its direction.
         function: Takes `sources`, `outputs` and `references`, each with one entry an example. A
             source is a string, or a dict if there are several source fields. An example's
-            references are a list of strings. It returns a number, or a dict that has the number
-            under `name` beside anything else to record.
+            references are a list of strings. With an argument `candidates`, it also gets each
+            example's n-best list. It returns a number, or a dict that has the number under `name`
+            beside anything else to record, or a list of the examples' scores, whose mean counts.
     """
 
     name: str
     higher_is_better: bool
-    function: Callable[
-        [Sequence[Any], Sequence[str], References], float | Mapping[str, float | str]
-    ]
+    function: Callable[..., float | Sequence[float] | Mapping[str, float | str]]
+
+    @property
+    def takes_candidates(self) -> bool:
+        return "candidates" in parameter_names(self.function)
 
 
 @dataclass(frozen=True)
@@ -186,8 +191,31 @@ class Summed:
         return {self.name: found.of(), **signature}
 
 
+@dataclass(frozen=True)
+class TopK:
+    """The share of examples with a reference among their best `k` outputs."""
+
+    k: int
+
+    def __call__(
+        self,
+        _: Sequence[Any],
+        outputs: Sequence[str],
+        references: References,
+        candidates: References,
+    ) -> list[float]:
+        pairs = zip(candidates, references, strict=True)
+        return [100.0 * any(text in right for text in found[: self.k]) for found, right in pairs]
+
+
+def top_k(name: str) -> int | None:
+    """The K of a name such as `top5`."""
+    found = re.fullmatch(r"top([1-9]\d{0,2})", name)
+    return int(found[1]) if found else None
+
+
 def built_in_metrics(
-    bleu_tokenizer: str, normalize: Callable[[str], str] = str
+    bleu_tokenizer: str, normalize: Callable[[str], str] = str, stems: bool = False
 ) -> dict[str, Metric]:
     statistics: dict[str, Any] = {
         "bleu": partial(_bleu, bleu_tokenizer),
@@ -197,9 +225,7 @@ def built_in_metrics(
         "cer": partial(_error_rate, str.strip),
         "sequence_error": _sequence_error,
         "ter": _ter,
-        "rouge1": partial(_mean_of_best, partial(rouge_n, 1)),
-        "rouge2": partial(_mean_of_best, partial(rouge_n, 2)),
-        "rougeL": partial(_mean_of_best, rouge_l),
+        **{name: partial(_mean_of_best, partial(rouge, name, stems)) for name in ROUGE_NAMES},
         NORMALIZED_WER: partial(_normalized_wer, normalize),
     }
     return {n: Metric(n, n in HIGHER_IS_BETTER, Summed(n, statistics[n])) for n in statistics}
@@ -209,16 +235,20 @@ METRIC_NAMES = tuple(name for name in built_in_metrics("auto") if name != NORMAL
 
 
 def find_metrics(
-    names: Sequence[str], bleu_tokenizer: str, normalize: Callable[[str], str] | None = None
+    names: Sequence[str],
+    bleu_tokenizer: str,
+    normalize: Callable[[str], str] | None = None,
+    stems: bool = False,
 ) -> list[Metric]:
     """The built-in ones in their own order, and then the user's.
 
     With a model's own way to normalise transcripts, `wer` is measured both ways.
     """
     wanted = [*names, NORMALIZED_WER] if normalize and "wer" in names else names
-    built_in = built_in_metrics(bleu_tokenizer, normalize or str)
+    built_in = built_in_metrics(bleu_tokenizer, normalize or str, stems)
     metrics = [metric for name, metric in built_in.items() if name in wanted]
-    for name in (name for name in names if name not in built_in):
+    metrics += [Metric(name, True, TopK(k)) for name in names if (k := top_k(name))]
+    for name in (name for name in names if name not in built_in and not top_k(name)):
         metric = import_object(name, "task.metrics")
         if not isinstance(metric, Metric):
             raise UserError(f"task.metrics: {name} has to be a seqtrain.Metric.")

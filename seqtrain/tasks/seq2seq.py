@@ -13,10 +13,10 @@ from seqtrain.generation.batches import Batch, Batcher
 from seqtrain.generation.generator import Generator
 from seqtrain.generation.stepwise import stepwise_gap
 from seqtrain.models.encoder_decoder import EncoderDecoder
-from seqtrain.nn.soft_targets import SoftTargets, soft_loss
+from seqtrain.nn.soft_targets import SoftTargets
 from seqtrain.tasks.config import TaskConfig
 from seqtrain.tasks.keys import Seq2SeqConfig
-from seqtrain.tasks.metrics import Metrics, find_metrics, perplexity
+from seqtrain.tasks.metrics import Metric, Metrics, find_metrics, perplexity, top_k
 from seqtrain.tasks.scoring import Scorer
 from seqtrain.tasks.task import Heatmap, Task
 from seqtrain.text.config import Decoding
@@ -42,6 +42,14 @@ class Teacher:
     weight: float
 
 
+def _with_candidates(search: Decoding, metrics: Sequence[Metric]) -> Decoding:
+    """`topK` needs K outputs. Another metric gets `decode.n_best` of them, or else the beam."""
+    usual = search.n_best if search.n_best > 1 else search.width
+    wanted = [top_k(metric.name) or usual for metric in metrics if metric.takes_candidates]
+    n_best = max([search.n_best, *wanted])
+    return replace(search, n_best=n_best, mbr=search.mbr and max(search.mbr, n_best))
+
+
 class Seq2Seq(Task):
     """Cross-entropy on each target token, and search for predictions.
 
@@ -63,10 +71,6 @@ class Seq2Seq(Task):
         self, model: EncoderDecoder, vocabulary: Vocabulary, decoding: Settings, **keys: Any
     ) -> None:
         super().__init__(model)
-        if not isinstance(model, EncoderDecoder):
-            raise UserError(
-                "model._target_ has to be a seqtrain.EncoderDecoder, or bring its own task."
-            )
         if unknown := sorted(keys.keys() - set(decoding.task.names())):
             raise UserError(f"task.{unknown[0]}: {type(self).__name__} does not take it.")
         configured = decoding.task.arguments()
@@ -75,11 +79,13 @@ class Seq2Seq(Task):
         self.label_smoothing: float = keys["label_smoothing"]
         self.consistency: float = keys.get("consistency", 0.0)
         self.bleu_tokenizer: str = keys["bleu_tokenizer"]
-        metrics = find_metrics(keys["metrics"], self.bleu_tokenizer, model.normalizer())
+        stems = keys["rouge_stemming"]
+        metrics = find_metrics(keys["metrics"], self.bleu_tokenizer, model.normalizer(), stems)
         self.scorer = Scorer(metrics, keys["merge_references"])
         self.batcher = self.Batcher(model, vocabulary)
         self.generator = Generator(self.batcher, decoding.search)
-        self.hypotheses = decoding.search.width
+        self._for_metrics = Generator(self.batcher, _with_candidates(decoding.search, metrics))
+        self.hypotheses = self._for_metrics.decoding.width
         self.padding = model.padding
         self.cpu_tokens = model.cpu_tokens
         self.least_size = model.least_size
@@ -116,14 +122,15 @@ class Seq2Seq(Task):
         if not (self.consistency or teacher):
             loss = model.loss(batch.source, batch.target, batch.labels, smoothing)
             return loss if isinstance(loss, dict) else {"cross_entropy": loss}
-        passes = [model(batch.source, batch.target) for _ in range(2 if self.consistency else 1)]
+        passes = range(2 if self.consistency else 1)
+        first, *others = (model.predictions(batch.source, batch.target) for _ in passes)
         targets = SoftTargets(
             labels=batch.labels, smoothing=smoothing, consistency=self.consistency
         )
         if teacher:
             log_probs = teacher.model.log_probs(batch.teachers_source, batch.target)
             targets = replace(targets, teacher=log_probs, teacher_weight=teacher.weight)
-        return soft_loss(passes, model.output_weight(), targets)
+        return first.soft_loss([other.values for other in others], targets)
 
     def calibrate(self, examples: Iterable[Example]) -> None:
         self.model.measure_inputs(examples)
@@ -140,7 +147,11 @@ class Seq2Seq(Task):
     def predict(self, examples: Sequence[Example]) -> list[Output | None]:
         if not self.scorer.metrics:
             return [None] * len(examples)
-        return [outputs[0] for outputs in self.generator.candidates(examples)]
+        lists = self._for_metrics.candidates(examples)
+        return [replace(best, runners_up=list(map(str, others))) for best, *others in lists]
+
+    def predicted_as(self, texts: Sequence[Fields]) -> list[int]:
+        return self.scorer.firsts(texts)
 
     def answers(self, examples: Sequence[Example]) -> list[Output]:
         """Return the best output of each, even if validation was set not to decode."""

@@ -22,7 +22,15 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Heatmap:
-    weights: Array  # [rows, columns]
+    """Attention, as the mean of its heads.
+
+    Attributes:
+        weights: `[rows, columns]`. Each row sums to 1.
+        rows: The target's tokens, with EOS.
+        columns: The source's tokens, with EOS.
+    """
+
+    weights: Array
     rows: list[str]
     columns: list[str]
 
@@ -160,6 +168,10 @@ class Task(nn.Module):
     def predict(self, examples: Sequence[Example]) -> list[Any]:
         """Return one output for each example. Those that are not None are logged as text."""
         return [None] * len(examples)
+
+    def predicted_as(self, texts: Sequence[Fields]) -> list[int]:
+        """Return for each example of a split the place of the one whose output it shares."""
+        return list(range(len(texts)))
 
     def metrics(
         self, sums: Mapping[str, float], outputs: Sequence[Any], texts: Sequence[Fields]

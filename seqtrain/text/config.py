@@ -19,6 +19,7 @@ class DecodeConfig(Section):
     beam_size: int = rules(least=1, most=1000)
     length_penalty: float = rules(least=0, most=50)
     stopping: Literal["early", "exact"]
+    min_length: int | None = rules(least=1)
     max_length: int | None = rules(least=1)
     max_length_ratio: float | Auto = rules(above=0)
     extra_length: int | Auto = rules(least=0)
@@ -69,13 +70,15 @@ class DecodeConfig(Section):
     def cap(self, source_length: int) -> int:
         """The most tokens that an output may have."""
         by_ratio = math.ceil(float(self.max_length_ratio) * source_length) + int(self.extra_length)
-        return min(self.max_length or by_ratio, 2**62)
+        return min(self.max_length or max(by_ratio, self.min_length or 0), 2**62)
 
     def check(self) -> None:
         if self.mbr and self.n_best > self.mbr:
             raise UserError(
                 f"decode.n_best={self.n_best} is more than the decode.mbr={self.mbr} candidates."
             )
+        if self.min_length and self.max_length and self.min_length > self.max_length:
+            raise UserError("decode.min_length is above decode.max_length. Lower it.")
         for pattern in self.protect_patterns:
             try:
                 regex.compile(pattern)

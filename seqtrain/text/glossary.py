@@ -16,6 +16,7 @@ from seqtrain.data.transforms.lexicon import WORD, Span
 from seqtrain.errors import UserError
 from seqtrain.progress import log
 
+_SIDES = ("source", "target")
 _LETTER = rf"[^\W{UNSPACED}]"  # of a script that spaces its words
 _INSIDE_A_WORD = regex.compile(rf"(?<={_LETTER}){_LETTER}")
 _SPACE = regex.compile(r"\s")  # such as a no-break space
@@ -60,7 +61,9 @@ def times_used(term: str, output: str) -> int:
 def read_glossary(path: str, format: Format) -> Glossary:
     """`format` is how the run reads its tables. Named columns apply if the file has them."""
     stat = regular_file(Path(path), "decode.glossary").stat()
-    named = tuple(item for item in format.columns.items() if not item[1].isdecimal())
+    named = tuple(
+        item for item in format.columns.items() if item[0] in _SIDES and not item[1].isdecimal()
+    )
     stamp = stat.st_mtime_ns, stat.st_size
     return _read(Path(path), stamp, format.encoding, format.allow, named)
 
@@ -104,7 +107,7 @@ def _layout(path: Path, plain: Format, named: dict[str, str]) -> Format:
 
 
 def _rows(path: Path, format: Format, reading: Reading) -> Iterator[Row]:
-    return read_rows(Files(("source", "target"), tables=(path,)), format, reading)
+    return read_rows(Files(_SIDES, tables=(path,)), format, reading)
 
 
 def _terms(path: Path, rows: Iterable[Row]) -> dict[str, str]:

@@ -1,12 +1,14 @@
 """Build a trainer from a run's config and data, at its newest checkpoint."""
 
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from seqtrain.components import factory_of
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import Stored, with_stored_glossary
 from seqtrain.config.tree import keys_of
@@ -17,8 +19,13 @@ from seqtrain.distributed.fsdp import FullySharded
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import Replica
 from seqtrain.distributed.signals import StopRequest
+from seqtrain.engine.callbacks import Callback, Callbacks
 from seqtrain.engine.checkpoints import Checkpoints, Frozen
 from seqtrain.engine.evaluation import Evaluator
+from seqtrain.engine.generators import seeded
+from seqtrain.engine.optimizers import Groups, by_factor
+from seqtrain.engine.optimizers_config import Setting
+from seqtrain.engine.own_optimizer import OwnOptimizer
 from seqtrain.engine.precision import choose_precision
 from seqtrain.engine.schedule import Limits
 from seqtrain.engine.selector import Selector
@@ -26,8 +33,8 @@ from seqtrain.engine.state import State, TokenLimits, read_state
 from seqtrain.engine.train_step import TrainStep
 from seqtrain.engine.trainer import LoopSettings, Trainer
 from seqtrain.errors import UserError
-from seqtrain.nn.recompute import recompute_activations
-from seqtrain.nn.weights import blocks, named_weights
+from seqtrain.nn.recompute import recomputed
+from seqtrain.nn.weights import blocks, named_weights, wrap_in_training
 from seqtrain.progress import log
 from seqtrain.store.files import DamagedError, read_json, write_json
 from seqtrain.store.kinds import find_model
@@ -56,15 +63,27 @@ def assemble(
 
     with out_of_memory_as(WeightsDoNotFit("the model's weights do not fit in the host's memory.")):
         if digest := record.get(FROZEN):
-            task, frozen = _task_with_frozen_weights(config, data, folder, digest)
+            built = _task_with_frozen_weights(config, data, folder, digest)
         else:
-            task, frozen = _task(config, data, checkpoint)
+            built = _task(config, data, checkpoint)
+    task = built.task
+    state = read_state(checkpoint, record) if checkpoint else State(frozen=built.frozen_for_now)
     add_teachers_term(config, task, parallel.device)
     replica = _replica(config, task, parallel)
-    optimizer = config.optim.build(replica.task, parallel, precision)
-    keep = config.train.keep_checkpoints
-    checkpoints = Checkpoints(folder, replica.task, optimizer, parallel, keep=keep, frozen=frozen)
-    state = read_state(checkpoint, record) if checkpoint else State()
+    setting = Setting(task.model, parallel, precision)
+    groups = by_factor(task, config.optim.factors)
+    optimizer = Groups({f: config.optim.build(group, setting) for f, group in groups.items()})
+    callbacks = Callbacks(_callbacks(config), replica, parallel, state)
+    own = {f"optim.{f:g}": o for f, o in optimizer.members.items() if isinstance(o, OwnOptimizer)}
+    checkpoints = Checkpoints(
+        folder,
+        task,
+        optimizer,
+        parallel,
+        keep=config.train.keep_checkpoints,
+        plug_ins={**own, **callbacks.members},
+        frozen=built.left_out,
+    )
     state.validation_due |= (
         bool(config.train.init_from or config.model.is_trained) and not checkpoint
     )
@@ -94,10 +113,31 @@ def assemble(
         test=data.test,
         state=state,
         stop=stop,
+        callbacks=callbacks,
+        notes=built.notes,
     )
 
 
-def _task(config: Config, data: Data, resumed: Path | None) -> tuple[Task, Frozen | None]:
+def _callbacks(config: Config) -> dict[str, Callback]:
+    callbacks = {}
+    for name, keys in config.train.callbacks.items():
+        place = f"train.callbacks.{name}"
+        with seeded(config.seed + 2):
+            callbacks[place] = factory_of(keys, place)()
+        if not isinstance(callbacks[place], Callback):
+            raise UserError(f"{place}._target_: {keys['_target_']} is no seqtrain.Callback.")
+    return callbacks
+
+
+@dataclass(frozen=True)
+class _Built:
+    task: Task
+    left_out: Frozen | None  # of checkpoints
+    frozen_for_now: list[str]
+    notes: list[str]
+
+
+def _task(config: Config, data: Data, resumed: Path | None) -> _Built:
     """`resumed` is a folder with all weights of this run, if it has begun."""
     origin = resumed
     if origin is None and config.train.init_from:
@@ -106,33 +146,37 @@ def _task(config: Config, data: Data, resumed: Path | None) -> tuple[Task, Froze
     task = build.build_task(config, model, data.vocabulary)
     fixed = [name for name, parameter in model.named_parameters() if not parameter.requires_grad]
     leaves_out = config.model.frozen_weights_can_be_fetched
-    build.freeze(task, config.train.freeze)
+    notes = []
     if origin is None:
         task.calibrate(data.train.spread(_CALIBRATION_EXAMPLES))
-    elif resumed is None or leaves_out:
-        build.initialize_from(task, origin / WEIGHTS)
-    return task, Frozen.of(model, fixed) if leaves_out else None
+    elif resumed is None:
+        notes = build.initialize_from(task, origin / WEIGHTS, config.vocab.extend is not None)
+    elif leaves_out:
+        build.initialize_from(task, origin / WEIGHTS, may_grow=False)
+    frozen = build.frozen_by(task, config.train.freeze)
+    for parameter in frozen.values():
+        parameter.requires_grad_(bool(config.train.callbacks))  # which may unfreeze it
+    for_now = list(frozen) if config.train.callbacks else []
+    return _Built(task, Frozen.of(model, fixed) if leaves_out else None, for_now, notes)
 
 
-def _task_with_frozen_weights(
-    config: Config, data: Data, folder: RunFolder, digest: str
-) -> tuple[Task, Frozen | None]:
+def _task_with_frozen_weights(config: Config, data: Data, folder: RunFolder, digest: str) -> _Built:
     """What a checkpoint has left out comes from `model/`, or else from where the run began."""
     with suppress(DamagedError):
-        task, frozen = _task(config, data, folder / "model")
-        if frozen and frozen.digest == digest:
-            return task, frozen
+        built = _task(config, data, folder / "model")
+        if built.left_out and built.left_out.digest == digest:
+            return built
     problem = f"{folder / 'model' / WEIGHTS} is missing or damaged, and the frozen weights"
     try:
-        task, frozen = _task(config, data, None)
+        built = _task(config, data, None)
     except UserError as error:
         raise UserError(f"{problem} cannot be fetched again. {error}") from None
-    if not frozen or frozen.digest != digest:
+    if not built.left_out or built.left_out.digest != digest:
         raise UserError(
             f"{problem} of the base model are no longer those that the run began with. Restore "
             "either of them."
         )
-    return task, frozen
+    return built
 
 
 def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
@@ -145,11 +189,11 @@ def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
             log.warning(
                 "parallel.%s has no effect: the model has no nn.ModuleList of layers.", name
             )
-    if config.parallel.compile:
-        for block in blocks(task.model):
-            block.forward = torch.compile(block.forward, dynamic=True)
-    if config.parallel.activation_checkpointing:
-        recompute_activations(task.model)
+    for block in blocks(task.model):
+        if config.parallel.compile:
+            wrap_in_training(block, partial(torch.compile, dynamic=True))
+        if config.parallel.activation_checkpointing:
+            wrap_in_training(block, recomputed)
     return replica
 
 

@@ -1,6 +1,7 @@
 """Build a model and its task from the run's seed, and give them their first weights."""
 
-import fnmatch
+import re
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,8 +10,17 @@ from torch import nn
 
 from seqtrain.config.schema import Config
 from seqtrain.engine.generators import seeded
-from seqtrain.errors import UserError, suggestion
-from seqtrain.nn.weights import TASK_PREFIX, check_shapes, load_tensors, stored_name, task_weights
+from seqtrain.engine.optimizers import Parameters, trained_parameters
+from seqtrain.errors import UserError
+from seqtrain.models.encoder_decoder import EncoderDecoder
+from seqtrain.models.padded import PaddedModel
+from seqtrain.nn.weights import (
+    load_tensors,
+    parts_named,
+    task_weights,
+)
+from seqtrain.progress import count
+from seqtrain.tasks.keys import WritingConfig
 from seqtrain.tasks.seq2seq import Settings
 from seqtrain.tasks.task import Task
 from seqtrain.text.config import Decoding
@@ -18,11 +28,17 @@ from seqtrain.text.glossary import read_glossary
 from seqtrain.training.limits import input_limits, max_output_positions
 from seqtrain.vocab.vocabulary import Vocabulary
 
+_MOST_LISTED = 8
+
 
 def build_model(config: Config, vocabulary: Vocabulary, stored: Path | None = None) -> nn.Module:
     """`stored` is the file of weights that the caller will load, if any."""
     with seeded(config.seed):
-        return config.model.build(config.job, vocabulary, stored)
+        model = config.model.build(config.job, vocabulary, stored)
+    if isinstance(config.task, WritingConfig):
+        model = model if isinstance(model, EncoderDecoder) else PaddedModel(model)
+        model.target_entries = len(vocabulary["target"])
+    return model
 
 
 def build_task(config: Config, model: nn.Module, vocabulary: Vocabulary) -> Task:
@@ -43,42 +59,39 @@ def build_task(config: Config, model: nn.Module, vocabulary: Vocabulary) -> Task
 
 
 @torch.no_grad()
-def initialize_from(task: Task, path: Path) -> None:
-    """Copy another run's weights.
+def initialize_from(task: Task, path: Path, may_grow: bool) -> list[str]:
+    """Copy those of another run's weights that fit, and return lines that name the rest.
 
-    The rows that an extended vocabulary has added stay new, and so do the task's own weights
-    where that run has none like them.
+    `may_grow` says that the vocabulary has been extended, whose added rows stay new.
     """
     stored = load_tensors(path)
-    copied = {}
-    for name, tensor in task_weights(task).items():
-        if name.startswith(TASK_PREFIX):
-            if name in stored and stored[name].shape == tensor.shape:
-                copied[name] = tensor
-        elif name in stored and stored[name].ndim == tensor.ndim:
-            copied[name] = tensor[tuple(map(slice, stored[name].shape))]
+    new = []
+    weights = task_weights(task)
+    for name, tensor in weights.items():
+        shape = stored[name].shape if name in stored else None
+        has_grown = shape and shape[1:] == tensor.shape[1:] and shape < tensor.shape
+        if shape == tensor.shape:
+            tensor.copy_(stored.pop(name))
+        elif shape and may_grow and has_grown:
+            tensor[: shape[0]] = stored.pop(name)
         else:
-            copied[name] = tensor
-    check_shapes(copied, stored, path)
-    for name, tensor in copied.items():
-        tensor.copy_(stored[name])
+            new.append(name)
+    if len(new) == len(weights):
+        raise UserError(f"train.init_from: no weight in {path} fits this model. Remove the key.")
+    return [*_listed("new", new), *_listed("unused", list(stored))]
 
 
-def freeze(task: Task, patterns: list[str]) -> None:
-    parameters = {stored_name(n): p for n, p in task.named_parameters(remove_duplicate=False)}
+def _listed(what: str, names: list[str]) -> Iterator[str]:
+    if names:
+        alike = dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name) for name in names)
+        shown = names if len(names) <= _MOST_LISTED else list(alike)
+        yield f"  {count(len(names), 'tensor')} {what}: {', '.join(shown)}"
 
-    def matching(pattern: str) -> list[str]:
-        return [name for name in parameters if fnmatch.fnmatch(f"{name}.", f"{pattern}.*")]
 
-    for pattern in patterns:
-        # A pretrained model's parts lie deeper, as in `network.model.encoder`.
-        names = matching(pattern) or matching(f"*.{pattern}")
-        if not names:
-            parts = dict.fromkeys(name.split(".")[0] for name in parameters)
-            raise UserError(
-                f"train.freeze: the model has no part {pattern}. {suggestion(pattern, parts)}"
-            )
-        for name in names:
-            parameters[name].requires_grad_(False)
-    if not any(parameter.requires_grad for parameter in parameters.values()):
+def frozen_by(task: Task, patterns: list[str]) -> Parameters:
+    named = {id(p) for pattern in patterns for p in parts_named(task, pattern, "train.freeze")}
+    trained = trained_parameters(task)
+    frozen = {name: parameter for name, parameter in trained.items() if id(parameter) in named}
+    if len(frozen) == len(trained):
         raise UserError("train.freeze leaves nothing to train. Remove a part from it.")
+    return frozen

@@ -7,7 +7,13 @@ from pathlib import Path
 from seqtrain.config.schema import Config
 from seqtrain.data.config import LANGUAGE_KEYS
 from seqtrain.data.datasets import languages_of_dataset
-from seqtrain.data.languages import Languages, agree, described, standard_code
+from seqtrain.data.languages import (
+    Languages,
+    agree,
+    described,
+    same_written_language,
+    standard_code,
+)
 from seqtrain.data.selection import Selection
 from seqtrain.errors import UserError
 from seqtrain.keys import Keys
@@ -15,6 +21,7 @@ from seqtrain.store.config_file import read_config_file
 from seqtrain.store.kinds import find_model
 from seqtrain.store.layout import GLOSSARY
 from seqtrain.training.sources import Sources, read_sources
+from seqtrain.vocab.vocabulary import Vocabulary
 
 _UNLESS_MEANT = "If that is meant, set data.allow=[languages]."
 
@@ -87,7 +94,7 @@ def _check(config: Config, sources: Sources, languages: Languages) -> None:
 
 
 def _check_inherited_words(config: Config, languages: Languages) -> None:
-    """A starting model's glossary and prefix are in its own languages."""
+    """A starting model's tag, glossary and prefix are in its own languages."""
     if not config.train.init_from:
         return
     folder = find_model(Path(config.train.init_from), "train.init_from")
@@ -96,6 +103,14 @@ def _check_inherited_words(config: Config, languages: Languages) -> None:
         "glossary": str(folder.absolute() / GLOSSARY),
         "prefix": read_config_file(folder)[0]["decode.prefix"],
     }
+    tags = set(config.data.training_tags)
+    has_other_tags = len(Vocabulary.load(folder)["source"].tags) > 1
+    same_tags = tags == {read_config_file(folder)[0]["data.train.tag"]} != {None}
+    if same_tags and has_other_tags and not same_written_language(theirs[1], languages[1]):
+        raise UserError(
+            f"train.init_from writes {theirs[1]} under the tag {tags.pop()}, but this data has "
+            f"{languages[1]}. Set data.train.tag. {_UNLESS_MEANT}"
+        )
     for name, value in inherited.items():
         if value and getattr(config.decode, name) == value and not agree(theirs, languages):
             raise UserError(

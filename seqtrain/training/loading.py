@@ -21,7 +21,8 @@ from seqtrain.nn.weights import load_weights
 from seqtrain.store.config_file import Record
 from seqtrain.store.files import Folder
 from seqtrain.store.kinds import find_model
-from seqtrain.store.layout import WEIGHTS
+from seqtrain.store.layout import FROZEN, STATE, WEIGHTS
+from seqtrain.store.run_folder import read_checkpoint
 from seqtrain.training import build
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -98,13 +99,23 @@ def _with_all_steps(configs: Sequence[Config], folders: Sequence[Folder]) -> Con
 
 
 def load_folder(path: Path, trust: bool | Collection[str]) -> Loaded:
-    folder = find_model(path)
+    """`path` is a run, its model folder, or one of its checkpoints."""
+    is_checkpoint = path.absolute().parent.name == "checkpoints" and (path / STATE).is_file()
+    folder = path.absolute().parent.parent if is_checkpoint else find_model(path)
     stored = read_config(folder, trust)
     config = on_this_machine(with_stored_glossary(stored.config, folder))
-    vocabulary = Vocabulary.load(folder)
-    model = build.build_model(config, vocabulary, folder / WEIGHTS)
-    task_weights = load_weights(model, folder / WEIGHTS)
+    vocabulary = Vocabulary.load(folder / "vocab" if is_checkpoint else folder)
+    vocabulary = vocabulary.trusting(config.vocab.code)
+    files = _weights_of_checkpoint(path, folder) if is_checkpoint else [folder / WEIGHTS]
+    model = build.build_model(config, vocabulary, files[0])
+    task_weights = load_weights(model, *files)
     return Loaded(config, vocabulary, model.eval(), task_weights, stored.record, (folder,))
+
+
+def _weights_of_checkpoint(checkpoint: Path, run: Path) -> list[Path]:
+    """The frozen weights that it leaves out are in the run's model."""
+    has_frozen = read_checkpoint(checkpoint.absolute())[FROZEN]
+    return [*([find_model(run) / WEIGHTS] if has_frozen else []), checkpoint / WEIGHTS]
 
 
 def on_this_machine(config: Config) -> Config:

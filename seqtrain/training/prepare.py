@@ -34,6 +34,8 @@ from seqtrain.training.sources import Sources, read_sources
 from seqtrain.training.vocabularies import build_vocabulary, check_markers
 from seqtrain.vocab.vocabulary import Vocabulary
 
+_MOST_REPEATED = 0.02  # of the sources of a set, as happens by chance
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -78,6 +80,7 @@ def prepare(config: Config, hardware: Hardware, teach: Teaching = with_teacher) 
         held = count(len(data.valid[None]), "training example")
         log.info("no validation data is given: %s held out", held)
     _check_plan(config, data)
+    _note_repeated_sources(config, data)
     _check_references(config, data)
     if config.has_ready_vocabulary and not sources.teachers_outputs:  # checked before it wrote
         _check_coverage(prepared.report, config.vocab.max_unknown_rate)
@@ -99,6 +102,7 @@ def reopen(stored: Stored, folder: RunFolder, teach: Teaching = with_teacher) ->
                 f"Restore it. Or choose {folder.elsewhere}."
             )
     vocabulary = Vocabulary.load(folder / ("vocab" if (folder / "vocab").exists() else "model"))
+    vocabulary = vocabulary.trusting(config.vocab.code)
     with Progress("planning"):
         train = training_corpus(config, sources.train, vocabulary)
         data = open_data(config, sources, train, plan_of(config, train, int(config.batch.tokens)))
@@ -169,6 +173,21 @@ def _check_references(config: Config, data: Data) -> None:
     for corpus in filter(None, [*data.valid.values(), data.test]):
         for index, texts in enumerate(corpus.texts()):
             require_short_for_ter(split_texts(texts)[1], corpus.origin(index))
+
+
+def _note_repeated_sources(config: Config, data: Data) -> None:
+    keys = config.task.arguments()
+    if not keys.get("metrics") or keys.get("merge_references", True):
+        return
+    for part in data.evaluation_parts:
+        hashes = [part.texts.hashes(name)[part.rows] for name in part.fields.names]
+        pairs, sources = (len(np.unique(columns, axis=1)[0]) for columns in (hashes, hashes[:-1]))
+        if pairs - sources > _MOST_REPEATED * pairs:
+            log.warning(
+                "%s: %s a source with another target. If those are alternative references, set "
+                "task.merge_references=true.",
+                part.name, f"{pairs - sources:,} of {pairs:,} examples repeat",
+            )  # fmt: skip
 
 
 def _check_coverage(report: Report, most: float) -> None:

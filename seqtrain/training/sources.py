@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seqtrain.config.schema import Config
-from seqtrain.data.config import DataConfig, Split
+from seqtrain.data.config import DataConfig, Split, says_synthetic
 from seqtrain.data.datasets import prepare_dataset
 from seqtrain.data.fields.field_type import FieldSet
 from seqtrain.data.files import Files, UnclearColumns, expand
@@ -150,10 +150,11 @@ def read_sources(config: Config) -> Sources:
         raise UserError(f"data.valid.path is missing. Give a table of {fields}.")
     data = config.data
     synthetic = {f"train/{name}" for name in data.corpora if data.is_synthetic(name)}
+    synthetic |= {"train"} if says_synthetic(data.train.tag) else set()
     real = [selection for selection in sources.train if selection.name not in synthetic]
     if not real:
         raise UserError(
-            "all of data.corpora are synthetic, so none can pick the best model. Give real "
+            "all training data is synthetic, so none can pick the best model. Give real "
             "examples as data.valid.*, or set data.corpora.NAME.synthetic=false for a real one."
         )
     kept, valid = _hold_out(real, data.valid.limit, config.seed)
@@ -168,10 +169,13 @@ def read_given_sources(config: Config) -> Sources:
     }
     # All files have to exist before any is read, and the small ones are read first.
     files = {key: files_of(split, f"{key}.", _fields(config, key)) for key, split in wanted.items()}
+    own = {key: data.of_split(split) for key, split in wanted.items()}
     for key in files:
         if key.startswith(("data.valid", "data.test")):
-            files[key] = with_references(files[key], data.format())
-    texts = {key: read_texts(files[key], _fields(config, key), data) for key in reversed(files)}
+            files[key] = with_references(files[key], own[key].format())
+        elif files[key].tables and "target 2" in own[key].format().columns:
+            raise UserError(f"training takes one target. Name it with {key}.columns.target.")
+    texts = {key: read_texts(files[key], _fields(config, key), own[key]) for key in reversed(files)}
 
     def select(key: str, name: str) -> Selection:
         tag = wanted[key].tag

@@ -24,7 +24,14 @@ from seqtrain.distributed.devices import Hardware, find_hardware, under_torchrun
 from seqtrain.distributed.launcher import launch
 from seqtrain.engine.state import State, read_state
 from seqtrain.errors import Interrupted, RunError, UserError, install_hint
-from seqtrain.progress import handling, has_console, log, printable, without_warnings
+from seqtrain.progress import (
+    handling,
+    has_console,
+    has_training_bar,
+    log,
+    printable,
+    without_warnings,
+)
 from seqtrain.store.best_model import BestModel
 from seqtrain.store.files import PARTIAL
 from seqtrain.store.kinds import Kind, kind_of, require_trainable
@@ -121,7 +128,7 @@ def _launch(job: _Job, run: RunFolder, hardware: Hardware) -> None:
     config = job.prepared.stored.config
     command = [sys.executable, "-m", "seqtrain.training.worker", job.name, str(job.folder.path)]
     if not has_console():
-        command.append("--quiet")
+        command += ["--quiet", *(["--bar"] if has_training_bar() else [])]
     again = f"run: {run.resume_command}" if job.folder == run else "run the same command"
     try:
         launch(command, hardware, config.parallel, f"Once the cause is fixed, {again}")

@@ -41,6 +41,7 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
     total = count(sum(parameter.numel() for parameter in parameters), "parameter")
     origin = f"; first weights from {config.train.init_from}" if config.train.init_from else ""
     yield f"model: {total}" + (f", {frozen:,} of them frozen" if frozen else "") + origin
+    yield from trainer.notes
     yield from config.model.describe()
 
     epoch = plan.epoch(trainer.state.epoch)

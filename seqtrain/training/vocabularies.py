@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from seqtrain.components import code_fingerprint
 from seqtrain.config.schema import Config
 from seqtrain.data.fields.field_type import FieldSet
 from seqtrain.data.selection import Selection, sample_rows
@@ -49,6 +50,7 @@ def sized_vocab(config: Config, train: Sequence[Selection]) -> VocabConfig:
 def build_vocabulary(config: Config, train: Sequence[Selection], tags: Sequence[str]) -> Vocabulary:
     vocab = sized_vocab(config, train)
     ready = _ready(config)
+    ready = ready and ready.trusting(vocab.code)
     markers = config.augment.markers
     may_grow = config.vocab.size == "auto"  # it rises if the text needs more
     if config.model.brings_vocabulary:
@@ -88,8 +90,9 @@ def build_vocabulary(config: Config, train: Sequence[Selection], tags: Sequence[
     settings = {name: value for name, value in asdict(vocab).items() if name not in _NOT_LEARNT}
     seed = config.seed if text_bytes(train) > _SAMPLE_BYTES else None
     origin = ready and [ready.digests, bool(config.train.init_from)]
-    key = [rows, settings, list(tags), seed, may_grow, origin, markers]
-    vocabulary = Vocabulary.load(cached("vocab", key, learn))
+    code = vocab.code and code_fingerprint(vocab.import_path)
+    key = [rows, settings, list(tags), seed, may_grow, origin, markers, code]
+    vocabulary = Vocabulary.load(cached("vocab", key, learn)).trusting(vocab.code)
     if ready and vocab.extend and config.train.init_from and ready.digests == vocabulary.digests:
         log.warning(
             "vocab.extend has added nothing, because the model's vocabulary covers this text."

@@ -27,7 +27,8 @@ def main(job: str, folder: RunFolder, flags: list[str]) -> Failure | None:
             device_type = find_hardware(options).device_type
             parallel = stack.enter_context(Parallel.join(device_type, options.timeout_minutes))
             if parallel.is_main:
-                stack.enter_context(quietly_but_for_warnings() if "--quiet" in flags else console())
+                quiet = quietly_but_for_warnings(with_bar="--bar" in flags)
+                stack.enter_context(quiet if "--quiet" in flags else console())
                 stack.enter_context(log_file(folder))
             JOBS[job](folder, parallel, None)
     except Interrupted as stop:

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
+import regex
+
+from seqtrain.components import Component, code_fingerprint
 from seqtrain.errors import UserError
-from seqtrain.keys import Auto, Idle, Section, rules
+from seqtrain.keys import Auto, Idle, rules
+from seqtrain.vocab.splitters import ByPattern, ByPlugIn
 from seqtrain.vocab.subwords import Subwords
 from seqtrain.vocab.symbols import Symbols
 from seqtrain.vocab.tokenizer import Tokenizer
@@ -13,14 +17,13 @@ from seqtrain.vocab.tokenizer import Tokenizer
 VocabKind = Literal["sentencepiece", "char", "word"]
 LEARNING_KEYS = (
     "vocab.kind", "vocab.size", "vocab.shared", "vocab.target_", "vocab.algorithm",
-    "vocab.decompose",
+    "vocab.decompose", "vocab.pattern",
 )  # fmt: skip
-_SYMBOLS = {"char": 20_000, "word": 50_000}  # automatic sizes
+_SYMBOLS = {"char": 20_000, "word": 50_000, "regex": 50_000, None: 50_000}  # automatic sizes
 
 
 @dataclass(kw_only=True)
-class VocabConfig(Section):
-    kind: VocabKind
+class VocabConfig(Component):
     size: int | Auto = rules(least=1)
     shared: bool | Auto
     target_kind: VocabKind | None
@@ -33,7 +36,12 @@ class VocabConfig(Section):
     def sampling_exponent(self) -> float | None:
         return None
 
-    def kind_of(self, side: str) -> VocabKind:
+    @property
+    def code(self) -> dict[str, Any]:
+        """The `_target_` and its keys, if there is one."""
+        return {} if self.kind else {"_target_": self.import_path, **self.undeclared}
+
+    def kind_of(self, side: str) -> str | None:
         return (self.target_kind if side == "target" else None) or self.kind
 
     def has_whole_symbols(self, side: str) -> bool:
@@ -65,8 +73,16 @@ class VocabConfig(Section):
     def learn(self, side: str, texts: Sequence[str], tags: Sequence[str], size: int) -> Tokenizer:
         if self.kind_of(side) == "sentencepiece":
             return Subwords.train(texts, getattr(self, "algorithm", "bpe"), size, tags)
-        decompose = getattr(self, "decompose", False)
-        return Symbols.train(texts, self.kind_of(side), size, tags, decompose)
+        return self._empty(side).trained(texts, size, tags)
+
+    def _empty(self, side: str) -> Symbols:
+        kind = self.kind_of(side)
+        if kind is None:  # with the fingerprint, cached ids are not those of earlier code
+            rule = {"keys": self.code, "fingerprint": code_fingerprint(self.import_path)}
+            return ByPlugIn.empty("own", False, **rule).trusting(self.code)
+        if kind == "regex":
+            return ByPattern.empty(kind, pattern=self.arguments()["pattern"])
+        return Symbols.empty(kind, self.arguments().get("decompose", False))
 
 
 @dataclass(kw_only=True)
@@ -87,3 +103,20 @@ class SentencePieceConfig(VocabConfig):
 @dataclass(kw_only=True)
 class CharConfig(VocabConfig):
     decompose: bool
+
+
+@dataclass(kw_only=True)
+class RegexConfig(VocabConfig):
+    pattern: str
+
+    def check(self) -> None:
+        super().check()
+        try:
+            regex.compile(self.pattern)
+        except regex.error as error:
+            raise UserError(f"vocab.pattern: in {self.pattern!r}, {error}.") from None
+
+
+@dataclass(kw_only=True)
+class OwnVocabConfig(VocabConfig):
+    """For `vocab._target_`. Its other keys go to the class."""

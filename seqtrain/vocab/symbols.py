@@ -1,11 +1,11 @@
-"""Tokenizers with one id for each character or each word."""
+"""Tokenizers with one id for each whole symbol: a character, a word, or what a splitter finds."""
 
 import json
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from seqtrain.errors import UserError
 from seqtrain.vocab.tokenizer import Tokenizer, tag_piece
@@ -24,33 +24,38 @@ class Symbols(Tokenizer):
     suffix = ".json"
     unk_id, bos_id, eos_id = range(3)
 
-    def __init__(self, kind: str, pieces: list[str], control_ids: list[int], decompose: bool):
+    def __init__(
+        self,
+        kind: str,
+        pieces: list[str],
+        control_ids: list[int],
+        decompose: bool,
+        rule: dict[str, Any] | None = None,
+    ) -> None:
+        """`rule` is what a subclass splits by."""
+        self.rule = rule or {}
         self.kind = kind
         self.pieces = pieces
         self.decompose = decompose
         self.control_ids, self.fallback_ids = control_ids, [self.unk_id]
         reserved = {self.unk_id, *control_ids}
         self._ids = {piece: id for id, piece in enumerate(pieces) if id not in reserved}
-        self._printed = ["\ufffd" if kind == "char" else "<unk>", *pieces[1:]]
+        self._printed = ["\ufffd" if kind in ("char", "regex") else "<unk>", *pieces[1:]]
         for id in control_ids:
             self._printed[id] = ""
 
     @classmethod
-    def train(
-        cls, texts: Sequence[str], kind: str, size: int, tags: Sequence[str], decompose: bool
-    ) -> Self:
-        reserved = len(_SPECIAL_TOKENS) + len(tags)
+    def empty(cls, kind: str, decompose: bool = False, **rule: Any) -> Self:
+        return cls(kind, _SPECIAL_TOKENS, [cls.bos_id, cls.eos_id], decompose, rule)
+
+    def trained(self, texts: Sequence[str], size: int, tags: Sequence[str]) -> Self:
+        reserved = len(self) + len(tags)
         if size <= reserved:
             raise UserError(f"vocab.size={size} is too low. The minimum is {reserved + 1}.")
-        empty = cls(kind, _SPECIAL_TOKENS, [cls.bos_id, cls.eos_id], decompose)
-        return empty.extended(texts, size - reserved, tags)
-
-    @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        return cls(**json.loads(content))
+        return self.extended(texts, size - reserved, tags)
 
     def to_bytes(self) -> bytes:
-        names = ("kind", "pieces", "control_ids", "decompose")
+        names = ("kind", "pieces", "control_ids", "decompose", *(["rule"] if self.rule else []))
         return json.dumps({name: getattr(self, name) for name in names}).encode()
 
     def extended(self, texts: Sequence[str], limit: int, tags: Sequence[str]) -> Self:
@@ -59,7 +64,7 @@ class Symbols(Tokenizer):
         new_tags = [tag_piece(tag) for tag in tags if tag not in self.tags]
         control_ids = [*self.control_ids, *range(len(self), len(self) + len(new_tags))]
         pieces = [*self.pieces, *new_tags, *commonest]
-        return type(self)(self.kind, pieces, control_ids, self.decompose)
+        return type(self)(self.kind, pieces, control_ids, self.decompose, self.rule)
 
     def spell(self, text: str) -> list[str]:
         if self.kind == "word":

@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -60,6 +60,10 @@ class Tokenizer(ABC):
     def with_symbols(self, symbols: str) -> Self:
         """Return a tokenizer with the same ids, in which each of these characters is a token."""
         return self.extended([symbols], len(symbols), [])
+
+    def trusting(self, keys: dict[str, Any]) -> Self:
+        """Return one that may run the code which these `vocab.*` keys name."""
+        return self
 
     def can_write(self, text: str) -> bool:
         """Whether a text survives encoding and decoding."""

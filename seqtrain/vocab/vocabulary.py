@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from seqtrain.errors import UserError, suggestion
 from seqtrain.store.files import damaged, read_json, write_json
 from seqtrain.vocab.pretrained import Pretrained
+from seqtrain.vocab.splitters import symbols_from_bytes
 from seqtrain.vocab.subwords import Subwords
-from seqtrain.vocab.symbols import Symbols
 from seqtrain.vocab.tokenizer import Tokenizer
 
 INDEX = "vocab.json"
@@ -39,7 +40,12 @@ class Vocabulary(Mapping[str, Tokenizer]):
 
     @property
     def shared(self) -> bool:
+        """Whether both sides have the same tokenizer."""
         return len({id(tokenizer) for tokenizer in self.values()}) == 1
+
+    def trusting(self, keys: dict[str, Any]) -> "Vocabulary":
+        trusted = {id(tokenizer): tokenizer.trusting(keys) for tokenizer in self.values()}
+        return Vocabulary({side: trusted[id(tokenizer)] for side, tokenizer in self.items()})
 
     def tag_ids(self, tag: str | None) -> list[int]:
         """The ids that go before a source with this tag."""
@@ -102,4 +108,4 @@ def _read_tokenizer(path: Path, sha256: str) -> Tokenizer:
         raise damaged(path, "it is not the tokenizer that was stored here")
     if path.suffix == Pretrained.suffix:
         return Pretrained(content)
-    return Subwords(content) if path.suffix == Subwords.suffix else Symbols.from_bytes(content)
+    return Subwords(content) if path.suffix == Subwords.suffix else symbols_from_bytes(content)

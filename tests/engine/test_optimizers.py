@@ -66,17 +66,21 @@ def test_steps_match_torchs_optimizer(name, round_elements, monkeypatch):
     ("schedule", "expected"),
     [
         (
-            LinearConfig(kind="linear", warmup_updates=None, decay_share=0.5),
+            LinearConfig(kind="linear", warmup_updates=None, decay_share=0.5, min_lr=0),
             {1: 0.2, 5: 1, 51: 1, 76: 0.5, 100: 0.02},
         ),
-        (CosineConfig(kind="cosine", warmup_updates=0), {1: 1, 51: 0.5}),
-        (InverseSqrtConfig(kind="inverse_sqrt", warmup_updates=4), {1: 0.25, 4: 1, 16: 0.5}),
+        (CosineConfig(kind="cosine", warmup_updates=0, min_lr=0), {1: 1, 51: 0.5}),
+        (CosineConfig(kind="cosine", warmup_updates=0, min_lr=0.2), {1: 1, 51: 0.6, 101: 0.2}),
+        (
+            InverseSqrtConfig(kind="inverse_sqrt", warmup_updates=4, min_lr=0),
+            {1: 0.25, 4: 1, 16: 0.5},
+        ),
         (ScheduleConfig(kind="constant", warmup_updates=2), {1: 0.5, 100: 1}),
     ],
 )
 def test_schedules(schedule, expected):
     assert_close(
-        {u: float(schedule.factor(u, (u - 1) / 100, u / 100)) for u in expected},
+        {u: float(schedule.rate(1, u, (u - 1) / 100, u / 100)) for u in expected},
         {u: float(v) for u, v in expected.items()},
     )
 

@@ -99,7 +99,7 @@ def test_the_bootstrap_tells_a_real_difference_from_none(trained, files, job, cl
     assert worse["compared"]["bleu"] < worse["bleu"]
     assert worse["p_value"]["bleu"] < 0.01
     same = json.loads(cli("evaluate", trained, *files, "--compare", trained).out)
-    assert same["p_value"] == {"bleu": 1.0, "chrf": 1.0}
+    assert same["p_value"] == dict.fromkeys(["bleu", "chrf", "loss", "ppl", "accuracy"], 1.0)
 
 
 def test_help_lists_recipes_without_importing_torch():

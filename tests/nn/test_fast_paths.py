@@ -79,13 +79,13 @@ def test_log_probabilities_in_place(device, dtype, tolerance):
 def test_the_past_of_a_search_is_that_of_selecting_and_joining(width):
     """For long enough that slots are dropped, and with sentences that end on the way."""
     generator, sentences, now = torch.Generator().manual_seed(0), 4, 1
-    past, plain = KVCache(2, sentences, torch.device("cpu")), torch.empty(2, 2, sentences, 2, 0, 4)
+    past, plain = KVCache(sentences, torch.device("cpu")), torch.empty(2, 2, sentences, 2, 0, 4)
     for step in range(90):
         queries, *newest = torch.randn(3, 2, sentences * now, 2, 4, generator=generator)
         plain = torch.cat([plain, torch.stack(newest, 1)[..., None, :]], 4)
         past.advance()
         for layer in range(2):
-            found = past.attend(layer, queries[layer], newest[0][layer], newest[1][layer])
+            found = past.attend(queries[layer], newest[0][layer], newest[1][layer])
             expected = F.scaled_dot_product_attention(queries[layer][:, :, None], *plain[layer])
             assert_close(found, expected.flatten(1))
         kept = torch.arange(1, sentences) if step in (0, 40) else torch.arange(sentences)

@@ -5,24 +5,30 @@ A value gives the keys that it adds. In them, `{parent}` is a trained run of the
 first value is the plain one.
 """
 
-from tests.jobs import JOBS
+from tests.jobs import ALL_JOBS
 
+_RESEARCH = "tests.plugins.research"
 _TWO = ["data.train.path=null", "data.corpora.a.path={train}", "data.corpora.b.path={more}"]
 _TAGS = ["data.corpora.a.tag=a", "data.corpora.b.tag=b", "decode.tag=a"]
 OPTIONS = {
-    "job": {name: [] for name in JOBS},
+    "job": {name: [] for name in ALL_JOBS},
     "limit": {
         "updates": ["train.max_updates=5"],
         "epochs": ["train.max_epochs=2"],
         "minutes": ["train.max_minutes=0.1"],
         "patience": ["train.max_updates=99", "train.patience=1"],
     },
-    "optimizer": {name: [f"optim={name}"] for name in ("adamw", "muon", "sgd")},
+    "optimizer": {
+        **{name: [f"optim={name}"] for name in ("adamw", "muon", "sgd")},
+        "own": ["optim._target_=torch.optim.RAdam"],
+    },
+    "lr_factors": {"no": [], "yes": ["optim.lr_factors=[weight:0.5]"]},
     "schedule": {
         "linear": ["schedule=linear", "schedule.warmup_updates=null"],
-        "cosine": ["schedule=cosine", "schedule.warmup_updates=null"],
+        "cosine": ["schedule=cosine", "schedule.min_lr=1e-4", "schedule.warmup_updates=null"],
         "constant": ["schedule=constant", "schedule.warmup_updates=null"],
         "inverse_sqrt": ["schedule=inverse_sqrt", "schedule.warmup_updates=2"],
+        "own": [f"schedule._target_={_RESEARCH}.halving"],
     },
     "precision": {p: [f"parallel.precision={p}"] for p in ("float32", "bfloat16", "float16")},
     "vocabulary": {
@@ -30,6 +36,8 @@ OPTIONS = {
         "char": ["vocab=char"],
         "bpe": ["vocab=sentencepiece", "vocab.algorithm=bpe"],
         "sampled": ["vocab=sentencepiece", "vocab.algorithm=unigram", "vocab.sampling=0.2"],
+        "regex": ["vocab=regex"],
+        "plug_in": [f"vocab._target_={_RESEARCH}.Pairs"],
     },
     "corpora": {"one": [], "two": [*_TWO, "data.temperature=2"], "tagged": [*_TWO, *_TAGS]},
     "augment": {"no": [], "yes": ["augment.join=0.3", "augment.typos=0.3", "augment.lower=0.3"]},
@@ -41,6 +49,7 @@ OPTIONS = {
     },
     "init_from": {"no": [], "yes": ["train.init_from={parent}"]},
     "freeze": {"no": [], "yes": ["train.freeze=['{part}']"]},
+    "callback": {"no": [], "yes": [f"train.callbacks.thaw._target_={_RESEARCH}.Thaw"]},
     "lora": {"no": [], "yes": ["model.lora_rank=2"]},
     # The options from here on must not change the result.
     "ranks": {"1": [], "2": [], "3": []},
@@ -76,10 +85,12 @@ class Refusal:
 _TEXT_HUB = "t5 bart joined lm lora"
 _CONTRASTIVE = "unsupervised supervised"
 _HUB = f"{_TEXT_HUB} chat blocks {_CONTRASTIVE}"  # but for Whisper
-_OWN = "transformer robust sources lstm classifier speech dialogue"
+_OWN = "transformer variant module robust sources lstm classifier speech dialogue"
 _TEACHER = "outputs scores"
 REFUSED = [
-    Refusal("has its own tokenizer", job=f"{_HUB} whisper", vocabulary="char bpe sampled"),
+    Refusal(
+        "has its own tokenizer", job=f"{_HUB} whisper", vocabulary="char bpe sampled regex plug_in"
+    ),
     Refusal("a tag does not go with (a pretrained model|task=contr)", job=_HUB, corpora="tagged"),
     Refusal("a tag does not go with audio", job="whisper speech", corpora="tagged"),
     Refusal(

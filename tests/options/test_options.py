@@ -92,9 +92,9 @@ def test_it_trains_saves_resumes_predicts_and_exports(case, workshop, ranks, cli
     if case["job"] != "blocks":  # a language model of plain text has no inputs
         table = Path(f"{case['job']}.valid.jsonl").read_text()
         inputs = list(map(json.loads, table.splitlines()))
-        assert len(seqtrain.load(run).predict(inputs)) == len(inputs)
+        assert len(seqtrain.load(run, trust=True).predict(inputs)) == len(inputs)
     if format := export_format(case):
-        cli("export", run, f"--format={format}", f"--output={run.parent / 'export'}")
+        cli("export", run, "--trust", f"--format={format}", f"--output={run.parent / 'export'}")
         assert any((run.parent / "export").glob("model.*"))
 
 

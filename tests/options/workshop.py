@@ -5,7 +5,7 @@ from unittest import mock
 
 import seqtrain
 from seqtrain.engine.trainer import Trainer
-from tests.jobs import JOBS, job_of, write_table
+from tests.jobs import ALL_JOBS, job_of, write_table
 from tests.options.table import NEUTRAL, OF_THE_MODEL, OPTIONS, PLAIN
 
 _COMMON = [
@@ -44,12 +44,14 @@ class Workshop:
         arguments = [*self._job(job), *_COMMON]
         if any("{parent}" in key for key in keys):
             names["parent"] = self._parent(case)
+        if case["vocabulary"] == "plug_in":  # which takes the place of the job's option
+            arguments = [key for key in arguments if not key.startswith("vocab=")]
         return arguments + [key.format(**names) for key in keys]
 
     def _job(self, job):
         if job not in self._jobs:
             self._jobs[job] = job_of(job, self.folder, valid=4)
-            write_table(self.folder / f"{job}.more.jsonl", JOBS[job][0](self.folder, 6, 2))
+            write_table(self.folder / f"{job}.more.jsonl", ALL_JOBS[job][0](self.folder, 6, 2))
         return self._jobs[job]
 
     def _parent(self, case):

@@ -8,8 +8,7 @@ from pathlib import Path
 import torch
 
 import seqtrain
-from seqtrain.models.transformer import Transformer
-from seqtrain.nn.layers import DecoderLayer
+from seqtrain.models.transformer import CachedDecoder, Transformer
 
 
 def _rank():
@@ -60,19 +59,15 @@ class SeesAhead(Flat):
         return self.table(target.ids) + self.table(target.ids.roll(-1))
 
 
-class _PostNormLayer(DecoderLayer):
-    def forward(self, x, layout, rotation, *memories):
-        x = self.attention_norm(x + self.attention(x, layout, rotation, True))
-        return self.ffn_norm(x + self.ffn(x))
-
-
 class StaleStepper(Hungry):
-    """Its layers are changed, and its cached decoding is not."""
+    """Its cached decoding leaves out what `forward` does."""
 
-    def __init__(self, vocabulary):
-        super().__init__(vocabulary)
-        for layer in self.decoder.layers:
-            layer.__class__ = _PostNormLayer
+    def forward(self, source, target):
+        return 3 * super().forward(source, target).tanh()
+
+    def start(self, source):
+        memory = self.encode(source), source.layout
+        return CachedDecoder(self.decode, self.output_weight(), memory)
 
 
 class WithoutStepper(StaleStepper):

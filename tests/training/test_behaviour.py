@@ -210,3 +210,12 @@ def test_auto_is_refused_in_prediction(trained, job, refused):
 def test_a_comparison_does_not_replace_the_data(job, cli, refused):
     cli(*job, "train.max_updates=1", "run.dir=run")
     assert "also an input" in refused("compare", "run", "--output=train.source")
+
+
+def test_the_glossary_of_training_is_no_place_for_outputs(job, cli, refused):
+    write_lines(Path("terms.tsv"), ["fox\tOWL"])
+    keys = [*job[2:], "decode.glossary=terms.tsv", "train.max_updates=1", "run.dir=run"]
+    cli("+recipe=robust_translation", *keys)
+    assert "also an input" in refused(
+        "predict", "run", "--input=valid.source", "--output=terms.tsv"
+    )

@@ -12,7 +12,7 @@ from tests.support import prepared, toy_pairs
 MARKS = "<s> </s> <unk> <pad> <tag:de> <0x0A>"
 TEXTS = [source for source, _ in toy_pairs(100)] + [MARKS] * 20
 SUBWORDS = [Subwords.train(TEXTS, algorithm, 400, ["de"]) for algorithm in ("bpe", "unigram")]
-SYMBOLS = [Symbols.train(TEXTS, kind, 400, ["de"], False) for kind in ("char", "word")]
+SYMBOLS = [Symbols.empty(kind).trained(TEXTS, 400, ["de"]) for kind in ("char", "word")]
 
 
 @pytest.mark.parametrize("tokenizer", SUBWORDS)
@@ -46,7 +46,7 @@ def test_an_unseen_emoji_is_named(tokenizer):
 
 
 def test_hangul_can_be_split_inside_the_tokenizer():
-    tokenizer = Symbols.train(["가", "논"], "char", 99, [], True)
+    tokenizer = Symbols.empty("char", True).trained(["가", "논"], 99, [])
     assert tokenizer.decode(tokenizer.encode("난")) == "난"
 
 

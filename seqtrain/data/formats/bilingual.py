@@ -68,8 +68,8 @@ def _note_languages(source: Source, line: int, codes: list[str | None]) -> None:
             keys = " and ".join(f"data.columns.{field}" for field in source.fields)
             raise UnclearColumns(
                 f"{source.path}, line {line} has {described(languages)}, but {place} has "
-                f"{described(earlier)}. Choose languages with {keys}, or keep all of them with "
-                "data.allow=[languages]."
+                f"{described(earlier)}. Choose languages with {keys}. If no unit has more than "
+                "two, data.allow=[languages] keeps them all."
             )
     seen[languages] = f"{source.path}, line {line}"
 

@@ -67,6 +67,11 @@ def _choose_sheets(source: Source, workbook: Any, visible: Any) -> list[Any]:
     wanted = source.format.sheet
     known = {str(number): name for number, name in enumerate(names, 1)}
     known |= {name.casefold(): name for name in names}
+    if wanted == _ALL and _ALL in known and names[1:]:
+        raise UserError(
+            f"{source.path} has a sheet that is called {known[_ALL]}. Choose it by its number, "
+            f"data.sheet={names.index(known[_ALL]) + 1}, or rename it to read all sheets."
+        )
     if wanted is not None and wanted.casefold() in known:
         return [workbook.get_sheet_by_name(known[wanted.casefold()])]
     if wanted is not None and wanted.casefold() != _ALL:

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from seqtrain.components import construct
+from seqtrain.components import factory_of, require_target
 from seqtrain.data.selection import Selection
 from seqtrain.data.transforms.lexicon import lexicon_of
 from seqtrain.data.transforms.markers import HINT_MARKERS, PLACEHOLDERS
 from seqtrain.data.transforms.transform import Transform
-from seqtrain.errors import UserError
 from seqtrain.keys import Section, rules
 
 _BUILT_IN = {
@@ -49,8 +48,7 @@ class AugmentConfig(Section):
 
     def check(self) -> None:
         for name, keys in self.transforms.items():
-            if not isinstance(keys.get("_target_"), str):
-                raise UserError(f"augment.transforms.{name}._target_ is missing. Name its class.")
+            require_target(keys, f"augment.transforms.{name}")
 
     def build(self, corpus: Selection) -> list[Transform]:
         """The user's own come first, so that they see the texts as they were read."""
@@ -59,8 +57,4 @@ class AugmentConfig(Section):
         for name, rate in self.rates.items():
             target = f"seqtrain.data.transforms.{_BUILT_IN[name]}"
             described[target] = {"_target_": target, "rate": rate, "lexicon": lexicon}
-        return [_transform(name, **keys) for name, keys in described.items()]
-
-
-def _transform(name: str, /, _target_: str, **keys: Any) -> Transform:
-    return construct(_target_, f"augment.transforms.{name}", keys, offered={})
+        return [factory_of(keys, f"augment.transforms.{n}")() for n, keys in described.items()]

@@ -65,11 +65,18 @@ class Reporter:
         scores = {k: v for k, v in metrics.items() if isinstance(v, float)}
         self._send(lambda logger: logger.best(update, scores))
 
+    def record(
+        self, split: str, state: State, values: Mapping[str, Any], name: str | None = None
+    ) -> MetricsRow:
+        row = MetricsRow(split, name, state.update, state.epoch, values)
+        self._send(lambda logger: logger.row(row))
+        return row
+
     def row(
         self, split: str, state: State, values: Mapping[str, Any], name: str | None = None
     ) -> None:
-        row = MetricsRow(split, name, state.update, state.epoch, values)
-        self._send(lambda logger: logger.row(row))
+        """Record it, and print it too."""
+        row = self.record(split, state, values, name)
         shown = ", ".join(
             f"{key} {_number(value)}"
             for key, value in values.items()

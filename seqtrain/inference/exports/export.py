@@ -10,6 +10,7 @@ from seqtrain.inference.exports.pretrained import export_pretrained
 from seqtrain.inference.exports.transformer import export_ctranslate2
 from seqtrain.keys import nest, outside
 from seqtrain.models.pretrained.wrappers import Wrapper
+from seqtrain.nn.weights import unwrapped
 from seqtrain.progress import log
 from seqtrain.store.files import write_json
 from seqtrain.store.layout import GLOSSARY
@@ -48,7 +49,7 @@ def _write_behaviour(config: Config, folder: Path) -> None:
 def _write(exported: Exported, format: str, folder: Path) -> str:
     if isinstance(exported.model, Wrapper):
         return export_pretrained(exported, format, folder)
-    name = type(exported.model).__name__
+    name = type(unwrapped(exported.model)).__name__
     if format != "ctranslate2":
         raise UserError(
             f"transformers has no class for a {name}. Only pretrained models can be exported to it."

@@ -12,7 +12,9 @@ _GENERATE = """\
 source = transformers.AutoTokenizer.from_pretrained(folder)
 target = transformers.AutoTokenizer.from_pretrained({target_folder})
 inputs = {inputs}
-output = model.generate(**inputs, num_beams={beams}, do_sample=False, max_new_tokens={cap})[0]
+output = model.generate(
+    **inputs, num_beams={beams}, do_sample=False, max_new_tokens={cap}{rules}
+)[0]
 print(target.decode(output[{skipped}:], skip_special_tokens=True))"""
 _CONVERTED = """\
 source = transformers.AutoTokenizer.from_pretrained(folder + "/tokenizer")
@@ -22,7 +24,7 @@ tokens = source.convert_ids_to_tokens(inputs["input_ids"][0].tolist())
 print(source.decode(ids, skip_special_tokens=True))"""
 _TRANSLATE = """\
 result = ctranslate2.Translator(folder).translate_batch(
-    [tokens], target_prefix=[{prefix!r}], beam_size={beams}, max_decoding_length={cap}
+    [tokens], target_prefix=[{prefix!r}], beam_size={beams}, max_decoding_length={cap}{rules}
 )
 ids = source.convert_tokens_to_ids(result[0].hypotheses[0][{skipped}:])"""
 _CONTINUE = """\
@@ -93,7 +95,7 @@ def _continuing(model: CausalLM, text: str, beams: int, cap: int) -> Usage:
     inputs = _CHAT if isinstance(model, ChatLM) else _TEXT.format(text=text + model.separator)
     parts = {"inputs": inputs, "beams": beams, "cap": cap}
     generate = _GENERATE.format(
-        target_folder="folder", skipped='inputs["input_ids"].shape[1]', **parts
+        target_folder="folder", skipped='inputs["input_ids"].shape[1]', rules="", **parts
     )
     search = _CONTINUE.format(end=model.target.eos_id, **parts)
     return Usage(generate, _CONVERTED.format(search=search, **parts))
@@ -103,12 +105,22 @@ def _translating(exported: Exported, text: str, beams: int, cap: int) -> Usage:
     target = exported.model.target
     forced = len(target.decoder_prefix_ids)  # all but the first count among the new tokens
     parts = {"inputs": _TEXT.format(text=text), "beams": beams, "cap": cap + forced - 1}
+    decode = exported.config.decode
+
+    def rules(name_of_least: str) -> str:
+        least = decode.min_length and decode.min_length + forced - 1
+        values = {name_of_least: least, "no_repeat_ngram_size": decode.no_repeat_ngram}
+        return "".join(f", {name}={value}" for name, value in values.items() if value)
+
+    generating = parts | {"skipped": forced, "rules": rules("min_new_tokens")}
     if exported.config.model.arguments()["decoder"]:
         own_folder = 'folder + "/decoder_tokenizer"'
-        return Usage(_GENERATE.format(target_folder=own_folder, skipped=forced, **parts))
+        return Usage(_GENERATE.format(target_folder=own_folder, **generating))
     prefix = [target.pieces[id] for id in target.prefix_ids]
-    search = _TRANSLATE.format(prefix=prefix, skipped=len(prefix), **parts)
-    generate = _GENERATE.format(target_folder="folder", skipped=forced, **parts)
+    search = _TRANSLATE.format(
+        prefix=prefix, skipped=len(prefix), rules=rules("min_decoding_length"), **parts
+    )
+    generate = _GENERATE.format(target_folder="folder", **generating)
     return Usage(generate, _CONVERTED.format(search=search, **parts))
 
 

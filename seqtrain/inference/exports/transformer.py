@@ -11,9 +11,9 @@ from torch import nn
 from seqtrain.errors import UserError, import_extra
 from seqtrain.inference.exports.exported import Exported
 from seqtrain.models.transformer import Transformer
-from seqtrain.nn.layers import FeedForward, Style
-from seqtrain.nn.positions import sinusoids
+from seqtrain.nn.layers import Design, FeedForward, Stack
 from seqtrain.progress import log
+from seqtrain.training.limits import max_output_positions
 from seqtrain.training.sources import source_tag
 from seqtrain.vocab.subwords import Subwords
 from seqtrain.vocab.tokenizer import tag_piece
@@ -59,20 +59,20 @@ def export_ctranslate2(exported: Exported, folder: Path) -> str:
                 f"the export has to carry {side}.spm, but this model's {side} vocabulary is not "
                 "SentencePiece. Train with vocab=sentencepiece."
             )
+    _require_known_layers(model)
     specs = import_extra("ctranslate2.specs", "exporting to CTranslate2", "export")
     decode = config.decode
     longest = int(decode.max_input_length)
     cap = decode.max_length or math.ceil(float(decode.max_length_ratio) * (longest + 1))
-    keys = config.model.arguments()
-    style = Style(keys["activation"], keys["norm"])
-    spec = _spec(
-        specs, model, style, positions=max(2048, 2 * longest, cap + 2 * int(decode.extra_length))
-    )
+    positions = max(2048, 2 * longest, cap + 2 * int(decode.extra_length))
+    if model.position_table is not None:
+        positions = len(model.position_table)
+    spec = _spec(specs, model, positions)
     source, target = vocabulary["source"], vocabulary["target"]
     spec.register_source_vocabulary(source.pieces)
     spec.register_target_vocabulary(target.pieces)
     spec.config.add_source_eos = True
-    spec.config.layer_norm_epsilon = model.decoder.norm.eps
+    spec.config.layer_norm_epsilon = model.design.new_norm().eps
     spec.config.unk_token, spec.config.eos_token = (
         target.pieces[id] for id in (target.unk_id, target.eos_id)
     )
@@ -83,6 +83,19 @@ def export_ctranslate2(exported: Exported, folder: Path) -> str:
     for side, tokenizer in vocabulary.items():
         (folder / f"{side}.spm").write_bytes(tokenizer.to_bytes())
     return _program(exported)
+
+
+def _require_known_layers(model: Transformer) -> None:
+    design = model.design
+    for variant, is_used in {
+        "model.feed_forward": design.feed_forward,
+        "model.attention": design.attention,
+        "model.norm_position=post with model.positions=rotary": (
+            model.is_rotary and design.norm_position == "post"
+        ),
+    }.items():
+        if is_used:
+            raise UserError(f"CTranslate2 has no layers for {variant}. Use seqtrain.load.")
 
 
 def _program(exported: Exported) -> str:
@@ -105,13 +118,16 @@ def _program(exported: Exported) -> str:
     controls = [id for id in (spelling.banned if spelling else ()) if target.decode([id]).isascii()]
     banned = [id for id in (*target.control_ids, *controls) if id != target.eos_id]
     cap = f"math.ceil({decode.max_length_ratio} * len(pieces)) + {decode.extra_length}"
+    cap = str(decode.max_length or cap)
+    if (most := max_output_positions(config, exported.vocabulary)) is not None:
+        cap = f"min({most}, {cap})"
     options = {
         "beam_size": 1 if decode.sample else decode.beam_size,
         "length_penalty": decode.length_penalty,
         "no_repeat_ngram_size": decode.no_repeat_ngram or 0,
         "max_input_length": 0,
-        "min_decoding_length": int(not decode.allow_blank),
-        "max_decoding_length": decode.max_length or cap,
+        "min_decoding_length": decode.min_length or int(not decode.allow_blank),
+        "max_decoding_length": cap,
         "suppress_sequences": f"[[target.id_to_piece(id)] for id in {sorted(banned)}]",
     }
     if decode.prefix:
@@ -132,38 +148,48 @@ def _program(exported: Exported) -> str:
     )
 
 
-def _spec(specs: Any, model: Transformer, style: Style, positions: int) -> Any:
-    kinds = specs.Activation
-    activation = {"relu": kinds.RELU, "gelu": kinds.GELU, "swiglu": kinds.SWISH}[style.activation]
-    plain = {"pre_norm": True, "activation": activation, "rms_norm": style.norm_kind == "rms"}
-    plain["ffn_glu"] = style.activation == "swiglu"
-    rotary = {**plain, "rotary_dim": 0, "rotary_interleave": True}
-    # The runtime adds sinusoids only if the first layer is not rotary, so a plain one that
-    # changes nothing goes in front.
-    encoder = specs.TransformerEncoderSpec(1, model.heads, **plain)
-    decoder = specs.TransformerDecoderSpec(1, model.heads, **plain)
-    encoder.layer += specs.TransformerEncoderSpec(
-        len(model.encoder.layers), model.heads, **rotary
-    ).layer
-    decoder.layer += specs.TransformerDecoderSpec(
-        len(model.decoder.layers), model.heads, **rotary
-    ).layer
+def _spec(specs: Any, model: Transformer, positions: int) -> Any:
+    design = model.design
+    encoder = _stack(specs, specs.TransformerEncoderSpec, model, model.encoder)
+    decoder = _stack(specs, specs.TransformerDecoderSpec, model, model.decoder)
     encoder.embeddings[0].weight = _array(model.source_embedding.weight)
     decoder.embeddings.weight = _array(model.target_embedding.weight)
     decoder.projection.weight = _array(model.output_weight())
     for spec, stack in ((encoder, model.encoder), (decoder, model.decoder)):
-        spec.position_encodings.encodings = _array(sinusoids(torch.arange(positions), model.dim))
-        _norm(spec.layer_norm, stack.norm)
-        for layer_spec, layer in zip(
-            spec.layer, [_idle(stack.layers[0], style), *stack.layers], strict=True
-        ):
-            _layer(layer_spec, layer)
+        spec.position_encodings.encodings = _array(model.position_vectors(torch.arange(positions)))
+        if design.norm_position == "pre":
+            _norm(spec.layer_norm, stack.norm)
     return specs.TransformerSpec(encoder, decoder)
 
 
-def _idle(layer: nn.Module, style: Style) -> nn.Module:
+def _stack(specs: Any, stack_spec: Any, model: Transformer, stack: Stack) -> Any:
+    design = model.design
+    kinds = specs.Activation
+    activations = {"relu": kinds.RELU, "gelu": kinds.GELU, "swiglu": kinds.SWISH}
+    plain = {
+        "pre_norm": design.norm_position == "pre",
+        "activation": activations[design.activation],
+        "rms_norm": design.norm == "rms",
+        "ffn_glu": design.activation == "swiglu",
+    }
+    layers = list(stack.layers)
+    if model.is_rotary:
+        # The runtime adds sinusoids only if the first layer is not rotary, so a plain one that
+        # changes nothing goes in front.
+        rotary = {**plain, "rotary_dim": 0, "rotary_interleave": True}
+        spec = stack_spec(1, model.heads, **plain)
+        spec.layer += stack_spec(len(layers), model.heads, **rotary).layer
+        layers.insert(0, _idle(layers[0], design))
+    else:
+        spec = stack_spec(len(layers), model.heads, **plain)
+    for layer_spec, layer in zip(spec.layer, layers, strict=True):
+        _layer(layer_spec, layer)
+    return spec
+
+
+def _idle(layer: nn.Module, design: Design) -> nn.Module:
     idle = copy.deepcopy(layer)
-    idle.ffn = FeedForward(len(idle.get_parameter("ffn_norm.weight")), 16, style.activation)
+    idle.ffn = FeedForward(design.dim, 16, design.activation)
     for parameter in idle.parameters():
         nn.init.zeros_(parameter)
     return idle
@@ -180,8 +206,9 @@ def _layer(spec: Any, layer: Any) -> None:
     _norm(spec.ffn.layer_norm, layer.ffn_norm)
     _linears([spec.ffn.linear_0, spec.ffn.linear_1], layer.ffn.up, layer.ffn.down)
     if hasattr(spec.ffn, "linear_0_noact"):
-        halves = layer.ffn.up.weight.chunk(2)
-        spec.ffn.linear_0.weight, spec.ffn.linear_0_noact.weight = map(_array, halves)
+        for name, whole in layer.ffn.up.named_parameters():
+            for half, part in zip(("linear_0", "linear_0_noact"), whole.chunk(2), strict=True):
+                setattr(getattr(spec.ffn, half), name, _array(part))
 
 
 def _norm(spec: Any, norm: Any) -> None:
@@ -192,7 +219,8 @@ def _norm(spec: Any, norm: Any) -> None:
 
 def _linears(specs: list[Any], *linears: nn.Linear) -> None:
     for spec, linear in zip(specs, linears, strict=True):
-        spec.weight = _array(linear.weight)
+        for name, tensor in linear.named_parameters():
+            setattr(spec, name, _array(tensor))
 
 
 def _array(tensor: torch.Tensor) -> Any:

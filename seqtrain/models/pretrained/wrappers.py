@@ -24,6 +24,7 @@ from seqtrain.vocab.pretrained import Pretrained
 class Wrapper(nn.Module):
     """`prompt` goes before every source, and in a language model `separator` goes after it."""
 
+    adapts_network = True
     auto_class: str  # that loads the network in transformers
     padding, cpu_tokens = 1.0, 768  # every layer computes on padding, so passes stay small
 

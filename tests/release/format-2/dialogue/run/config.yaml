@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-p0kvoh48/run
+  dir: /tmp/seqtrain-bzrqsz9k/run
   name: cmu_dog_dialogue
   loggers: []
   code_may_change: false
@@ -14,16 +14,18 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-p0kvoh48/dialogue.train.jsonl
+    path: /tmp/seqtrain-bzrqsz9k/dialogue.train.jsonl
     limit: null
     tag: null
+    columns: {}
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-p0kvoh48/dialogue.valid.jsonl
+    path: /tmp/seqtrain-bzrqsz9k/dialogue.valid.jsonl
     limit: null
     tag: null
+    columns: {}
   test:
     source: null
     target: null
@@ -31,6 +33,7 @@ data:
     path: null
     limit: null
     tag: null
+    columns: {}
   corpora: {}
   temperature: 1.0
   valid_sets: {}
@@ -96,6 +99,7 @@ task:
   - sequence_error
   - cer
   bleu_tokenizer: auto
+  rouge_stemming: false
   merge_references: false
   consistency: 0.0
   teacher: null
@@ -110,10 +114,12 @@ batch:
 optim:
   kind: muon
   lr: 0.02
-  weight_decay: 0.1
+  lr_factors: []
   clip_norm: 1.0
+  weight_decay: 0.1
   beta1: 0.9
   beta2: 0.98
+  eps: 1.0e-08
   momentum: 0.95
 schedule:
   kind: constant
@@ -140,10 +146,12 @@ train:
   patience: null
   init_from: null
   freeze: []
+  callbacks: {}
 decode:
   beam_size: 2
   length_penalty: 1.0
   stopping: early
+  min_length: null
   max_length: 6
   max_length_ratio: 0.33
   extra_length: 20

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-03o2ynz5/tiny-teacher
+  dir: /tmp/seqtrain-ihos5fdi/tiny-teacher
   name: translation
   loggers: []
   code_may_change: false
@@ -14,16 +14,18 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-03o2ynz5/distilled.train.jsonl
+    path: /tmp/seqtrain-ihos5fdi/distilled.train.jsonl
     limit: null
     tag: null
+    columns: {}
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-03o2ynz5/distilled.valid.jsonl
+    path: /tmp/seqtrain-ihos5fdi/distilled.valid.jsonl
     limit: null
     tag: null
+    columns: {}
   test:
     source: null
     target: null
@@ -31,6 +33,7 @@ data:
     path: null
     limit: null
     tag: null
+    columns: {}
   corpora: {}
   temperature: 1.0
   valid_sets: {}
@@ -83,7 +86,15 @@ model:
   heads: 4
   ffn_dim: 16
   activation: relu
+  ffn_bias: false
   norm: layer
+  norm_position: pre
+  positions: rotary
+  max_positions: 1024
+  tie_embeddings: true
+  init: mimetic
+  feed_forward: {}
+  attention: {}
 task:
   kind: seq2seq
   label_smoothing: 0.1
@@ -91,6 +102,7 @@ task:
   - sequence_error
   - cer
   bleu_tokenizer: auto
+  rouge_stemming: false
   merge_references: false
   consistency: 0.0
   teacher: null
@@ -105,14 +117,17 @@ batch:
 optim:
   kind: muon
   lr: 0.02
-  weight_decay: 0.1
+  lr_factors: []
   clip_norm: 1.0
+  weight_decay: 0.1
   beta1: 0.9
   beta2: 0.98
+  eps: 1.0e-08
   momentum: 0.95
 schedule:
   kind: linear
   warmup_updates: null
+  min_lr: 0.0
   decay_share: 0.7
 parallel:
   kind: ddp
@@ -136,10 +151,12 @@ train:
   patience: null
   init_from: null
   freeze: []
+  callbacks: {}
 decode:
   beam_size: 2
   length_penalty: 1.0
   stopping: early
+  min_length: null
   max_length: 6
   max_length_ratio: 2.0
   extra_length: 20

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-gnu6b620/run
+  dir: /tmp/seqtrain-nuerttza/run
   name: finetune_chat
   loggers: []
   code_may_change: false
@@ -14,16 +14,18 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-gnu6b620/chat.train.jsonl
+    path: /tmp/seqtrain-nuerttza/chat.train.jsonl
     limit: null
     tag: null
+    columns: {}
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-gnu6b620/chat.valid.jsonl
+    path: /tmp/seqtrain-nuerttza/chat.valid.jsonl
     limit: null
     tag: null
+    columns: {}
   test:
     source: null
     target: null
@@ -31,6 +33,7 @@ data:
     path: null
     limit: null
     tag: null
+    columns: {}
   corpora: {}
   temperature: 1.0
   valid_sets: {}
@@ -97,6 +100,7 @@ task:
   - sequence_error
   - cer
   bleu_tokenizer: auto
+  rouge_stemming: false
   merge_references: false
 batch:
   tokens: 608
@@ -106,10 +110,12 @@ batch:
 optim:
   kind: adamw
   lr: 0.02
-  weight_decay: 0.01
+  lr_factors: []
   clip_norm: 1.0
+  weight_decay: 0.01
   beta1: 0.9
   beta2: 0.98
+  eps: 1.0e-08
 schedule:
   kind: constant
   warmup_updates: 0
@@ -135,10 +141,12 @@ train:
   patience: null
   init_from: null
   freeze: []
+  callbacks: {}
 decode:
   beam_size: 2
   length_penalty: 1.0
   stopping: early
+  min_length: null
   max_length: 6
   max_length_ratio: 0.1
   extra_length: 512

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-bk3dulu4/run
+  dir: /tmp/seqtrain-zn3nb81n/run
   name: translation
   loggers: []
   code_may_change: false
@@ -14,16 +14,18 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-bk3dulu4/lstm.train.jsonl
+    path: /tmp/seqtrain-zn3nb81n/lstm.train.jsonl
     limit: null
     tag: null
+    columns: {}
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-bk3dulu4/lstm.valid.jsonl
+    path: /tmp/seqtrain-zn3nb81n/lstm.valid.jsonl
     limit: null
     tag: null
+    columns: {}
   test:
     source: null
     target: null
@@ -31,6 +33,7 @@ data:
     path: null
     limit: null
     tag: null
+    columns: {}
   corpora: {}
   temperature: 1.0
   valid_sets: {}
@@ -88,6 +91,7 @@ task:
   - sequence_error
   - cer
   bleu_tokenizer: auto
+  rouge_stemming: false
   merge_references: false
   consistency: 0.0
   teacher: null
@@ -102,10 +106,12 @@ batch:
 optim:
   kind: muon
   lr: 0.02
-  weight_decay: 0.1
+  lr_factors: []
   clip_norm: 1.0
+  weight_decay: 0.1
   beta1: 0.9
   beta2: 0.98
+  eps: 1.0e-08
   momentum: 0.95
 schedule:
   kind: constant
@@ -132,10 +138,12 @@ train:
   patience: null
   init_from: null
   freeze: []
+  callbacks: {}
 decode:
   beam_size: 2
   length_penalty: 1.0
   stopping: early
+  min_length: null
   max_length: 6
   max_length_ratio: 2.0
   extra_length: 20

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-0tn04mkl/run
+  dir: /tmp/seqtrain-al2sc627/run
   name: simcse
   loggers: []
   code_may_change: false
@@ -14,16 +14,18 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-0tn04mkl/supervised.train.jsonl
+    path: /tmp/seqtrain-al2sc627/supervised.train.jsonl
     limit: null
     tag: null
+    columns: {}
   valid:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-0tn04mkl/supervised.valid.jsonl
+    path: /tmp/seqtrain-al2sc627/supervised.valid.jsonl
     limit: null
     tag: null
+    columns: {}
   test:
     source: null
     target: null
@@ -31,6 +33,7 @@ data:
     path: null
     limit: null
     tag: null
+    columns: {}
   corpora: {}
   temperature: 1.0
   valid_sets: {}
@@ -104,10 +107,12 @@ batch:
 optim:
   kind: adamw
   lr: 0.02
-  weight_decay: 0.0
+  lr_factors: []
   clip_norm: 1.0
+  weight_decay: 0.0
   beta1: 0.9
   beta2: 0.98
+  eps: 1.0e-08
 schedule:
   kind: constant
   warmup_updates: 0
@@ -133,10 +138,12 @@ train:
   patience: null
   init_from: null
   freeze: []
+  callbacks: {}
 decode:
   beam_size: 5
   length_penalty: 1.0
   stopping: early
+  min_length: null
   max_length: null
   max_length_ratio: 0.02
   extra_length: 20

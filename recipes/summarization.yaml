@@ -1,0 +1,20 @@
+# Fine-tune the encoder-decoder in model.name to summarise. It reads the start of a longer text.
+defaults:
+  - finetune_seq2seq
+model:
+  prompt: "summarize: "
+data:
+  too_long: truncate
+  max_length: {source: 1000, target: 256}
+task:
+  metrics: [rouge1, rouge2, rougeL, rougeLsum]
+  rouge_stemming: true
+batch:
+  tokens: 8192
+train:
+  best_by: rougeLsum
+decode:
+  split_sentences: false
+  min_length: 10
+  max_length: 256
+  no_repeat_ngram: 3
