@@ -1,8 +1,10 @@
-"""Training throughput on generated lengths, beside a stock nn.Transformer loop. No downloads."""
+"""Training throughput with each fast path, beside a stock nn.Transformer loop. No downloads."""
 
 import argparse
+import logging
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +13,15 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.arithmetic import clock, flops_per_token, matmul_rates
+from benchmarks.arithmetic import clock, matmul_rates
 from benchmarks.watch import print_table, spread
 from seqtrain.allocator import tune_memory
 from seqtrain.config.compose import compose
 from seqtrain.distributed.devices import Hardware
 from seqtrain.distributed.group import Parallel
+from seqtrain.engine.fast_path import keeping_compiled_code
+from seqtrain.engine.proof import prove, sample_update
+from seqtrain.engine.throughput import ProductCounter
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training.assemble import LOWERED, assemble
 from seqtrain.training.prepare import prepare
@@ -79,40 +84,62 @@ def stock_loop(ready, device: torch.device) -> Callable[[], int]:
     return update
 
 
+def update_with(trainer, paths) -> int:
+    for path in trainer.fast_paths:
+        path.is_on = path in paths
+    return trainer._update()[0].target_tokens
+
+
+def interleaved(loops: dict, updates: int, device: torch.device) -> dict[str, list[float]]:
+    """Target tokens a second in each round, of which the first warms up."""
+    rates: dict[str, list[float]] = {name: [] for name in loops}
+    for _ in range(4):
+        for name, update in loops.items():
+            started = clock(device)
+            tokens = sum(update() for _ in range(updates))
+            rates[name].append(tokens / (clock(device) - started))
+    return rates
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=100_000)
     parser.add_argument("--words", type=int, default=32_765)
     parser.add_argument("--updates", type=int, default=30)
     parser.add_argument("--matrix", type=int, help="the size that measures the card's own rate")
-    parser.add_argument("keys", nargs="*", help="such as parallel.compile=true")
-    options = parser.parse_args()
+    parser.add_argument("--fast", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--stock", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("keys", nargs="*", help="such as optim=muon")
+    options = parser.parse_intermixed_args()
     tune_memory()
+    logging.basicConfig(format="%(message)s")  # for a path that is left off
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     with tempfile.TemporaryDirectory() as name:
         folder = RunFolder(Path(name))
         config = compose([
             "+recipe=translation", "vocab=word", "model=transformer_big", "model.dropout=0.1",
             "optim=adamw", "optim.lr=1e-4", "batch.tokens=25000", "train.max_updates=10000",
+            *(["parallel.compile=true", "parallel.cuda_graphs=true"] if options.fast else []),
             *write_corpus(folder.path, options.pairs, options.words), *options.keys,
         ]).config  # fmt: skip
         ready = prepare(config, Hardware(device.type, 1))
         trainer = assemble(ready.stored, ready.data, folder, Parallel(device), folder / LOWERED)
-    loops = {
-        "seqtrain": lambda: trainer._update()[0].target_tokens,
-        "nn.Transformer": stock_loop(ready, device),
-    }
-    rates: dict[str, list[float]] = {name: [] for name in loops}
-    for _ in range(4):  # the first round warms up
-        for name, update in loops.items():
-            started = clock(device)
-            tokens = sum(update() for _ in range(options.updates))
-            rates[name].append(tokens / (clock(device) - started))
+    with keeping_compiled_code():
+        prove(trainer, trainer.fast_paths)
+        proven = [path for path in trainer.fast_paths if path.is_on and path.stage == "training"]
+        loops = {"plain": partial(update_with, trainer, [])}
+        for number, path in enumerate(proven, 1):
+            loops[f"+ {path.name}"] = partial(update_with, trainer, proven[:number])
+        if options.stock:
+            loops["nn.Transformer"] = stock_loop(ready, device)
+        rates = interleaved(loops, options.updates, device)
 
-    shape, peak = ready.stored.config.model, max(matmul_rates(device, options.matrix).values())
-    cost = flops_per_token(
-        shape.dim, shape.ffn_dim, shape.decoder_layers, len(ready.data.vocabulary["target"]), 1
-    )
+    peak = max(matmul_rates(device, options.matrix).values())
+    with ProductCounter() as counter:
+        for path in proven:
+            path.is_on = False
+        tokens = trainer.step.compute(sample_update(trainer)).target_tokens
+    cost = counter.flops / tokens
     hardware = torch.cuda.get_device_name() if device.type == "cuda" else "CPU"
     print(f"{hardware}: {peak / 1e12:.2f} TFLOP/s")
     rows = [[n, spread(r[1:]), f"{np.median(r[1:]) * cost / peak:.0%}"] for n, r in rates.items()]

@@ -1,4 +1,4 @@
-"""Check this machine's GPUs within ten minutes and with no downloads, and write one report."""
+"""Check this machine's GPUs within half an hour and with no downloads, and write one report."""
 
 import argparse
 import json
@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,6 +18,10 @@ from benchmarks.watch import SEQTRAIN
 
 ROOT = Path(__file__).parent.parent
 TOLERANCE = 1e-3
+SMALL = [
+    "--words=8000", "--pairs=20000", "model.dim=128", "model.heads=4", "model.ffn_dim=384",
+    "model.encoder_layers=4", "model.decoder_layers=2", "batch.tokens=2048",
+]  # fmt: skip
 
 
 class Failed(Exception):
@@ -91,11 +96,14 @@ class Check:
             raise Failed("The run was not killed between its first checkpoint and its end.")
         return self.difference("resumed", "one")
 
-    def throughput(self) -> str:
-        command = [sys.executable, "-m", "benchmarks.gpu"]
+    def throughput(self, *arguments: str) -> str:
+        """Plain, compiled and with CUDA graphs."""
+        command = [sys.executable, "-m", "benchmarks.gpu", *arguments]
         if self.small:
             command += ["--pairs=300", "--words=100", "--updates=1", "batch.tokens=200"]
             command += ["model.dim=16", "model.heads=2", "model.ffn_dim=16", "--matrix=64"]
+            command += ["model.encoder_layers=1", "model.decoder_layers=1"]
+            command += ["--no-fast"] if arguments else []
         return self.run(command)
 
 
@@ -121,8 +129,13 @@ def main() -> int:
         steps: dict[str, tuple[Callable[[], str], int]] = {  # with the second by which each ends
             "One device beside all": (check.one_device_beside_all, 150),
             "Kill and resume": (check.kill_and_resume, 240),
-            "Throughput": (check.throughput, 360),
-            "CUDA tests": (check.cuda_tests, 590),
+            "CUDA tests": (check.cuda_tests, 540),
+            "Throughput, small": (partial(check.throughput, *SMALL), 900),
+            "Throughput, big": (check.throughput, 1500),
+            "Throughput, big with Muon": (
+                partial(check.throughput, "--no-stock", "optim=muon"),
+                1790,
+            ),
         }
         started, table, details, failures = time.monotonic(), [], [], 0
         for title, (step, end) in steps.items():

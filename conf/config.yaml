@@ -26,6 +26,8 @@ run:
   loggers: []
   # Resume, this once, although the code of a plug-in has been edited.
   code_may_change: false
+  # Write a `torch.profiler` trace of three updates into `profile/`.
+  profile: false
 
 train:
   # The first limit that is reached ends the run.

@@ -15,6 +15,8 @@ train:
   best_by: rougeLsum
 decode:
   split_sentences: false
+  max_input_length: 1000
+  too_long: truncate
   min_length: 10
   max_length: 256
   no_repeat_ngram: 3

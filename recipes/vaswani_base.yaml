@@ -25,4 +25,4 @@ train:
   keep_checkpoints: 5 # to average
 decode:
   beam_size: 4
-  length_penalty: 0.6
+  length_penalty: 0.6 # of the length n itself, where the paper has (5 + n) / 6

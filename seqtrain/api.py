@@ -69,6 +69,9 @@ def train(
     arguments = [overrides] if isinstance(overrides, str) else list(overrides)
     for split, data in {"train": train, "valid": valid, "test": test}.items():
         if data is not None:
+            named = [f"data.{split}.{name}" for name in ("path", "source", "target")]
+            if both := [a for a in arguments if a.partition("=")[0].lstrip("+") in named]:
+                raise UserError(f"{both[0]} and {split}= both give that data. Leave one out.")
             files = {"source": None, "target": None, "path": table_of(data, split)}
             arguments = [*as_arguments({"data": {split: files}}), *arguments]
     with console() if verbose else quietly_but_for_warnings(with_bar=is_watched()):

@@ -209,3 +209,11 @@ def close_to(metrics, tolerance):
         key: pytest.approx(value, rel=tolerance) if isinstance(value, float) else value
         for key, value in metrics.items()
     }
+
+
+_compile = torch.compile
+
+
+def traced_only(function, options, backend="eager", **settings):
+    """In the place of `torch.compile`. It generates no code, which would take minutes."""
+    return _compile(function, backend=backend, **settings)

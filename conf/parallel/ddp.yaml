@@ -1,7 +1,7 @@
 # A copy of the model on each device.
 kind: ddp
 
-# Processes to start; `auto`: every GPU, or one CPU.
+# Processes to start; `auto`: as many GPUs as the batch keeps busy, or one CPU.
 devices: auto
 # `auto`: CUDA if there is a GPU.
 device: auto
@@ -9,8 +9,10 @@ device: auto
 precision: auto
 # Recompute each layer to save memory.
 activation_checkpointing: false
-# Run the layers through `torch.compile`.
-compile: false
+# Compile the layers and the loss. `auto`: on a GPU, if the run is long and that is faster.
+compile: auto
+# Replay the Transformer's passes and search steps as CUDA graphs. `auto`: where that is faster.
+cuda_graphs: false
 # How often to restart after a rank dies or stalls.
 max_restarts: 3
 # How long a rank waits for the others.

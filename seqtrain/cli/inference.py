@@ -141,8 +141,9 @@ def evaluate(arguments: list[str]) -> None:
     )
     options = parser.parse_intermixed_args(arguments)
     others = ("compare", "report", "intervals", "output", "hypotheses")
-    for name in (name for name in others if options.robustness and getattr(options, name)):
-        parser.error(f"--robustness does not go with --{name}")
+    for name in others:
+        if options.robustness and getattr(options, name):
+            parser.error(f"--robustness does not go with --{name}")
     if options.output and options.output == options.report:
         parser.error("--output and --report need two files")
     aligned = options.source or options.target
@@ -156,8 +157,9 @@ def evaluate(arguments: list[str]) -> None:
     given = GivenFiles(options.path, options.source, options.target)
     systems = _load(options, given, (*_KEYS, *_METRIC_KEYS))
     runner, *rivals = map(open_runner, systems)
-    for name in (name for name in ("report", "output") if getattr(options, name)):
-        require_outputs(runner, f"--{name}")
+    for name in ("report", "output"):
+        if getattr(options, name):
+            require_outputs(runner, f"--{name}")
     corpus, *theirs = (corpus_of(each, given, options.split) for each in (runner, *rivals))
     data = [path for part in corpus.parts for path in part.texts.files.paths]
     outputs = outputs_beside([*data, options.hypotheses], systems)

@@ -1,6 +1,7 @@
 """What a model hands on: to a run that starts from it, to a student, and to an export."""
 
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from seqtrain.config.checks import TAUGHT_BY
@@ -100,9 +101,23 @@ def _has_begun(config: Config) -> bool:
     return bool(config.run.dir) and kind_of(Path(str(config.run.dir))) in _BEGUN
 
 
-def _read_model(folder: Path, heirs_keys: Keys) -> Config:
+def _without_replaced_code(parent: Keys, heir: Keys, typed: Keys) -> Keys:
+    """Code that the heir does without never runs, so it needs no trust."""
+    for part in ("model.feed_forward", "model.attention"):
+        key = f"{part}._target_"
+        if key in typed and typed[key] != parent.get(key):
+            parent = outside(parent, part)
+    target = typed.get("model._target_")
+    if target and parent.get("model._target_") not in (None, target):
+        shape = inside(heir, "model") | plug_in(inside(parent, "model"), "model", target)
+        parent = outside(parent, "model") | shape | {"model._target_": target}
+    return parent
+
+
+def _read_model(folder: Path, heirs_keys: Keys, typed: Keys) -> Config:
     """Where it has cut inputs or left them whole without being asked to, its heir decides anew."""
-    stored = read_config(folder, named_code(heirs_keys))
+    edit = partial(_without_replaced_code, heir=heirs_keys, typed=typed)
+    stored = read_config(folder, named_code(heirs_keys), edit)
     keys = keys_of(with_stored_glossary(stored.config, folder))
     losing = {"decode.too_long": "truncate", "decode.split_sentences": False}
     unasked = [key for key in losing if key in stored.record.chosen and keys[key] == losing[key]]
@@ -119,7 +134,7 @@ def _origin(config: Config) -> Path:
 def from_start(config: Config, typed: Keys, given: Collection[str]) -> Config:
     """Take the shape, the behaviour and the kind of vocabulary of `train.init_from`."""
     keys = keys_of(config)
-    model = _read_model(_origin(config), keys)
+    model = _read_model(_origin(config), keys, typed)
     parent = keys_of(model)
     own = {key: keys.get(key) for key in _OWN_KEYS if key in parent}
     if own.get("model.spec_augment", True) is None:
@@ -162,7 +177,7 @@ def from_teacher(config: Config, given: Collection[str]) -> Config:
     assert config.distillation
     mine = keys = keys_of(config)
     folder = find_model(Path(config.distillation.teachers[0]), "task.teacher")
-    teacher = _read_model(folder, mine)
+    teacher = _read_model(folder, mine, {})
     theirs = keys_of(teacher)
     shared = {key: theirs[key] for key in _TEACHERS_KEYS if key in theirs and key not in given}
 

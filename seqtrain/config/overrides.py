@@ -40,6 +40,9 @@ def split_override(argument: str) -> tuple[str, str]:
     key = key.lstrip("+")
     if (group := key.removesuffix(".kind")) != key and group in DEFAULT_OPTIONS:
         raise UserError(f"{key} comes with an option. Write {group}={text}.")
+    parent = key.rpartition(".")[0]
+    if "." in parent and list[str] in _types_of(parent) and not key.rpartition(".")[2].isdecimal():
+        raise UserError(f"{parent} has no keys. It takes a list, as in {parent}=[a,b].")
     if key in DEFAULT_OPTIONS and text == "null":
         raise UserError(f"{key} needs an option, such as {key}={DEFAULT_OPTIONS[key]}.")
     return key, text

@@ -40,6 +40,7 @@ class RunConfig(Section):
     name: str
     loggers: list[Literal["mlflow", "wandb"]]
     code_may_change: bool
+    profile: bool
 
 
 @dataclass(frozen=True, kw_only=True)

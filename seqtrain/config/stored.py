@@ -1,18 +1,20 @@
 """Turn the config.yaml of a run or model into a config, if the code that it names is trusted."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seqtrain.components import import_object
 from seqtrain.config.checks import check_config
+from seqtrain.config.options import option_defaults
 from seqtrain.config.plugins import named_code
 from seqtrain.config.schema import Config
 from seqtrain.config.tree import to_config, to_tree
 from seqtrain.errors import UserError
+from seqtrain.keys import Keys, outside
 from seqtrain.store.config_file import Record, read_config_file, write_config_file
 from seqtrain.store.files import damaged
-from seqtrain.store.layout import CONFIG, GLOSSARY
+from seqtrain.store.layout import CONFIG, GLOSSARY, WEIGHTS
 
 _RESOLVED = (
     "batch.tokens",
@@ -35,9 +37,26 @@ def write_config(folder: Path, stored: Stored) -> None:
     write_config_file(folder, to_tree(stored.config), stored.record)
 
 
-def read_config(folder: Path, trust: bool | Collection[str] = False) -> Stored:
-    """`trust` is true, or lists the code that the folder may name. Nothing is interpolated."""
+def _without_training_code(keys: Keys) -> Keys:
+    """A model is used without the optimizer, the schedule and the callbacks that have made it."""
+    if keys.get("optim._target_"):
+        keys = outside(keys, "optim") | option_defaults("optim", "adamw") | {"optim.lr": 0.0}
+    if keys.get("schedule._target_"):
+        keys = outside(keys, "schedule") | option_defaults("schedule", "constant")
+    return outside(keys, "train.callbacks")
+
+
+def read_config(
+    folder: Path,
+    trust: bool | Collection[str] = False,
+    edit: Callable[[Keys], Keys] = lambda keys: keys,
+) -> Stored:
+    """`trust` is true, or lists the code that the folder may name, once its keys are edited.
+
+    Nothing is interpolated.
+    """
     keys, record = read_config_file(folder)
+    keys = edit(_without_training_code(keys) if (folder / WEIGHTS).is_file() else keys)
     path = folder / CONFIG
     for name in named_code(keys):
         if trust is not True and name not in (trust or ()):

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import trainable
@@ -52,6 +52,7 @@ class DataParallel:
             elements += self._parameters[number].numel()
         self._bucket_of = {n: bucket for bucket, group in enumerate(self._groups) for n in group}
         self._buckets: list[Tensor] = []
+        self._views: list[tuple[nn.Parameter, Tensor]] = []
         for parameter in self._parameters:  # frees any earlier buckets first
             parameter.grad = None
         for group in self._groups:
@@ -59,7 +60,13 @@ class DataParallel:
             sizes = [parameter.numel() for parameter in members]
             self._buckets.append(members[0].new_zeros(sum(sizes)))
             for parameter, part in zip(members, self._buckets[-1].split(sizes), strict=True):
-                parameter.grad = part.view_as(parameter)
+                self._views.append((parameter, part.view_as(parameter)))
+        self._bind()
+
+    def _bind(self) -> None:
+        for parameter, view in self._views:
+            if parameter.grad is not view:
+                parameter.grad = view
 
     def tune(self) -> None:
         """Order the buckets as rank 0's gradients have arrived. Those that never do go last."""
@@ -78,6 +85,7 @@ class DataParallel:
             self._sent.append(self._parallel.start_sum(self._buckets[len(self._sent)]))
 
     def begin(self) -> None:
+        self._bind()  # a callback may have called `zero_grad`
         torch._foreach_zero_(self._buckets)
 
     def backward(self, loss: Tensor, last: bool) -> None:

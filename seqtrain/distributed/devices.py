@@ -1,5 +1,6 @@
 """Turn the `parallel.*` keys into a kind of device and a number of ranks."""
 
+import math
 import os
 import re
 import sys
@@ -17,6 +18,8 @@ _ARCHITECTURE = re.compile(r"(?:sm|compute)_(\d+)")
 # Rough sustained rates in training. They only size a model for a budget in minutes.
 _CORE_FLOPS = 2.5e10
 _GPU_FLOPS = 3e13
+# Tokens times width squared, by the card's generation. Estimated from 0.7 ms of launches a layer.
+_BUSY_WORK = {7: 2e8, 8: 7e8, 9: 3e9}
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,18 @@ class Hardware:
     def flops(self) -> float:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         return self.ranks * _GPU_FLOPS if self.device_type == "cuda" else cores * _CORE_FLOPS
+
+
+def busy_cards(tokens: float, width: int) -> int:
+    """How many of this machine's cards an update of this many tokens keeps busy.
+
+    The host takes the same time to launch a layer's kernels for any batch, and the card's time goes
+    by the tokens and the square of the model's width. A card that is done sooner only waits.
+    """
+    import torch
+
+    major = torch.cuda.get_device_properties(0).major
+    return max(1, math.ceil(tokens * width**2 / _BUSY_WORK[min(9, max(7, major))]))
 
 
 def under_torchrun() -> bool:

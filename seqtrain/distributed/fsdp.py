@@ -11,7 +11,8 @@ from seqtrain.distributed.failures import OutOfMemory, WeightsDoNotFit
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import trainable
 from seqtrain.distributed.shards import local, local_part, whole
-from seqtrain.nn.weights import named_weights, shardable_blocks
+from seqtrain.errors import UserError
+from seqtrain.nn.weights import named_weights, shardable_blocks, stored_name
 from seqtrain.tasks.task import Task
 
 
@@ -30,6 +31,11 @@ class FullySharded:
 
         self.task = task
         self._parallel = parallel
+        if scalars := [name for name, weight in task.named_parameters() if not weight.ndim]:
+            raise UserError(
+                f"parallel=fsdp cannot shard the scalar {stored_name(scalars[0])}. Give it the "
+                "shape [1], or choose parallel=ddp."
+            )
         self._twin = copy.deepcopy(task)
         for module in task.modules():
             if isinstance(module, nn.RNNBase):
@@ -87,7 +93,28 @@ class FullySharded:
         with self.unsharded() as twin:
             for name, tensor in named_weights(twin).items():
                 tensor.requires_grad_(shards[name].requires_grad)
+            hooks = _hooks(twin)
+            settings = _settings(twin)
             yield twin
+            if _hooks(twin) > hooks:  # they would be on the copy, which does not train
+                raise UserError("a callback cannot add hooks under FSDP. Choose parallel=ddp.")
+            for place, name, value in _settings(twin) - settings:
+                setattr(self.task.get_submodule(place), name, value)
             for name, tensor in named_weights(twin).items():
                 shard = shards[name].requires_grad_(tensor.requires_grad)
                 local(shard.detach()).copy_(local_part(tensor.detach(), shard))
+
+
+def _settings(task: nn.Module) -> set[tuple[str, str, object]]:
+    """Plain attributes, such as a temperature or a rate of dropout, by module and name."""
+    return {
+        (place, name, value)
+        for place, module in task.named_modules()
+        for name, value in vars(module).items()
+        if isinstance(value, int | float | str) and name != "training"
+    }
+
+
+def _hooks(task: nn.Module) -> int:
+    kinds = "_forward_pre_hooks", "_forward_hooks", "_backward_hooks"
+    return sum(len(getattr(module, kind)) for module in task.modules() for kind in kinds)

@@ -1,5 +1,7 @@
 """Call the user's code after each update and each validation, alike on all ranks."""
 
+import os
+import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,7 +16,11 @@ from seqtrain.engine.state import State
 from seqtrain.engine.state_dicts import as_tensors
 from seqtrain.errors import UserError
 from seqtrain.nn.weights import stored_name, unwrapped
+from seqtrain.progress import warn_once
 from seqtrain.tasks.metrics import Metrics
+
+_CONSTANTS = (type, os.PathLike, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+_ADVICE = "Give the class a state_dict and a load_state_dict, or keep plain values and tensors."
 
 
 class RunView:
@@ -59,6 +65,8 @@ class Callback:
 
     def state_dict(self) -> dict[str, Any]:
         """Return what checkpoints keep: by default, attributes of plain values and tensors."""
+        for name in _unstorable(self):
+            warn_once(f"a resume will not have {type(self).__name__}.{name}. {_ADVICE}")
         return {name: value for name, value in vars(self).items() if _can_be_stored(value)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -74,13 +82,33 @@ def _can_be_stored(value: object) -> bool:
     return True
 
 
+def _unstorable(callback: Callback) -> list[str]:
+    """Its attributes that may change, and that the default `state_dict` would leave out."""
+    if type(callback).state_dict is not Callback.state_dict:
+        return []
+    return [
+        name
+        for name, value in vars(callback).items()
+        if not (_can_be_stored(value) or isinstance(value, _CONSTANTS))
+    ]
+
+
 class Callbacks:
     """Holds the weights that the optimizer knows, of which `State.frozen` are frozen for now."""
 
     def __init__(
-        self, members: Mapping[str, Callback], replica: Replica, parallel: Parallel, state: State
+        self,
+        members: Mapping[str, Callback],
+        replica: Replica,
+        parallel: Parallel,
+        state: State,
+        seed: int,
     ) -> None:
+        for key, callback in members.items():
+            if names := _unstorable(callback):
+                raise UserError(f"{key}: no checkpoint can hold its {names[0]}. {_ADVICE}")
         self.members = members
+        self._seed = seed
         self._replica = replica
         self._parallel = parallel
         self._state = state
@@ -96,25 +124,27 @@ class Callbacks:
 
     def after_update(self) -> dict[str, float]:
         """Return the values to log."""
-        values = self._call(lambda callback, run: callback.on_update(run))
-        for name in (name for name, parameter in self._fixed.items() if parameter.requires_grad):
+        values = self._call(lambda callback, run: callback.on_update(run), stream=0)
+        if thawed := [name for name, parameter in self._fixed.items() if parameter.requires_grad]:
             raise UserError(
-                f"{name} has been unfrozen, but the optimizer does not hold it. Freeze it with "
-                "train.freeze, and unfreeze it in one of train.callbacks."
+                f"{thawed[0]} has been unfrozen, but the optimizer does not hold it. Freeze it "
+                "with train.freeze, and unfreeze it in one of train.callbacks."
             )
         return values
 
     def after_validation(self, metrics: Metrics) -> dict[str, float]:
-        return self._call(lambda callback, run: callback.on_validation(run, dict(metrics)))
+        return self._call(
+            lambda callback, run: callback.on_validation(run, dict(metrics)), stream=1
+        )
 
-    def _call(self, hook: Callable[[Callback, RunView], None]) -> dict[str, float]:
+    def _call(self, hook: Callable[[Callback, RunView], None], stream: int) -> dict[str, float]:
         """Rank 0 has the say on what is frozen and on stopping."""
         if not self.members:
             return {}
         state = self._state
         device = self._parallel.device
         with preserved_generators(device), self._lending() as model:
-            seed_generators([state.update], device)
+            seed_generators([self._seed, stream, state.update], device)
             run = RunView(state, model)
             for callback in self.members.values():
                 hook(callback, run)

@@ -1,5 +1,6 @@
 """Turn an update's examples into this rank's micro-batches, ahead of time where it can."""
 
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -30,6 +31,7 @@ class RankBatches:
 
     groups: list[list[Example]]
     batches: list[Any]
+    waited: float = 0.0  # seconds that the training thread has spent on getting them
 
     @property
     def examples(self) -> list[Example]:
@@ -54,11 +56,14 @@ class Feeder:
 
     def take(self, spec: UpdateSpec, micro_tokens: int) -> RankBatches:
         """Return the share, with its batches on the device."""
+        started = time.perf_counter()
         future = self._ahead.pop((spec.seed, micro_tokens), None)
         share = future.result() if future else self._prepare(spec, micro_tokens)
         if self._task.collates_ahead:
-            return RankBatches(share.groups, to_device(share.batches, self._parallel.device))
-        return RankBatches(share.groups, [self.collate(group) for group in share.groups])
+            batches = to_device(share.batches, self._parallel.device)
+        else:
+            batches = [self.collate(group) for group in share.groups]
+        return RankBatches(share.groups, batches, time.perf_counter() - started)
 
     def collate(self, examples: Sequence[Example]) -> Any:
         """Collate on the training thread, with the global generators seeded by these examples."""

@@ -39,7 +39,8 @@ def orthogonalize(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tenso
     if matrices.shape[1] > matrices.shape[2]:  # the Gram matrix of the shorter side is smaller
         return orthogonalize(matrices.mT, dtype).mT
     norms = matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    x = (matrices / norms).to(dtype)  # only now are the values sure to be in float16's range
+    # Only after the division are the values sure to be in float16's range.
+    x = torch.div(matrices, norms, out=torch.empty_like(matrices, dtype=dtype))
     if x.is_cpu and x.shape[1] >= 96 and prefers_onednn():  # which has no batched product
         return torch.stack([_orthogonalize_one(matrix) for matrix in x.contiguous()])
     for _ in range(_ITERATIONS):

@@ -24,6 +24,7 @@ class Setting:
     model: "nn.Module"
     parallel: "Parallel"
     precision: "Precision"
+    seed: int
 
 
 @dataclass(kw_only=True)
@@ -151,4 +152,4 @@ class OwnOptimizerConfig(OptimConfig):
                 raise UserError(f"optim._target_: {self.import_path} is no torch.optim.Optimizer.")
             return made
 
-        return OwnOptimizer(parameters, make, self.import_path)
+        return OwnOptimizer(parameters, make, self.import_path, setting.seed)

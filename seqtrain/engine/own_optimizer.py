@@ -1,9 +1,11 @@
 """Train with any `torch.optim.Optimizer`.
 
 It gets plain tensors that share their memory with the weights. Under FSDP those are this rank's
-rows, which gives the right result only if it treats every number alone. A toy problem shows that.
+rows, which gives the right result only if it treats every number alone. A toy problem tests that.
+A class that is not torch's also has to declare it, since it might change after many steps.
 """
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,22 +27,35 @@ _TOY_STEPS = 3
 class OwnOptimizer:
     """Its state takes shape only as it works, so checkpoints get it from `state_dict`."""
 
-    def __init__(self, parameters: Parameters, make: Make, name: str) -> None:
+    def __init__(self, parameters: Parameters, make: Make, name: str, seed: int) -> None:
         self.state: dict[str, Tensor] = {}
         self._parameters = list(parameters.values())
         self._make = make
         self._name = name
         self._device = self._parameters[0].device
         self._steps = 0
+        self._seed = seed, zlib.crc32(next(iter(parameters)).encode())  # each group has its own
         self._views = [nn.Parameter(local(p.detach())) for p in self._parameters]
         with self._explaining():
             self._optimizer = make(self._views)
-            is_sharded = any(local(p) is not p for p in self._parameters)
-            if is_sharded and not _works_on_rows(make, self._device):
-                raise UserError(
-                    f"optim._target_={name} needs whole weights, so it cannot be sharded. Choose "
-                    "parallel=ddp."
-                )
+            rates = [group["lr"] for group in self._optimizer.param_groups]
+            self._usual_rate = self._optimizer.defaults.get("lr") or max(rates)
+            self._shares = [rate / self._usual_rate if self._usual_rate else 1.0 for rate in rates]
+            if any(local(p) is not p for p in self._parameters):
+                self._require_shardable()
+
+    def _require_shardable(self) -> None:
+        kind = type(self._optimizer)
+        if not _works_on_rows(self._make, self._device):
+            raise UserError(
+                f"optim._target_={self._name} needs whole weights, so it cannot be sharded. Choose "
+                "parallel=ddp."
+            )
+        if not (kind.__module__.startswith("torch.optim") or getattr(kind, "elementwise", False)):
+            raise UserError(
+                f"optim._target_={self._name} may need whole weights. Choose parallel=ddp. Or, if "
+                "it treats every number alone at every step, give its class `elementwise = True`."
+            )
 
     def step(self, lr: float) -> None:
         self._steps += 1
@@ -53,7 +68,7 @@ class OwnOptimizer:
         before = [local(p.detach()).to("cpu", copy=True) for p in self._parameters]
         with self._explaining():
             optimizer = self._make(self._views)
-            self._apply(optimizer, optimizer.param_groups[0]["lr"])
+            self._apply(optimizer, self._usual_rate)
             as_tensors(optimizer.state_dict()["state"])
         for view, weights in zip(self._views, before, strict=True):
             view.data.copy_(weights)
@@ -62,10 +77,10 @@ class OwnOptimizer:
         for view, parameter in zip(self._views, self._parameters, strict=True):
             view.data = local(parameter.detach())  # FSDP may have moved it
             view.grad = local(gradient_of(parameter)) if parameter.requires_grad else None
-        for group in optimizer.param_groups:
-            group["lr"] = lr
+        for group, share in zip(optimizer.param_groups, self._shares, strict=True):
+            group["lr"] = share * lr
         with preserved_generators(self._device):
-            seed_generators([self._steps], self._device)  # the same noise on all ranks
+            seed_generators([*self._seed, self._steps], self._device)  # the same noise on all ranks
             optimizer.step()
         for view, parameter in zip(self._views, self._parameters, strict=True):
             view.grad = None

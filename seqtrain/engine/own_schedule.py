@@ -4,7 +4,6 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,7 +69,8 @@ class _Replayed:
 
     def __call__(self, update: int, progress: float) -> float:
         while len(self._rates) < update:
-            with suppress(ValueError):  # OneCycleLR has ended, and its last rate stays
+            # Past its end, OneCycleLR would rise again or fail. Its last rate stays.
+            if len(self._rates) < getattr(self._scheduler, "total_steps", math.inf):
                 self._scheduler.step()
             self._rates.append(max(0.0, self._optimizer.param_groups[0]["lr"]))
         return float(self._rates[update - 1])

@@ -54,6 +54,7 @@ class StepResult:
     counts: dict[str, float]
     target_tokens: int
     grad_norm: float
+    waited: float = field(compare=False)  # seconds for the data, as the mean of the ranks
 
     @property
     def loss_is_finite(self) -> bool:
@@ -189,13 +190,15 @@ class TrainStep:
                 **{f"term {name}": value for name, value in sums.items()},
                 "square": square if replica.sharded or parallel.is_main else 0.0,
                 "tokens": task.target_tokens(share.examples),
+                "waited": share.waited / parallel.world_size,
                 "failed": bool(cause),
             }
         )
         if totals["failed"]:
             raise OutOfMemory(cause)
         summed = {name: totals[f"term {name}"] for name in counts}
-        return StepResult(summed, counts, int(totals["tokens"]), totals["square"] ** 0.5)
+        grad_norm = totals["square"] ** 0.5
+        return StepResult(summed, counts, int(totals["tokens"]), grad_norm, totals["waited"])
 
     def _measure(
         self, terms: list[dict[str, Tensor]], names: list[str]

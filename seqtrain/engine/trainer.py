@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 
 import torch
@@ -14,6 +14,7 @@ from seqtrain.distributed.signals import StopRequest
 from seqtrain.engine.callbacks import Callbacks
 from seqtrain.engine.checkpoints import Checkpoints, writing
 from seqtrain.engine.evaluation import Evaluator
+from seqtrain.engine.fast_path import FastPath
 from seqtrain.engine.feeder import UpdateSpec
 from seqtrain.engine.loggers.reporter import Reporter
 from seqtrain.engine.memory import peak_bytes
@@ -61,6 +62,8 @@ class Trainer:
     state: State
     stop: StopRequest
     callbacks: Callbacks
+    fast_paths: Sequence[FastPath] = ()
+    ideal_seconds: float | None = None  # on GPUs: for the matrix products of a target token
     notes: Sequence[str] = ()  # on its first weights, for the plan
     reporter: Reporter | None = None
 
@@ -69,7 +72,7 @@ class Trainer:
         self._first_update = self.state.update
         self._clock = self._saved_at = time.monotonic()
 
-    def run(self) -> int:
+    def run(self, after_update: Callable[[], None] = lambda: None) -> int:
         """Train to the end, and return the update of the best model."""
         state, settings = self.state, self.settings
         self._catch_up()
@@ -85,6 +88,7 @@ class Trainer:
                 if self.done:
                     break
                 outcome, lr = self._update()
+                after_update()
                 if _is_power_of_two(state.update - self._first_update):  # often at first
                     self._compare_ranks()
                 self._log_callbacks(self.callbacks.after_update())
@@ -193,6 +197,8 @@ class Trainer:
         state.target_tokens += outcome.target_tokens
         state.seconds += seconds
         added = {"seconds": seconds, "tokens": outcome.target_tokens}
+        if self.ideal_seconds is not None:
+            added |= {"ideal": self.ideal_seconds * outcome.target_tokens, "waited": outcome.waited}
         if outcome.finite:
             for name, count in outcome.counts.items():
                 added |= {f"sum/{name}": outcome.sums[name], f"count/{name}": count}
@@ -241,6 +247,9 @@ class Trainer:
             "memory_mib": peak_bytes(self.parallel.device) // 2**20,
             "skipped": state.skipped,
         }
+        if self.ideal_seconds is not None:
+            values["matrix_share"] = window["ideal"] / window["seconds"]
+            values["data_wait_share"] = window["waited"] / window["seconds"]
         state.window = {}
         with writing(self.checkpoints.folder, self.parallel):
             if self.reporter:

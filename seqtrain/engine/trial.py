@@ -2,27 +2,21 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.plan import micro_batches
 from seqtrain.data.ragged import Array
-from seqtrain.engine.evaluation import in_batches
+from seqtrain.engine.decoding_check import check_decoding
 from seqtrain.engine.feeder import UpdateSpec
-from seqtrain.engine.precision import Precision, evaluating
-from seqtrain.engine.train_step import too_large
+from seqtrain.engine.proof import prove, sample_update
+from seqtrain.engine.throughput import matrix_seconds_per_token
 from seqtrain.engine.trainer import Trainer
 from seqtrain.errors import UserError, suggestion
 from seqtrain.progress import Progress
 from seqtrain.tasks.task import Task
-
-# By rounding alone, the scores of a search differ from those of training by less than this.
-_MOST_DECODING_GAP = {torch.float32: 0.005, torch.bfloat16: 0.25, torch.float16: 0.25}
 
 
 def _longest(sizes: Array, number: int) -> Array:
@@ -109,13 +103,19 @@ def try_everything(trainer: Trainer, run_dir: Path) -> None:
                 _try_evaluation(trainer, task, {None: trainer.test})
             _check_best_by(trainer, names)
             if not trainer.state.update:
-                _try_decoding(trainer, task)
+                check_decoding(trainer, task)
         if trainer.step.precision.dtype != tried_in:  # float32 takes more memory
             _try_training(trainer)
     with Progress("trying a checkpoint"):
         trainer.checkpoints.rehearse(run_dir, trainer.state, trainer.step.token_limits)
     trainer.settings.schedule.rate(trainer.settings.peak_lr, 1, 0.0, 0.0)
     trainer.callbacks.freeze()  # only now, so that the sizes fit whatever they unfreeze
+    if trainer.parallel.device.type == "cuda":
+        trainer.ideal_seconds = matrix_seconds_per_token(trainer.step, sample_update(trainer))
+    prove(trainer, trainer.fast_paths)
+    if any(path.is_on for path in trainer.fast_paths):
+        with Progress("trying the costliest batches, compiled"):
+            _try_training(trainer)
 
 
 def _check_best_by(trainer: Trainer, names: list[str]) -> None:
@@ -151,41 +151,3 @@ def _try_evaluation(trainer: Trainer, task: Task, sets: Mapping[str | None, Corp
         if name:
             names += [f"{name}/{key}" for key in keys]
     return names
-
-
-def _try_decoding(trainer: Trainer, task: Task) -> None:
-    """float32 shows small faults in the model's code, and the run's precision those of kernels."""
-    own = trainer.step.precision
-    for precision in [own] if own.dtype == torch.float32 else [Precision(), own]:
-        gap = precision.run(partial(_decoding_gap, trainer, task, precision), math.isfinite)
-        if gap <= _MOST_DECODING_GAP[precision.dtype]:
-            continue
-        problem = (
-            f"{type(task.model).__name__} gives other scores when it decodes step by step than in "
-            f"training: in {precision}, they are off by {gap:.1%} of their spread."
-        )
-        if precision.dtype != torch.float32:
-            raise UserError(f"{problem} Set parallel.precision=float32.")
-        raise UserError(
-            f"{problem} Either `forward` lets a token see later ones, and needs a causal mask. Or "
-            "the stepper from `start` does not do what `forward` does; a class of yours whose "
-            "source is a Packed can decode by `forward`: `start = seqtrain.EncoderDecoder.start`."
-        )
-
-
-def _decoding_gap(trainer: Trainer, task: Task, precision: Precision) -> float:
-    """The largest on any rank, for some examples whose lengths differ, so that there is padding."""
-    corpus = next(iter(trainer.valid.values()))
-    parallel = trainer.parallel
-    by_size = np.argsort(-corpus.sizes, kind="stable")
-    places = np.unique(np.linspace(len(corpus) // 4, len(corpus) - 1, 3, dtype=int))
-    with parallel.sync_errors(), evaluating(parallel.device, precision.dtype):
-        batches = in_batches(
-            task.eval().decoding_gap,
-            corpus.examples(by_size[places]),
-            lambda example: task.cost(example) * task.hypotheses,
-            replace(trainer.evaluator.token_limits),
-            lambda example: too_large(corpus, example, "decode.max_input_length"),
-        )
-        gaps = [gap for _, gap in batches]
-    return float(np.max(parallel.gather(np.max(gaps))))

@@ -17,12 +17,11 @@ from seqtrain.inference.files import lines_of
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import count, log
 from seqtrain.store.files import one_line
-from seqtrain.tasks.metrics import Statistics, find_metrics
+from seqtrain.tasks.metrics import BY_TOKEN, Statistics, find_metrics
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.text.output import Output
 
 _SCORING_KEYS = ("bleu_tokenizer", "rouge_stemming", "merge_references")
-_BY_TOKEN = ("loss", "ppl", "accuracy")
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,9 @@ class Assessment:
         """Another system's outputs, one a line, by the runner's metrics."""
         require_outputs(runner, "--hypotheses")
         scorer = runner.seq2seq().scorer
+        if left_out := [metric.name for metric in scorer.metrics if metric.takes_candidates]:
+            log.info("%s has one output an example, so no %s", path, ", ".join(left_out))
+        scorer = replace(scorer, metrics=[m for m in scorer.metrics if m.name not in left_out])
         texts = list(corpus.texts())
         clean = normalize if runner.config.data.normalize else str
         lines = list(map(clean, lines_of(path, runner.config, Reading())))
@@ -88,7 +90,7 @@ class Assessment:
         found = {
             name: (float(self.evaluation.metrics[name]), samples)
             for name, samples in self.samples.items()
-            if is_alike or name not in _BY_TOKEN
+            if is_alike or name not in BY_TOKEN
         }
         usual = self._usual_statistics().items()
         return found | {name: (each.of(), resampling.of_sums(each)) for name, each in usual}

@@ -156,10 +156,17 @@ class Model:
             options: `decode.*` keys.
         """
         keys: Keys = {} if metrics is None else {"task.metrics": _listed(metrics)}
+        if not all(isinstance(name, str) for name in keys.get("task.metrics", ())):
+            raise UserError("metrics takes names. Give a Metric as 'my_module.my_metric'.")
         if targets is not None:
             columns = _listed(data), _listed(targets)
             if len(columns[0]) != len(columns[1]):
                 raise UserError(f"{len(columns[0])} sources need as many targets.")
+            if any(isinstance(target, list | tuple) for target in columns[1]):
+                raise UserError(
+                    "a target is one text. For several references, repeat the source, in a model "
+                    "that has task.merge_references=true."
+                )
             data = list(zip(*columns, strict=True))
         runner = self._runner(options, keys)
         table = None
@@ -182,7 +189,10 @@ class Model:
         (example,) = _examples(runner, source, target=[target])
         if heatmap := runner.seq2seq().heatmap(example):
             return heatmap
-        raise UserError("this model has no attention to show, or the texts are too long for it.")
+        raise UserError(
+            "there is no picture of this attention. It needs a built-in model with its own "
+            "attention, and texts of at most 1,000 tokens."
+        )
 
 
 def _is_single(values: object) -> bool:

@@ -55,7 +55,9 @@ def of_outputs(scorer: Scorer, evaluation: Evaluation) -> Samples:
 
 
 def of_tokens(runner: Runner, corpus: Corpus, evaluation: Evaluation) -> Samples:
-    sums = np.array(runner.token_sums(corpus.examples(np.arange(len(corpus)))))
+    by_example = np.array(runner.token_sums(corpus.examples(np.arange(len(corpus)))))
+    _, groups = np.unique(runner.seq2seq().scorer.firsts(corpus.texts()), return_inverse=True)
+    sums = np.stack([np.bincount(groups, column) for column in by_example.T], 1)
     found = {
         "ppl": Statistics(sums, lambda total: perplexity(-total[0], total[2])),
         "accuracy": Statistics(sums, lambda total: 100 * total[1] / total[2]),
@@ -79,11 +81,12 @@ def interval(samples: Array) -> Interval:
 
 
 def p_value(ours: Array, theirs: Array, difference: float) -> float:
-    """How likely a difference this large is by the choice of examples alone (Koehn 2004)."""
+    """How likely a difference this large is, either way, by the choice of examples alone."""
     if not difference:
         return 1.0
-    gaps = np.abs(ours - theirs)
-    return float(((gaps - np.nanmean(gaps) > abs(difference)).sum() + 1) / (len(gaps) + 1))
+    gaps = ours - theirs
+    as_large = np.abs(gaps - np.nanmean(gaps)) >= abs(difference)
+    return float((as_large.sum() + 1) / (len(gaps) + 1))
 
 
 def _draws(size: int, times: int) -> Iterator[Array]:

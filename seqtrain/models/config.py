@@ -82,6 +82,10 @@ class ModelConfig(Component):
         """Return the type of field that gives audio as this model reads it."""
         return Audio()
 
+    def width(self) -> int | None:
+        """Return the size of its states, if known. `parallel.devices=auto` goes by it."""
+        return None
+
     def describe(self) -> Iterator[str]:
         """Yield lines for the plan that a run prints."""
         return iter(())

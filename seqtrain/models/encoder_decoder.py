@@ -80,9 +80,13 @@ class EncoderDecoder(nn.Module):
             is_padded = returned.ndim == 3 and returned.shape[:2] == layout.mask.shape
             values = layout.unpad(returned) if is_padded else returned
             if values.shape[:-1] == target.ids.shape:
+                entries = self.target_entries if weight is None else len(weight)
+                could_be_logits = entries in (values.shape[1], 0)
                 if weight is not None and values.shape[1] == weight.shape[1]:
+                    if could_be_logits:
+                        self._require_declared_states()
                     return States(values, weight)
-                if values.shape[1] >= (self.target_entries if weight is None else len(weight)):
+                if could_be_logits:
                     return Logits(values)
         found = list(returned.shape) if isinstance(returned, Tensor) else type(returned).__name__
         states = "" if weight is None else f", or states with {weight.shape[1]} in the last place"
@@ -91,6 +95,17 @@ class EncoderDecoder(nn.Module):
             f"as {[len(target.ids), self.target_entries]} (target tokens, vocabulary) or as "
             f"{[*layout.mask.shape, self.target_entries]} (sentences, longest, vocabulary){states}."
         )
+
+    def _require_declared_states(self) -> None:
+        """The shape does not tell, so only a class that has given both methods is sure to agree."""
+        owners = [vars(each) for each in type(self).__mro__]
+        nearest = next(own for own in owners if "forward" in own or "output_weight" in own)
+        if "output_weight" not in nearest:
+            raise UserError(
+                f"{type(self).__name__}.forward could return states or logits, since model.dim "
+                "equals the size of the vocabulary. Give the class an output_weight that returns "
+                "None for logits, or super().output_weight() for states."
+            )
 
     def start(self, source: Any) -> Stepper:
         """Begin a search. This default runs `forward` anew at every step; a cache is faster."""

@@ -30,6 +30,9 @@ class SizedConfig(ModelConfig):
         super().check_job(job)
         job.require_text(self.kind)
 
+    def width(self) -> int | None:
+        return None if self.dim == "auto" else self.dim
+
     def advice_to_shrink(self) -> str:
         return "lower model.dim or the number of layers"
 

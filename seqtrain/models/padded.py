@@ -50,8 +50,9 @@ class PaddedModel(EncoderDecoder):
 
     def _logits(self, source: Packed, target: Packed, rows: Tensor) -> Tensor:
         seeds = target.layout.seeds if self.training else None
-        dropout = nullcontext() if seeds is None else keyed_dropout(seeds[rows.numpy()])
-        rows = rows.to(source.ids.device)
+        device = source.ids.device
+        dropout = nullcontext() if seeds is None else keyed_dropout(seeds[rows.numpy()], device)
+        rows = rows.to(device)
         longest = int(source.layout.lengths[rows].max())
         masks = {
             "source_mask": source.layout.mask[rows, :longest],

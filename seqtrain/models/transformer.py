@@ -37,8 +37,8 @@ def embeddings(
 class Transformer(EncoderDecoder):
     """The model of `model=transformer`. A subclass has all its keys, and their automatic values.
 
-    The arguments are the `model.*` keys. The starting weights are set last, so modules that a
-    subclass adds keep their own. A search runs `decode` on one token at a time, with a cache.
+    The arguments are the `model.*` keys. Modules that a subclass adds or replaces keep their
+    own starting weights. A search runs `decode` on one token at a time, with a cache.
 
     Attributes:
         encoder: Its `layers`, and the `norm` after them.
@@ -124,7 +124,10 @@ class Transformer(EncoderDecoder):
         return self.run(self.decoder, self.target_embedding, target, *memories)
 
     def forward(self, source: Any, target: Packed) -> Tensor:
-        return self.decode(target, (self.encode(source), source.layout))
+        memory = self.encode(source)
+        if torch.is_autocast_enabled(memory.device.type):  # or each layer would make its own copy
+            memory = memory.to(torch.get_autocast_dtype(memory.device.type))
+        return self.decode(target, (memory, source.layout))
 
     def source_attention(self, source: Any, target: Packed) -> Tensor | None:
         """That of the last layer to its first memory, as the mean of its heads."""
@@ -151,19 +154,19 @@ class CachedDecoder:
     """Runs `decode` on one token at a time. What `step` returns holds only until the next step."""
 
     def __init__(self, decode: Callable[..., Tensor], weight: Tensor, *memories: Memory) -> None:
-        self._decode = decode
-        self._weight = weight
-        self._memories = memories
+        self.decode = decode
+        self.weight = weight
+        self.memories = memories
         self._step = SearchStep([layout for _, layout in memories])
         self._log_probs = torch.empty(0, device=weight.device)
 
     @torch.no_grad()
     def step(self, tokens: Tensor) -> Tensor:
         self._step.advance()
-        states = self._decode(Packed(tokens.flatten(), cast(Layout, self._step)), *self._memories)
+        states = self.decode(Packed(tokens.flatten(), cast(Layout, self._step)), *self.memories)
         if len(self._log_probs) < len(states):
-            self._log_probs = self._log_probs.new_empty(len(states), len(self._weight))
-        log_probs = write_log_probs(states, self._weight, self._log_probs[: len(states)])
+            self._log_probs = self._log_probs.new_empty(len(states), len(self.weight))
+        log_probs = write_log_probs(states, self.weight, self._log_probs[: len(states)])
         return log_probs.unflatten(0, tokens.shape)
 
     def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:

@@ -1,7 +1,6 @@
 """Multi-head attention on packed sequences, in training and in a search."""
 
-import functools
-import inspect
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -10,13 +9,14 @@ from torch import Tensor, nn
 
 from seqtrain.nn.linear import Linear
 from seqtrain.nn.packed import Layout
+from seqtrain.nn.padded_dropout import keyed_rows
 from seqtrain.nn.positions import rotate
 from seqtrain.nn.search_step import SearchStep
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, queries: Layout, keys: Layout, causal: bool) -> Tensor:
     """`[tokens, heads, head_dim]` in, `[tokens, dim]` out."""
-    if q.is_cuda and _flash_fits(q):
+    if q.is_cuda and has_flash(q.device, q.dtype, q.shape[-1]):
         return _attend_flash(q, k, v, queries, keys, causal).flatten(1)
     if q.is_cpu and torch.is_autocast_enabled("cpu"):  # its half-precision kernel is far slower
         with torch.autocast("cpu", enabled=False):
@@ -31,21 +31,12 @@ def attend(q: Tensor, k: Tensor, v: Tensor, queries: Layout, keys: Layout, causa
     return queries.unpad(mixed.transpose(1, 2)).flatten(1)
 
 
-def _flash_fits(q: Tensor) -> bool:
+def has_flash(device: torch.device, dtype: torch.dtype, head_dim: int) -> bool:
     """torch knows whether this build has the kernel for this card, this type and these heads."""
-    heads = q.transpose(0, 1)[None]
+    heads = torch.empty(1, 1, 1, head_dim, device=device, dtype=dtype)
     asked = torch.backends.cuda.SDPAParams(heads, heads, heads, None, 0.0, False, False)
-    aligned = q.shape[-1] % 8 == 0 and q.shape[-1] <= 128  # packed sequences get no padding
+    aligned = head_dim % 8 == 0 and head_dim <= 128  # packed sequences get no padding
     return aligned and torch.backends.cuda.can_use_flash_attention(asked)
-
-
-@functools.cache
-def _causal_arguments() -> dict[str, Any]:
-    """The way to ask for a causal mask differs between releases of torch."""
-    from torch.nn.attention.varlen import varlen_attn
-
-    windowed = "window_size" in inspect.signature(varlen_attn).parameters
-    return {"window_size": (-1, 0)} if windowed else {"is_causal": True}
 
 
 def _attend_flash(
@@ -54,7 +45,10 @@ def _attend_flash(
     from torch.nn.attention.varlen import varlen_attn
 
     spans = queries.offsets, keys.offsets, queries.longest, keys.longest
-    mixed = varlen_attn(q, k, v, *spans, **(_causal_arguments() if causal else {}))
+    # The way to ask for a causal mask differs between releases of torch.
+    has_windows = "window_size" in varlen_attn.__code__.co_varnames
+    mask: dict[str, Any] = {"window_size": (-1, 0)} if has_windows else {"is_causal": True}
+    mixed = varlen_attn(q, k, v, *spans, **(mask if causal else {}))
     assert isinstance(mixed, Tensor)
     return mixed
 
@@ -63,6 +57,13 @@ def _by_own_module(mixer: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tens
     """For `model.attention`: `[sequences, longest, heads, head_dim]` in and out."""
     mask = mask[:, None].expand(len(q), 1, q.shape[1], k.shape[1])
     return mixer(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask).transpose(1, 2)
+
+
+def _keyed(mixer: nn.Module, layout: Layout) -> AbstractContextManager[Any]:
+    """torch's dropout in a mixer goes by the key of each sequence's first token."""
+    if not mixer.training or layout.keys is None:
+        return nullcontext()
+    return keyed_rows(layout.keys[layout.offsets[:-1]])
 
 
 def _earlier(length: int, device: torch.device) -> Tensor:
@@ -82,13 +83,22 @@ class SelfAttention(nn.Module):
     def forward(
         self, x: Tensor, layout: Layout | SearchStep, rotation: Tensor | None, causal: bool
     ) -> Tensor:
-        qk, v = self.qkv(x).unflatten(1, (3 * self.heads, -1)).split(2 * self.heads, 1)
-        q, k = (qk if rotation is None else rotate(qk, rotation)).chunk(2, 1)
+        q, k, v = self._project(x, rotation)
         if self.mixer is not None:
             return self.out(self._mixed(self.mixer, (q, k, v), layout, causal).flatten(1))
         if isinstance(layout, SearchStep):
             return self.out(layout.attend_to_past(q, k, v))
         return self.out(attend(q, k, v, layout, layout, causal))
+
+    def _project(self, x: Tensor, rotation: Tensor | None) -> tuple[Tensor, ...]:
+        qkv = self.qkv(x).unflatten(1, (3 * self.heads, -1))
+        if rotation is None:
+            return qkv.chunk(3, 1)
+        if torch.compiler.is_compiling():  # one kernel each way, after which `qkv` can be freed
+            q, k, v = qkv.unflatten(1, (3, -1)).unbind(1)
+            return rotate(q, rotation), rotate(k, rotation), v.contiguous()
+        qk, v = qkv.split(2 * self.heads, 1)
+        return *rotate(qk, rotation).chunk(2, 1), v
 
     @staticmethod
     def _mixed(
@@ -99,7 +109,8 @@ class SelfAttention(nn.Module):
             return _by_own_module(mixer, q, k, v, _earlier(q.shape[1], q.device))[:, -1]
         q, k, v = map(layout.pad, qkv)
         mask = _earlier(q.shape[1], q.device) if causal else layout.mask[:, None]
-        return layout.unpad(_by_own_module(mixer, q, k, v, mask))
+        with _keyed(mixer, layout):
+            return layout.unpad(_by_own_module(mixer, q, k, v, mask))
 
 
 class CrossAttention(nn.Module):
@@ -125,7 +136,8 @@ class CrossAttention(nn.Module):
         if self.mixer is None:
             return self.out(attend(q, k, v, layout, memory_layout, causal=False))
         padded = layout.pad(q), memory_layout.pad(k), memory_layout.pad(v)
-        mixed = _by_own_module(self.mixer, *padded, memory_layout.mask[:, None])
+        with _keyed(self.mixer, layout):
+            mixed = _by_own_module(self.mixer, *padded, memory_layout.mask[:, None])
         return self.out(layout.unpad(mixed).flatten(1))
 
     def _in_search(self, q: Tensor, step: SearchStep, pairs: Tensor, mask: Tensor) -> Tensor:

@@ -12,11 +12,12 @@ meet different ones, and a mask costs a copy in place of random numbers.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -24,7 +25,6 @@ from torch import Tensor, nn
 
 from seqtrain.nn.packed import KEYS, Layout
 
-T = TypeVar("T")
 _SHIFT_STEP = 162_013  # the golden section of KEYS, which spreads any number of shifts evenly
 _USES_IN_A_PASS = 4099
 
@@ -83,11 +83,55 @@ class Replay(ExitStack):
         return self
 
 
+@dataclass
+class _Traced:
+    """What compiled code knows of the forward pass.
+
+    It cannot read a `ContextVar`, and each value of a plain number would need a graph of its own.
+    So the uses before a layer are a tensor, and only those within it are counted.
+    """
+
+    earlier_uses: Tensor | None = None
+    levels: Tensor | None = None
+    uses: int = 0
+
+
+_traced = _Traced()
+
+
+@contextmanager
+def traceable(device: torch.device) -> Iterator[None]:
+    """Around a call of compiled code. Its masks are the same, and equal layers share a graph."""
+    state = _current.get()
+    _traced.earlier_uses = _number(state.uses, device)
+    _traced.levels = _levels(device)
+    _traced.uses = 0
+    try:
+        yield
+    finally:
+        _traced.levels = None
+    state.uses += _traced.uses
+
+
+@functools.lru_cache(_USES_IN_A_PASS)
+def _number(value: int, device: torch.device) -> Tensor:
+    return torch.full((), value, device=device)
+
+
+@functools.cache
+def _levels(device: torch.device) -> Tensor:
+    """Random int32. There is room for a key, a shift and a window of up to `KEYS` each."""
+    unsigned = np.random.SFC64(0).random_raw(3 * KEYS // 2).view(np.uint32)
+    return torch.from_numpy((unsigned - np.uint32(2**31)).view(np.int32)).to(device)
+
+
+def _is_kept(levels: Tensor, p: float) -> Tensor:
+    return levels >= math.ceil(p * 2**32) - 2**31
+
+
 @functools.lru_cache(16)
 def _pool(p: float, device: torch.device) -> Tensor:
-    """Has room for a key, a shift and a window of up to `KEYS` each. True keeps a value."""
-    levels = np.random.SFC64(0).random_raw(3 * KEYS // 2).view(np.uint32)
-    return torch.from_numpy(levels >= p * 2**32).to(device)
+    return _is_kept(_levels(device), p)
 
 
 def _next_mask(keys: Tensor, width: int, p: float) -> Tensor:
@@ -96,6 +140,14 @@ def _next_mask(keys: Tensor, width: int, p: float) -> Tensor:
     state.uses += 1
     windows = _pool(p, keys.device)[state.uses * _SHIFT_STEP % KEYS :].unfold(0, width, 1)
     return windows.index_select(0, keys.flatten()).view(*keys.shape, width)
+
+
+def _next_traced_mask(keys: Tensor, width: int, p: float) -> Tensor:
+    assert _traced.earlier_uses is not None and _traced.levels is not None
+    _traced.uses += 1
+    shift = (_traced.earlier_uses + _traced.uses) * _SHIFT_STEP % KEYS
+    places = (keys + shift)[..., None] + torch.arange(width, device=keys.device)
+    return _is_kept(_traced.levels[places], p)
 
 
 class _Masked(torch.autograd.Function):
@@ -122,22 +174,13 @@ def _masked(x: Tensor, mask: Tensor, scale: float) -> Tensor:
     return mask.view(torch.uint8).to(x.dtype).mul_(scale).mul_(x)  # a CPU converts bools slowly
 
 
-def uncompiled(function: Callable[..., T]) -> Callable[..., T]:
-    """Like `torch.compiler.disable`, whose mere use imports the compiler: 60 MiB and seconds."""
-
-    @functools.wraps(function)
-    def call(*arguments: Any, **options: Any) -> T:
-        compiling = torch.compiler.is_compiling()
-        chosen = torch.compiler.disable(function) if compiling else function
-        return chosen(*arguments, **options)
-
-    return call
-
-
-@uncompiled
 def dropout(x: Tensor, keys: Tensor, p: float, residual: Tensor | None = None) -> Tensor:
     """Drop a share `p` of `x`, whose rows have these keys, and add any `residual`."""
-    return _Masked.apply(x, residual, _next_mask(keys, x.shape[-1], p), 1 / (1 - p))
+    scale = 1 / (1 - p)
+    if _traced.levels is None:
+        return _Masked.apply(x, residual, _next_mask(keys, x.shape[-1], p), scale)
+    kept = x * _next_traced_mask(keys, x.shape[-1], p)
+    return kept * scale if residual is None else residual.add(kept, alpha=scale)
 
 
 class Dropout(nn.Module):

@@ -1,6 +1,7 @@
 """Transformer layers. Each is defined once, for training and for a search."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch.nn.functional as F
@@ -10,6 +11,7 @@ from seqtrain.nn.attention import CrossAttention, SelfAttention
 from seqtrain.nn.dropout import Dropout
 from seqtrain.nn.linear import Linear
 from seqtrain.nn.packed import Layout
+from seqtrain.nn.padded_dropout import keyed_rows
 
 Memory = tuple[Tensor, Layout]
 Part = Callable[..., nn.Module]  # makes a module for one layer
@@ -86,9 +88,12 @@ class _Layer(nn.Module):
         self, x: Tensor, layout: Layout, norm: nn.Module, branch: nn.Module, *context: object
     ) -> Tensor:
         """Add a branch's output to its input."""
-        if self.is_pre_norm:
-            return self.dropout(branch(norm(x), *context), layout, residual=x)
-        return norm(self.dropout(branch(x, *context), layout, residual=x))
+        is_ours = type(branch) in (FeedForward, SelfAttention, CrossAttention)
+        keys = layout.keys if self.training and not is_ours else None
+        with nullcontext() if keys is None else keyed_rows(keys):  # for any dropout of torch's
+            output = branch(norm(x) if self.is_pre_norm else x, *context)
+        x = self.dropout(output, layout, residual=x)
+        return x if self.is_pre_norm else norm(x)
 
 
 class EncoderLayer(_Layer):

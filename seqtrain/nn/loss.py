@@ -8,6 +8,7 @@ lets the logits go. The backward pass only scales the two gradients.
 """
 
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -47,32 +48,52 @@ def _in_full_precision(
     return loss, states_grad, weight_grad
 
 
-def _in_half_precision(
-    states: Tensor, weight: Tensor, labels: Tensor, smoothing: float, dtype: torch.dtype
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The same, with products in `dtype`.
+def loss_and_errors(logits: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    """Return the loss, and the gradient of the logits in their own type.
 
     Late in training a label's probability is nearly 1, and all that matters is how far it falls
     short. So the label is subtracted in float32, before anything is rounded.
     """
+    spread = smoothing / logits.shape[1]
+    log_probs = logits.log_softmax(1, dtype=torch.float32)
+    gold = log_probs.gather(1, labels[:, None])
+    loss = (smoothing - 1) * gold.sum()
+    if smoothing:
+        loss -= spread * log_probs.sum()
+    errors = log_probs.exp_().scatter_(1, labels[:, None], gold.expm1() + smoothing)
+    return loss, torch.sub(errors, spread, out=torch.empty_like(logits))
+
+
+def fusable_loss_and_errors(
+    logits: Tensor, labels: Tensor, smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """The same, as the compiler can make one kernel of it. That returns each token's loss."""
+    spread = smoothing / logits.shape[1]
+    log_probs = logits.float().log_softmax(1)
+    is_label = torch.arange(logits.shape[1], device=logits.device) == labels[:, None]
+    losses = -(log_probs * (is_label * (1 - smoothing) + spread)).sum(1)
+    errors = torch.where(is_label, log_probs.expm1() + smoothing, log_probs.exp()) - spread
+    return losses, errors.to(logits.dtype)
+
+
+loss_kernel = ContextVar("loss kernel", default=loss_and_errors)
+
+
+def _in_half_precision(
+    states: Tensor, weight: Tensor, labels: Tensor, smoothing: float, dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As in full precision, with products in `dtype`."""
     states_grad = torch.empty_like(states)
     weight_grad = torch.zeros_like(weight)
-    loss = weight.new_zeros(())
+    losses = []
     half_states = states.to(dtype)
     half_weight = weight.to(dtype)
     for rows in chunks(states, weight):
-        log_probs = (half_states[rows] @ half_weight.T).log_softmax(1, dtype=torch.float32)
-        gold = log_probs.gather(1, labels[rows, None])
-        loss -= (1 - smoothing) * gold.sum()
-        if smoothing:
-            loss -= smoothing / len(weight) * log_probs.sum()
-        errors = log_probs.exp_().scatter_(1, labels[rows, None], gold.expm1() + smoothing)
-        errors = torch.sub(
-            errors, smoothing / len(weight), out=torch.empty_like(errors, dtype=dtype)
-        )
+        loss, errors = loss_kernel.get()(half_states[rows] @ half_weight.T, labels[rows], smoothing)
+        losses.append(loss.flatten())
         states_grad[rows] = errors @ half_weight
         weight_grad += errors.T @ half_states[rows]
-    return loss, states_grad, weight_grad
+    return torch.cat(losses).sum(), states_grad, weight_grad
 
 
 class _CrossEntropy(torch.autograd.Function):

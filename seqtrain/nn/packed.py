@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -11,27 +11,39 @@ from torch import Tensor
 
 from seqtrain.data.ragged import Array
 
+Hashes = TypeVar("Hashes", Array, Tensor)
 KEYS = 1 << 18  # how many different keys a token can have
 _BAND_ENDS = (0.08, 0.3, 0.65)  # shares of the sequences; the longest differ most
 _FEWEST_FOR_BANDS = 32
 
 
-def mix(values: Array) -> Array:
-    """Hash 64-bit integers, with the finaliser of SplitMix64."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(values ^ (values >> np.uint64(31)))
+def mix(values: Hashes) -> Hashes:
+    """Hash int64 values, with the finaliser of SplitMix64."""
+    values = values + (0x9E3779B97F4A7C15 - 2**64)
+    values = _folded(values, 30) * (0xBF58476D1CE4E5B9 - 2**64)
+    values = _folded(values, 27) * (0x94D049BB133111EB - 2**64)
+    return _folded(values, 31)
 
 
-def keys_of(hashes: Array) -> Tensor:
-    return torch.from_numpy((hashes % np.uint64(KEYS)).astype(np.int64))
+def _folded(values: Hashes, bits: int) -> Hashes:
+    """`values ^ (values >> bits)`, as if they had no sign. torch cannot compute with uint64."""
+    return values ^ ((values >> bits) & (2 ** (64 - bits) - 1))
+
+
+def signed(numbers: ArrayLike) -> Array:
+    """Numbers below 2^64, as int64 with the same bits."""
+    return np.array(numbers, np.uint64).view(np.int64)
+
+
+def keys_of(hashes: Tensor) -> Tensor:
+    return hashes & (KEYS - 1)
 
 
 @dataclass(frozen=True)
 class Layout:
     """Where each sequence lies in a `[tokens, ...]` tensor."""
 
+    sizes: Array  # `lengths`, on the host
     lengths: Tensor  # [sequences]
     offsets: Tensor  # [sequences + 1], int32
     positions: Tensor  # [tokens]: each token's place in its sequence
@@ -43,7 +55,7 @@ class Layout:
     keys: Tensor | None = None  # [tokens]: what dropout makes each token's masks from
 
     @classmethod
-    def of(cls, lengths: Sequence[int], seeds: Sequence[int] | None = None) -> "Layout":
+    def of(cls, lengths: ArrayLike, seeds: ArrayLike | None = None) -> "Layout":
         """Micro-batches come longest first, so a band holds sequences of similar length.
 
         Bands depend only on the number of sequences, so those of a source and its target match.
@@ -57,8 +69,8 @@ class Layout:
         if seeds is None:
             return layout
         numbers = np.array(seeds, np.uint64)
-        hashes = mix(mix(numbers).repeat(sizes) + layout.positions.numpy().astype(np.uint64))
-        return replace(layout, seeds=numbers, keys=keys_of(hashes))
+        hashes = mix(mix(signed(numbers)).repeat(sizes) + layout.positions.numpy())
+        return replace(layout, seeds=numbers, keys=keys_of(torch.from_numpy(hashes)))
 
     @classmethod
     def _of(cls, sizes: np.ndarray, bands: tuple["Layout", ...] = ()) -> "Layout":
@@ -67,7 +79,8 @@ class Layout:
         offsets = np.append(0, sizes.cumsum()).astype(np.int32)
         tensor = torch.from_numpy
         positions = tensor(slots % sizes.max())
-        return cls(tensor(sizes), tensor(offsets), positions, tensor(slots), tensor(mask), bands)
+        tensors = tensor(sizes), tensor(offsets), positions, tensor(slots), tensor(mask)
+        return cls(sizes, *tensors, bands)
 
     def split(self, packed: Tensor) -> tuple[Tensor, ...]:
         """The tokens of each band."""

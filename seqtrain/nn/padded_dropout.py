@@ -6,15 +6,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from seqtrain.data.ragged import Array
-from seqtrain.nn.dropout import dropout, intercepting, uncompiled
-from seqtrain.nn.packed import keys_of, mix
+from seqtrain.nn.dropout import dropout, intercepting
+from seqtrain.nn.packed import keys_of, mix, signed
 from seqtrain.nn.transfer import to_device
 
 # The same code, but for its first lines, which would hand the call back to the mode.
@@ -25,19 +24,25 @@ _inside_multi_head_attention = types.FunctionType(
 )
 
 
-def keyed_dropout(seeds: Array) -> AbstractContextManager[None]:
+def keyed_dropout(seeds: Array, device: torch.device) -> AbstractContextManager[None]:
     """Redirect `F.dropout` and attention's dropout, given the seed of each example of a batch.
 
     Examples have to run along the first axis and be padded at the end. A row's key then comes from
     its example and its place along the other axes, which no amount of padding changes.
     """
-    return intercepting(_Interceptor(seeds))
+    hashes = torch.from_numpy(mix(signed(seeds)))
+    return intercepting(_Interceptor(to_device(hashes, device)))
+
+
+def keyed_rows(keys: Tensor) -> AbstractContextManager[Any]:
+    """The same within one layer, given a key for each row of the first axis."""
+    return _Interceptor(keys)
 
 
 class _Interceptor(TorchFunctionMode):
-    def __init__(self, seeds: Array) -> None:
+    def __init__(self, hashes: Tensor) -> None:
         super().__init__()
-        self._seeds = seeds
+        self._hashes = hashes  # of each example
         self._keys: dict[torch.Size, Tensor] = {}
 
     def __torch_function__(
@@ -52,23 +57,27 @@ class _Interceptor(TorchFunctionMode):
                 return _inside_multi_head_attention(*args, **(kwargs or {}))
         return function(*args, **(kwargs or {}))
 
-    @uncompiled
-    def _keys_for(self, shape: torch.Size, device: torch.device) -> Tensor:
+    def _keys_for(self, shape: torch.Size) -> Tensor:
+        if torch.compiler.is_compiling():
+            return self._new_keys(shape)
         if shape not in self._keys:
-            hashes = mix(self._seeds)
-            # The first axis may also hold each example's heads or positions.
-            for size in (shape[0] // len(self._seeds), *shape[1:]):
-                hashes = mix(hashes[..., None] + np.arange(size, dtype=np.uint64))
-            self._keys[shape] = to_device(keys_of(hashes).view(shape), device)
+            self._keys[shape] = self._new_keys(shape)
         return self._keys[shape]
+
+    def _new_keys(self, shape: torch.Size) -> Tensor:
+        hashes = self._hashes
+        # The first axis may also hold each example's heads or positions.
+        for size in (shape[0] // len(hashes), *shape[1:]):
+            hashes = mix(hashes[..., None] + torch.arange(size, device=hashes.device))
+        return keys_of(hashes).view(shape)
 
     def _dropout(
         self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
     ) -> Tensor:
-        per_example = input.ndim > 1 and len(input) % len(self._seeds) == 0
+        per_example = input.ndim > 1 and len(input) % len(self._hashes) == 0
         if not (training and 0 < p < 1 and per_example):
             return F.dropout(input, p, training, inplace)
-        dropped = dropout(input, self._keys_for(input.shape[:-1], input.device), p)
+        dropped = dropout(input, self._keys_for(input.shape[:-1]), p)
         return input.copy_(dropped) if inplace else dropped
 
     def _attention(

@@ -25,9 +25,9 @@ def rotate(x: Tensor, rotation: Tensor) -> Tensor:
     """Turn each pair of neighbouring channels of `[tokens, heads, head_dim]`."""
     pairs = x.float().unflatten(-1, (-1, 2))
     if torch.compiler.is_compiling():  # the compiler cannot fuse complex numbers
-        a, b = pairs.unbind(-1)
-        cos, sin = rotation.unbind(-1)
-        turned = torch.stack([a * cos - b * sin, a * sin + b * cos], dim=-1)
+        cos, sin = rotation.split(1, -1)
+        signs = 2 * torch.arange(2, device=x.device) - 1
+        turned = pairs * cos + pairs.flip(-1) * sin * signs
     else:
         turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rotation))
     return turned.flatten(-2).to(x.dtype)

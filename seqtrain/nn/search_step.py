@@ -22,7 +22,7 @@ class SearchStep:
         mask = memories[0].mask
         self.positions = torch.full((1,), -1, device=mask.device)  # all hypotheses share one
         self._cache = KVCache(len(mask), mask.device)
-        self._projections: list[tuple[Tensor, Tensor]] = []  # [sentences, ...], with their masks
+        self.projections: list[tuple[Tensor, Tensor]] = []  # [sentences, ...], with their masks
         self._histories: list[Tensor] = []  # [hypotheses, steps, ...]
         self._projections_used = self._histories_used = 0
 
@@ -44,9 +44,9 @@ class SearchStep:
         self._cache.select(rows, sentences)
         self._histories = [history.index_select(0, rows) for history in self._histories]
         if sentences is not None:
-            self._projections = [
+            self.projections = [
                 (pairs.index_select(0, sentences), mask[sentences])
-                for pairs, mask in self._projections
+                for pairs, mask in self.projections
             ]
 
     def attend_to_past(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -61,10 +61,10 @@ class SearchStep:
 
     def projected(self, project: Callable[[], Tensor], layout: Layout) -> tuple[Tensor, Tensor]:
         """A memory's padded keys and values, which the first step computes, and their mask."""
-        if self._projections_used == len(self._projections):
-            self._projections.append((layout.pad(project()), layout.mask))
+        if self._projections_used == len(self.projections):
+            self.projections.append((layout.pad(project()), layout.mask))
         self._projections_used += 1
-        return self._projections[self._projections_used - 1]
+        return self.projections[self._projections_used - 1]
 
     def history(self, newest: Tensor) -> Tensor:
         """`[hypotheses, ...]` in, and `[hypotheses, steps, ...]` of all steps so far out."""

@@ -1,6 +1,7 @@
 """Name, store and restore a model's tensors."""
 
 import fnmatch
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,7 @@ def parts_named(task: nn.Module, pattern: str, key: str) -> list[nn.Parameter]:
 def blocks(model: nn.Module) -> Iterator[nn.Module]:
     """The model's layers: the members of its outermost module lists."""
     for child in model.children():
-        yield from child if isinstance(child, nn.ModuleList) else blocks(child)
+        yield from child.children() if isinstance(child, nn.ModuleList) else blocks(child)
 
 
 def wrap_in_training(block: nn.Module, wrap: Callable[[Any], Callable[..., Any]]) -> None:
@@ -68,10 +69,14 @@ def wrap_in_training(block: nn.Module, wrap: Callable[[Any], Callable[..., Any]]
 
 
 def shardable_blocks(model: nn.Module) -> Iterator[nn.Module]:
-    """The layers that run equally often for every batch, as FSDP needs."""
+    """The layers that run equally often for every batch and share no weights, as FSDP needs."""
     looped = [module for module in model.modules() if getattr(module, "loops", False)]
     inside = {id(member) for module in looped for member in module.modules()}
-    return (block for block in blocks(model) if id(block) not in inside)
+    uses = Counter(id(p) for _, p in model.named_parameters(remove_duplicate=False))
+    for block in blocks(model):
+        own = Counter(id(p) for _, p in block.named_parameters(remove_duplicate=False))
+        if id(block) not in inside and all(uses[weight] == own[weight] for weight in own):
+            yield block
 
 
 def tensor_names(path: Path) -> list[str]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from seqtrain.data.ragged import Array
-from seqtrain.nn.packed import mix
+from seqtrain.nn.packed import mix, signed
 from seqtrain.nn.transfer import to_device
 from seqtrain.search.constraints import NEVER, BeamHypothesis, Constraints, download
 from seqtrain.search.stepper import Stepper
@@ -38,7 +38,7 @@ class Sampler:
         top_p: float = 1.0,
     ) -> None:
         first = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-        self._line_hashes = mix(first + np.array(lines, np.uint64))
+        self._line_hashes = mix(signed(first) + np.array(lines, np.int64))
         self._token_words: Tensor | None = None
         self.temperature = temperature
         self.top_k = top_k
@@ -61,9 +61,9 @@ class Sampler:
         """Numbers between 0 and 1. They are finest near 0, where the rare winners are."""
         _, width, vocabulary = like.shape
         if self._token_words is None:
-            self._token_words = _words(np.arange(vocabulary, dtype=np.uint64), like.device)
-        rows = mix(self._line_hashes[sentences, None] + np.arange(width, dtype=np.uint64))
-        bits = _words(rows + np.uint64(step), like.device)[:, :, None] ^ self._token_words
+            self._token_words = _words(np.arange(vocabulary), like.device)
+        rows = mix(self._line_hashes[sentences, None] + np.arange(width))
+        bits = _words(rows + step, like.device)[:, :, None] ^ self._token_words
         bits *= 0x21F0AAAD  # int32 wraps around
         bits ^= bits >> 15
         bits *= 0x735A2D97
@@ -72,7 +72,7 @@ class Sampler:
 
 def _words(values: Array, device: torch.device) -> Tensor:
     """A 32-bit hash of each value."""
-    return to_device(torch.from_numpy(mix(values).astype(np.uint32).view(np.int32)), device)
+    return to_device(torch.from_numpy(mix(values).astype(np.int32)), device)
 
 
 def choose_tokens(

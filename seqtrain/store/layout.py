@@ -12,5 +12,5 @@ GLOSSARY = "stored-glossary.jsonl"
 FROZEN = "frozen"  # in a checkpoint's record: the hash of the weights that it leaves out
 ENTRIES = (
     CONFIG, "train.log", METRICS, REPORT, "tensorboard", "checkpoints",
-    "model", "vocab", "outputs",
+    "model", "vocab", "outputs", "profile",
 )  # fmt: skip

@@ -17,7 +17,8 @@ from seqtrain.store.layout import CONFIG, FROZEN, REPORT, WEIGHTS
 _TRANSFORMS = ("join", "punctuation", "lower", "title", "upper", "typos", "copy", "hints", "stems")
 _TEACHER = {"teacher": None, "teacher_outputs": True, "teacher_weight": 0.0, "source_only": None}
 _ADDED: dict[str, dict[str, Any]] = {  # by section, or by kind
-    "run": {"loggers": [], "code_may_change": False},
+    "run": {"loggers": [], "code_may_change": False, "profile": False},
+    **{kind: {"cuda_graphs": False} for kind in ("ddp", "fsdp")},
     "data": {
         "features": [],
         "force_encoding": False,
@@ -52,6 +53,7 @@ _ADDED: dict[str, dict[str, Any]] = {  # by section, or by kind
     "pretrained": {"source_language": None, "target_language": None},
     "seq2seq": {"consistency": 0.0, **_TEACHER},
 }
+_SECTIONS = ("run", "data", "augment", "decode", "model", "task", "optim", "schedule", "parallel")
 _OF_VALIDATIONS = (
     "best", "best_update", "maximizes", "before", "after", "lowest_loss", "last_loss",
     "capped_share", "diverged",
@@ -61,7 +63,7 @@ _MAXIMIZED = ("accuracy", "bleu", "chrf", "spearman")
 
 def config_from_format_1(tree: dict[str, Any], folder: Path) -> None:
     """Change the content of a config.yaml in place."""
-    for name in ("run", "data", "augment", "decode", "model", "task", "optim", "schedule"):
+    for name in _SECTIONS:
         section = tree.get(name, {})
         tree[name] = _ADDED.get(section.get("kind", name), {}) | section
     data, model, task, decode = (tree[name] for name in ("data", "model", "task", "decode"))

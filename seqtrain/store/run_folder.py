@@ -56,7 +56,11 @@ class RunFolder:
 
     @property
     def resume_command(self) -> str:
-        return f"seqtrain resume {shlex.quote(str(self.path))}"
+        command = f"seqtrain resume {shlex.quote(str(self.path))}"
+        with suppress(UserError):
+            if read_config_file(self.path)[1].code:
+                return f"{command} --trust"
+        return command
 
     @property
     def elsewhere(self) -> str:

@@ -12,9 +12,9 @@ from seqtrain.progress import log
 from seqtrain.sweeps.groups import grouped, scores_of, settings, spread, welch
 from seqtrain.sweeps.results import Result, read_result
 from seqtrain.sweeps.tables import FORMATS, Cells
+from seqtrain.tasks.metrics import BY_TOKEN
 
 _NOT_SHOWN = ("examples", "capped", "bleu_signature")
-_BY_TOKEN = ("loss", "ppl", "draft_ppl", "accuracy")
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def _incomparable(results: list[Result]) -> Iterator[str]:
     if differ(lambda result: result.vocabulary):
         yield (
             "the runs have different vocabularies, so their scores by the token are not "
-            f"comparable: {', '.join(_BY_TOKEN)}."
+            f"comparable: {', '.join(BY_TOKEN)}."
         )
     if differ(lambda result: result.scores.get("valid/bleu_signature")):
         yield "the runs have different BLEU signatures, so their BLEU is not comparable."

@@ -45,9 +45,21 @@ def grouped(results: Sequence[Result], over: str) -> list[list[Result]]:
                 f"{same.folder} and {result.folder} have the same settings, and {over}={value} in "
                 "both. Leave one out, or it would count twice."
             )
+        first = next(iter(group.values()))
+        if not over.startswith("data.") and (changed := _changed_inputs(first, result)):
+            raise UserError(
+                f"{first.folder} and {result.folder} have the same settings, but {changed[0]} was "
+                "edited between them. Leave out the runs of one version, or train them again."
+            )
     if not groups:
         raise UserError("--over needs finished runs.")
     return [list(group.values()) for group in groups.values()]
+
+
+def _changed_inputs(*results: Result) -> list[str]:
+    """The code and the data that two runs name alike, and that differ."""
+    first, second = (result.record.code | result.record.fingerprints for result in results)
+    return [name for name in first if second.get(name, first[name]) != first[name]]
 
 
 def scores_of(group: Sequence[Result], name: str) -> list[float]:

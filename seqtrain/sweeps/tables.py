@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -28,6 +29,8 @@ class Spread:
 
     def __str__(self) -> str:
         digits = 2 if abs(self.mean) >= 1 else 4
+        if self.deviation:  # which is never shown as 0
+            digits = min(6, max(digits, -math.floor(math.log10(self.deviation))))
         numbers = [self.mean] if self.deviation is None else [self.mean, self.deviation]
         return " ± ".join(f"{number:.{digits}f}" for number in numbers)
 

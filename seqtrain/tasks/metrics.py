@@ -21,6 +21,7 @@ References = Sequence[Sequence[str]]  # [output][alternative]
 Metrics = dict[str, float | str]
 
 NORMALIZED_WER = "wer_normalized"
+BY_TOKEN = ("loss", "ppl", "draft_ppl", "accuracy")  # so they depend on the vocabulary
 HIGHER_IS_BETTER = frozenset(
     {"accuracy", "bleu", "bleu_lc", "chrf", "rouge1", "rouge2", "rougeL", "rougeLsum", "spearman"}
 )

@@ -36,7 +36,7 @@ class Result:
 def apply(metric: Metric, answers: Sequence[Answer]) -> Result:
     further = {}
     if metric.takes_candidates:
-        further["candidates"] = [[a.output.text, *a.output.runners_up] for a in answers]
+        further["candidates"] = [list(a.output.candidates) or [a.output.text] for a in answers]
     sources = [answer.source for answer in answers]
     outputs = [answer.output.text for answer in answers]
     started = time.monotonic()

@@ -133,6 +133,9 @@ class Seq2Seq(Task):
         return first.soft_loss([other.values for other in others], targets)
 
     def calibrate(self, examples: Iterable[Example]) -> None:
+        rates = (getattr(module, "p", 0) for module in self.model.modules())
+        if self.consistency and not any(isinstance(p, float) and p for p in rates):
+            raise UserError("task.consistency has no effect: the model has no dropout module.")
         self.model.measure_inputs(examples)
 
     def direction_of(self, metric: str) -> bool | None:
@@ -148,7 +151,12 @@ class Seq2Seq(Task):
         if not self.scorer.metrics:
             return [None] * len(examples)
         lists = self._for_metrics.candidates(examples)
-        return [replace(best, runners_up=list(map(str, others))) for best, *others in lists]
+        if self.hypotheses == self.generator.decoding.width:
+            answers = [found[0] for found in lists]
+        else:  # a search that was widened for one metric must not change the others
+            answers = self.answers(examples)
+        pairs = zip(answers, lists, strict=True)
+        return [replace(best, candidates=list(map(str, found))) for best, found in pairs]
 
     def predicted_as(self, texts: Sequence[Fields]) -> list[int]:
         return self.scorer.firsts(texts)

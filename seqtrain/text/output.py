@@ -31,7 +31,7 @@ class Output:
         score: Its score in the search, or NaN if the model's numbers were not finite.
         counts: What the steps around the search have to report.
         segments: If there were such steps, each source and output as the model has seen them.
-        runners_up: The next best texts, if a metric asks for them.
+        candidates: The best texts, if a metric asks for them.
     """
 
     text: str
@@ -39,7 +39,7 @@ class Output:
     score: float = field(default=0.0, compare=False)
     counts: StepCounts = field(default=StepCounts(), compare=False)
     segments: Sequence[tuple[Example, str]] = field(default=(), compare=False)
-    runners_up: Sequence[str] = field(default=(), compare=False)
+    candidates: Sequence[str] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         return self.text

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from seqtrain.components import factory_of
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import Stored, with_stored_glossary
 from seqtrain.config.tree import keys_of
+from seqtrain.distributed.config import ParallelConfig
 from seqtrain.distributed.data_parallel import DataParallel
 from seqtrain.distributed.devices import pass_tokens
 from seqtrain.distributed.failures import WeightsDoNotFit
@@ -22,6 +22,7 @@ from seqtrain.distributed.signals import StopRequest
 from seqtrain.engine.callbacks import Callback, Callbacks
 from seqtrain.engine.checkpoints import Checkpoints, Frozen
 from seqtrain.engine.evaluation import Evaluator
+from seqtrain.engine.fast_path import FastPath
 from seqtrain.engine.generators import seeded
 from seqtrain.engine.optimizers import Groups, by_factor
 from seqtrain.engine.optimizers_config import Setting
@@ -44,6 +45,7 @@ from seqtrain.tasks.task import Task
 from seqtrain.training import build
 from seqtrain.training.corpora import Data
 from seqtrain.training.distillation import add_teachers_term
+from seqtrain.training.fast_paths import attach_fast_paths
 from seqtrain.training.memory_advice import out_of_memory_as
 
 LOWERED = ".lowered.json"  # the sizes that a rank has left, when it could only restart
@@ -70,10 +72,11 @@ def assemble(
     state = read_state(checkpoint, record) if checkpoint else State(frozen=built.frozen_for_now)
     add_teachers_term(config, task, parallel.device)
     replica = _replica(config, task, parallel)
-    setting = Setting(task.model, parallel, precision)
+    fast_paths = _wrap_layers(task, config.parallel, parallel.device)
+    setting = Setting(task.model, parallel, precision, config.seed)
     groups = by_factor(task, config.optim.factors)
     optimizer = Groups({f: config.optim.build(group, setting) for f, group in groups.items()})
-    callbacks = Callbacks(_callbacks(config), replica, parallel, state)
+    callbacks = Callbacks(_callbacks(config), replica, parallel, state, config.seed)
     own = {f"optim.{f:g}": o for f, o in optimizer.members.items() if isinstance(o, OwnOptimizer)}
     checkpoints = Checkpoints(
         folder,
@@ -114,6 +117,7 @@ def assemble(
         state=state,
         stop=stop,
         callbacks=callbacks,
+        fast_paths=fast_paths,
         notes=built.notes,
     )
 
@@ -184,17 +188,22 @@ def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
     parallel.adopt_main(list(named_weights(task).values()))
     is_sharded = config.parallel.kind == "fsdp" and parallel.world_size > 1
     replica: Replica = FullySharded(task, parallel) if is_sharded else DataParallel(task, parallel)
+    return replica
+
+
+def _wrap_layers(task: Task, options: ParallelConfig, device: torch.device) -> list[FastPath]:
+    """Recomputation goes around the compiled code."""
+    layers = list(blocks(task.model))
     for name in ("compile", "activation_checkpointing"):
-        if getattr(config.parallel, name) and not list(blocks(task.model)):
+        if getattr(options, name) is True and not layers:
             log.warning(
                 "parallel.%s has no effect: the model has no nn.ModuleList of layers.", name
             )
-    for block in blocks(task.model):
-        if config.parallel.compile:
-            wrap_in_training(block, partial(torch.compile, dynamic=True))
-        if config.parallel.activation_checkpointing:
-            wrap_in_training(block, recomputed)
-    return replica
+    paths = attach_fast_paths(task, options, device)
+    if options.activation_checkpointing:
+        for layer in layers:
+            wrap_in_training(layer, recomputed)
+    return paths
 
 
 def remember_lowered(lowered: Path, limits: TokenLimits, micro_tokens: int) -> None:

@@ -28,6 +28,8 @@ from seqtrain.text.glossary import read_glossary
 from seqtrain.training.limits import input_limits, max_output_positions
 from seqtrain.vocab.vocabulary import Vocabulary
 
+_TIED = "target_embedding.weight"
+_UNTIED = ("source_embedding.weight", "output_layer.weight")
 _MOST_LISTED = 8
 
 
@@ -67,6 +69,8 @@ def initialize_from(task: Task, path: Path, may_grow: bool) -> list[str]:
     stored = load_tensors(path)
     new = []
     weights = task_weights(task)
+    if _TIED in stored:  # a table that is now untied starts as a copy
+        stored = {name: stored[_TIED] for name in _UNTIED if name in weights} | stored
     for name, tensor in weights.items():
         shape = stored[name].shape if name in stored else None
         has_grown = shape and shape[1:] == tensor.shape[1:] and shape < tensor.shape
@@ -83,7 +87,7 @@ def initialize_from(task: Task, path: Path, may_grow: bool) -> list[str]:
 
 def _listed(what: str, names: list[str]) -> Iterator[str]:
     if names:
-        alike = dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name) for name in names)
+        alike = dict.fromkeys(re.sub(r"(\.\d+)\..*", r"\1.*", name) for name in names)
         shown = names if len(names) <= _MOST_LISTED else list(alike)
         yield f"  {count(len(names), 'tensor')} {what}: {', '.join(shown)}"
 

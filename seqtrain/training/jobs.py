@@ -1,7 +1,7 @@
 """What each rank does with a prepared run folder: try a trainer out, and train with it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -13,11 +13,13 @@ from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.signals import on_stop_signals
 from seqtrain.engine.checkpoints import writing
 from seqtrain.engine.diagnosis import before_and_after, diagnose
+from seqtrain.engine.fast_path import keeping_compiled_code
 from seqtrain.engine.generators import preserved_generators
 from seqtrain.engine.loggers.logger import Logger
 from seqtrain.engine.loggers.reporter import Reporter
 from seqtrain.engine.loggers.trackers import TrackedRun, open_tracker
 from seqtrain.engine.memory import failing_allocations, preserved_kernels
+from seqtrain.engine.profiler import profiling
 from seqtrain.engine.trainer import Trainer
 from seqtrain.engine.trial import try_everything
 from seqtrain.progress import Progress, log, printable, without_warnings
@@ -41,8 +43,12 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
                 trainer.checkpoints.take_over(trainer.state)
                 loggers = _loggers(prepared.stored.config, folder, trainer.state.update)
                 trainer.reporter = stack.enter_context(Reporter(folder, trainer.state, loggers))
-        with on_stop_signals(trainer.stop.receive):
-            best_update = trainer.run()
+        profile = profiling(folder / "profile", parallel, trainer.state.update)
+        with (
+            on_stop_signals(trainer.stop.receive),
+            profile if prepared.stored.config.run.profile else nullcontext(lambda: None) as step,
+        ):
+            best_update = trainer.run(step)
     for line in before_and_after(trainer.state.validations):
         log.info("%s", line)
     for cause in diagnose(trainer.selector, trainer.state.update, trainer.settings.schedule.warmup):
@@ -95,9 +101,10 @@ def _tried(
         with out_of_memory_as(too_large), Progress("building the model"):
             trainer = assemble(prepared.stored, prepared.data, folder, parallel, lowered)
         try:
-            with out_of_memory_as(too_large):
-                try_everything(trainer, Path(str(config.run.dir)))
-            yield trainer
+            with keeping_compiled_code() if trainer.fast_paths else nullcontext():
+                with out_of_memory_as(too_large):
+                    try_everything(trainer, Path(str(config.run.dir)))
+                yield trainer
         except RestartSmaller as restart:
             remember_lowered(lowered, trainer.step.token_limits, restart.micro_tokens)
             raise

@@ -20,7 +20,7 @@ from seqtrain.config.schema import Config
 from seqtrain.config.stored import read_config
 from seqtrain.config.tree import keys_of
 from seqtrain.data.report import describe_report, warnings
-from seqtrain.distributed.devices import Hardware, find_hardware, under_torchrun
+from seqtrain.distributed.devices import Hardware, busy_cards, find_hardware, under_torchrun
 from seqtrain.distributed.launcher import launch
 from seqtrain.engine.state import State, read_state
 from seqtrain.errors import Interrupted, RunError, UserError, install_hint
@@ -112,7 +112,26 @@ def _require_importable(config: Config, hardware: Hardware) -> None:
             )
 
 
+def _kept_busy(hardware: Hardware, prepared: Prepared) -> Hardware:
+    """`parallel.devices=auto` leaves out cards that would only wait. FSDP needs their memory."""
+    config = prepared.stored.config
+    is_free = config.parallel.devices == "auto" and config.parallel.kind == "ddp"
+    if not is_free or hardware.ranks == 1 or not (width := config.model.width()):
+        return hardware
+    plan = prepared.data.plan
+    epoch = plan.epoch(1)
+    cards = busy_cards(plan.sizes[epoch.order].sum() / len(epoch), width)
+    if cards >= hardware.ranks:
+        return hardware
+    log.info(
+        "using %d of %d GPUs, since this model and batch keep no more busy. The result is the "
+        "same with parallel.devices=%d", cards, hardware.ranks, hardware.ranks,
+    )  # fmt: skip
+    return replace(hardware, ranks=cards)
+
+
 def _on_ranks(job: _Job, run: RunFolder, hardware: Hardware) -> None:
+    hardware = _kept_busy(hardware, job.prepared)
     if hardware.needs_launcher:
         _launch(job, run, hardware)
         return

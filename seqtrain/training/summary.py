@@ -70,6 +70,9 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
     parallel = trainer.parallel
     token_limits = trainer.step.token_limits
     precision = trainer.step.precision
+    if trainer.fast_paths:
+        in_use = ", ".join(str(path) for path in trainer.fast_paths if path.is_on)
+        yield f"fast paths: {in_use or 'none'}"
     yield (
         f"hardware: {count(parallel.world_size, 'rank')} on {parallel.device.type}, "
         f"{config.parallel.kind}, {precision}; batch.micro_tokens={token_limits.micro_tokens} "

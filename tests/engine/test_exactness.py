@@ -5,8 +5,17 @@ import torch
 import torch.nn.functional as F
 
 from seqtrain.cli.main import main
+from seqtrain.store.cache import cache_folder
 from tests.programs.measure import assert_same, measure, measure_on_ranks
-from tests.support import TINY, hungry, toy_job, toy_pairs, trainer_for, write_split
+from tests.support import (
+    TINY,
+    assert_same_run,
+    hungry,
+    toy_job,
+    toy_pairs,
+    trainer_for,
+    write_split,
+)
 
 SETUPS = {
     "whole": [],
@@ -110,6 +119,13 @@ def test_recomputing_activations_repeats_the_dropout_masks(job):
 
 
 @pytest.mark.slow
-def test_compiled_layers_give_the_same_gradients(job):
-    job = [*job, "model.dropout=0.3"]
-    assert_same(measure([*job, "parallel.compile=true"]), measure(job), tolerance=1e-4)
+def test_generated_code_trains_as_the_plain_code_and_is_cached(job, cli):
+    job = [*job, "model.dropout=0.3", "optim=sgd", "train.max_updates=3", "model.encoder_layers=4"]
+    cli(*job, "run.dir=plain")
+    torch.compiler.reset()
+    counts = torch._dynamo.utils.counters["stats"]
+    counts.clear()
+    assert "fast paths: compiled layers" in cli(*job, "parallel.compile=true", "run.dir=fast").err
+    assert_same_run("fast", "plain", 1e-4)
+    assert 2 <= counts["unique_graphs"] <= 4  # for five layers
+    assert any((cache_folder() / "compiled").rglob("*.so"))

@@ -82,12 +82,22 @@ def test_a_loaded_model_can_have_float32_and_then_samples_as_on_a_cpu(job, cli):
 
 @pytest.mark.real_gpu
 @pytest.mark.parametrize(
-    "keys", [[], ["parallel.precision=float16"], ["parallel=fsdp"], ["parallel.compile=true"]]
+    "keys",
+    [
+        [],
+        ["parallel.precision=float16"],
+        ["parallel=fsdp"],
+        ["parallel.compile=true"],
+        ["parallel.cuda_graphs=true"],
+    ],
 )
 def test_all_gpus_follow_the_cpu(job, cli, keys):
     job = [*job, "train.max_updates=6", "model.dim=64", "model.dropout=0.1"]
     cli(*job, "run.dir=cpu")
-    cli(*job, *keys, "parallel.device=cuda", "run.dir=cuda")
+    cards = f"parallel.devices={torch.cuda.device_count()}"
+    assert (
+        "goes on without" not in cli(*job, *keys, cards, "parallel.device=cuda", "run.dir=cuda").err
+    )
     assert [r["loss"] for r in rows("cuda")] == pytest.approx(
         [r["loss"] for r in rows("cpu")], rel=0.03
     )

@@ -77,5 +77,5 @@ def test_the_gpu_check_runs_all_its_steps(tmp_path):
     command = [sys.executable, "-m", "tests.simulated_gpu", "H100,H100", sys.executable]
     command += ["-m", "benchmarks.gpu_check", "--small", "--report", report]
     subprocess.run(command, cwd=ROOT, check=True, timeout=1500)
-    assert report.read_text().count("| passed |") == 4
+    assert report.read_text().count("| passed |") == 6
     assert "nn.Transformer" in report.read_text()

@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -13,6 +14,7 @@ from scipy.stats import ttest_ind
 
 import seqtrain
 from seqtrain.generation.generator import Generator
+from seqtrain.inference import resampling
 from seqtrain.sweeps.groups import welch
 from seqtrain.sweeps.tables import FORMATS, Spread
 from seqtrain.tasks.rouge import ROUGE_NAMES, rouge
@@ -182,3 +184,43 @@ def test_a_look_inside_a_model_and_its_checkpoints(trained, cli):
 
 def test_an_option_that_is_repeated_is_refused(trained, refused):
     assert "only once" in refused("predict", trained, "--path=a.csv", "--path=b.csv")
+
+
+def test_equal_systems_differ_in_one_test_of_twenty():
+    random = np.random.default_rng(0)
+    draws = random.integers(100, size=(200, 100))
+    pairs = random.normal(size=(1000, 2, 100))
+    found = [
+        resampling.p_value(a[draws].mean(1), b[draws].mean(1), (a - b).mean()) for a, b in pairs
+    ]
+    assert 0.03 < np.mean(np.array(found) < 0.05) < 0.075
+
+
+def test_a_small_deviation_is_not_rounded_away():
+    assert str(Spread(1.2341, 0.003)) == "1.234 ± 0.003"
+
+
+def test_top_k_leaves_the_other_scores_to_the_asked_search(trained):
+    model = seqtrain.load(trained)
+    greedy = model.evaluate(metrics=["chrf"], beam_size=1)
+    assert model.evaluate(metrics=["chrf", "top5"], beam_size=1)["chrf"] == greedy["chrf"]
+
+
+def test_seeds_of_edited_code_are_not_averaged(job, cli, refused, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    keys = [*job, "train.max_updates=1", "model.feed_forward._target_=edited_part.Part"]
+    for seed, activation in enumerate(["Tanh", "Sigmoid"]):
+        Path("edited_part.py").write_text(f"import torch\nclass Part(torch.nn.{activation}): ...\n")
+        monkeypatch.delitem(sys.modules, "edited_part", raising=False)
+        cli(*keys, f"seed={seed}", f"run.dir=runs/{seed}")
+    assert "edited_part.Part was edited" in refused("compare", "runs/0", "runs/1", "--over", "seed")
+
+
+def test_data_is_given_once():
+    with pytest.raises(seqtrain.UserError, match="both give that data"):
+        seqtrain.train("translation", {"data.train.path": "a.tsv"}, train=[("a", "b")])
+
+
+def test_a_dict_for_a_list_is_refused():
+    with pytest.raises(seqtrain.UserError, match=r"optim\.lr_factors"):
+        seqtrain.train("translation", {"optim.lr_factors": {"encoder": 0.1}}, train=[("a", "b")])

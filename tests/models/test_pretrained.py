@@ -252,7 +252,7 @@ def test_position_limits_are_checked_first_and_never_passed(tmp_path, cli, refus
     assert "decode.max_length" in refused(*job, f"decode.max_length={POSITIONS}")
     long = "fox " * 200
     write_table(tmp_path / f"{name}.valid.jsonl", [{"source": long, "target": long}])
-    assert "truncated, source too long: 1" in cli(*job).err
+    assert "truncated, source too long: 1" in cli(*job, "decode.too_long=truncate").err
     assert seqtrain.load("run").n_best([long], 2, max_length_ratio=9)
 
 

@@ -58,6 +58,8 @@ def test_long_clips_are_counted_the_encoder_can_stay_and_wer_is_measured_twice(
     clips = [{"audio": "short.wav", "target": "A, b!"}, {"audio": "long.wav", "target": "c"}]
     table = write_table(tmp_path / "clips.jsonl", clips)
     job += [f"data.train.path={table}", f"data.valid.path={table}", "task.metrics=[wer]"]
+    assert "Set data.max_length.audio=100" in refused(*job)
+    job.append("data.max_length.audio=100")
     log = cli(*job, "train.freeze=[encoder]", "train.max_updates=2", "run.dir=run").err
     assert "dropped, audio too long: 1 (line 2)" in log and "truncated, audio too long: 1" in log
     assert {"wer", "wer_normalized"} <= rows("run", "valid")[0].keys()
@@ -67,7 +69,10 @@ def test_long_clips_are_counted_the_encoder_can_stay_and_wer_is_measured_twice(
             ".encoder." in name
         )
     (tmp_path / "list.txt").write_text("long.wav\n")
-    assert "1 input was cut" in cli("predict", "run", "--input=list.txt").err
+    assert (
+        "1 input was cut"
+        in cli("predict", "run", "--input=list.txt", "decode.too_long=truncate").err
+    )
     assert "has positions for 100" in refused(*job, "data.max_length.audio=101")
     assert "model.source_language is missing" in refused(*job, "model.source_language=null")
     assert "no such code" in refused(*job, "model.source_language=fr")

@@ -75,7 +75,7 @@ def test_spelt_out_attention_is_torchs(kind):
     if kind == "grouped":
         k, v = k[:, :2], v[:, :2]
     plain = F.scaled_dot_product_attention(q, k, v, **options)
-    with keyed_dropout(np.array([1, 2], np.uint64)):
+    with keyed_dropout(np.array([1, 2], np.uint64), torch.device("cpu")):
         assert_close(F.scaled_dot_product_attention(q, k, v, dropout_p=1e-9, **options), plain)
         dropped = F.scaled_dot_product_attention(q, k, v, dropout_p=0.5, **options)
     assert not torch.allclose(dropped, plain)

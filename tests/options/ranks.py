@@ -1,7 +1,6 @@
 """Three processes that serve as the ranks of one run after another, each with its own clock."""
 
 import contextlib
-import functools
 import hashlib
 import itertools
 import multiprocessing
@@ -21,6 +20,7 @@ from seqtrain.distributed.shards import whole
 from seqtrain.engine import trainer
 from seqtrain.errors import Interrupted
 from tests.options.workshop import train
+from tests.support import traced_only
 
 INTERRUPTED_AFTER = 3  # one update after a save
 _SECONDS = 300
@@ -96,7 +96,7 @@ def _as_rank(arguments, environment, interruption):
         mock.patch.object(trainer, "time", _clock(rank)),
         mock.patch.object(trainer.Trainer, "_update", watched),
         # Tracing is where other features meet compilation. Generating code would take minutes.
-        mock.patch.object(torch, "compile", functools.partial(torch.compile, backend="eager")),
+        mock.patch.object(torch, "compile", traced_only),
         torch._dynamo.config.patch(recompile_limit=1),  # which is the graph of training
         contextlib.suppress(Interrupted),
     ):

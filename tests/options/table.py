@@ -57,6 +57,7 @@ OPTIONS = {
     "micro_batches": {"whole": [], "small": ["batch.micro_tokens=13", "batch.valid_tokens=30"]},
     "recompute": {"no": [], "yes": ["parallel.activation_checkpointing=true"]},
     "compile": {"no": [], "yes": ["parallel.compile=true"]},
+    "profile": {"no": [], "yes": ["run.profile=true"]},
     "loggers": {"none": [], "mlflow": ["run.loggers=[mlflow]"], "wandb": ["run.loggers=[wandb]"]},
     # The run then goes on with one rank more, or with one after three, under the other strategy.
     "interruption": {"no": [], "signal": [], "crash": []},
@@ -64,7 +65,11 @@ OPTIONS = {
 NEUTRAL = list(OPTIONS)[list(OPTIONS).index("ranks") :]
 PLAIN = {option: next(iter(values)) for option, values in OPTIONS.items()}
 OF_THE_MODEL = ("job", "vocabulary", "corpora", "lora")  # which a parent has as its child does
-COSTLY = {"compile": "yes", "loggers": "mlflow wandb"}  # used no more often than need be
+COSTLY = {
+    "compile": "yes",
+    "profile": "yes",
+    "loggers": "mlflow wandb",
+}  # used no more often than need be
 
 
 def export_format(case):

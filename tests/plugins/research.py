@@ -103,6 +103,8 @@ class Misshapen(Stock):
 class Sign(torch.optim.Optimizer):
     """It rebinds its weights, and its state has a list and a plain number."""
 
+    elementwise = True
+
     def __init__(self, params, lr=1e-3):
         super().__init__(params, {"lr": lr})
 
@@ -181,3 +183,46 @@ WRONG = _counted("wrong", 0, lambda scores: sum(scores) / len(scores))
 SLOW = _counted("slow", 0.1, lambda scores: sum(scores) / len(scores))
 LISTED = _counted("listed", 0, list)
 WIDTH = seqtrain.Metric("width", True, lambda s, o, r, candidates: max(map(len, candidates)))
+
+
+class Dropping(nn.Module):
+    def __init__(self, dim):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(dim, dim), nn.Dropout(0.5), nn.Linear(dim, dim))
+
+    def forward(self, x):
+        return self.layers(x)
+
+
+class DroppingAttention(nn.Module):
+    def forward(self, q, k, v, mask):
+        return nn.functional.scaled_dot_product_attention(q, k, v, mask, 0.5 * self.training)
+
+
+class Sharing(seqtrain.Transformer):
+    def __init__(self, vocabulary, **keys):
+        super().__init__(vocabulary, **keys)
+        self.decoder.layers[0].ffn = self.encoder.layers[0].ffn
+        self.encoder.layers.append(self.encoder.layers[0])
+
+
+class TwoRates(torch.optim.SGD):
+    def __init__(self, params, lr):
+        first, *others = params
+        super().__init__([{"params": [first], "lr": lr / 100}, {"params": others}], lr)
+
+
+class Probe(seqtrain.Callback):
+    def on_update(self, run):
+        run.model.zero_grad()
+        run.log("draw", torch.rand(()))
+
+
+class Cooling(seqtrain.Callback):
+    def on_update(self, run):
+        run.model.dropout.p = 0.5 / run.update
+
+
+class Averaging(seqtrain.Callback):
+    def __init__(self):
+        self.average = nn.Linear(2, 2)

@@ -1,6 +1,7 @@
 """Optimizers, schedules, callbacks and tokenizers of the user's."""
 
 import json
+from collections import Counter, defaultdict, deque
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,7 @@ def test_which_optimizers_can_be_sharded(name, can):
         (["optim._target_=torch.optim.Adam", "optim.beta1=0.5"], "beta1"),
         (["optim._target_=torch.optim.Adam", "optim=sgd"], "no effect beside optim._target_"),
         (["optim.lr_factors=[encodr:0.1]"], "Did you mean encoder?"),
+        ([f"train.callbacks.a._target_={OWN}.Averaging"], "no checkpoint can hold its average"),
         (["schedule.min_lr=1"], "above optim.lr"),
         (["schedule._target_=torch.optim.lr_scheduler.ReduceLROnPlateau"], "needs scores"),
         (["+callbacks.g._target_=x.G"], "train.callbacks.NAME"),
@@ -120,3 +122,76 @@ def test_a_tokenizer_of_ones_own_runs_only_when_it_is_trusted(job, cli, refused)
     assert "--trust" in refused("predict", "run", "--input=valid.source")
     assert "If you trust it" in refused(*keys, "vocab.path=run")
     assert json.loads(Path("run/model/shared.json").read_text())["rule"]["keys"]["length"] == 3
+
+
+def test_collections_come_back_as_they_were():
+    state = [deque([1, 2], 2), Counter(a=2), defaultdict(list, b=[1])]
+    assert repr(from_tensors(as_tensors(state), torch.device("cpu"))) == repr(state)
+
+
+def test_a_callback_draws_by_the_seed_and_cannot_detach_the_gradients(job, cli):
+    keys = [*job, "train.max_updates=3", "task.metrics=[]", "train.best_by=loss"]
+    cli(*keys, "seed=1", "run.dir=plain")
+    for seed in (1, 2):
+        cli(*keys, f"train.callbacks.p._target_={OWN}.Probe", f"seed={seed}", f"run.dir=s{seed}")
+    assert_same_run("s1", "plain")
+    assert rows("s1", "callbacks")[0]["draw"] != rows("s2", "callbacks")[0]["draw"]
+    assert seqtrain.load("s1").predict("fox") == seqtrain.load("plain").predict("fox")  # no trust
+
+
+def test_an_optimizers_own_groups_keep_their_ratio(job):
+    trainer = trainer_for([*job, f"optim._target_={OWN}.TwoRates", "optim.lr=0.1"])
+    first, second, *_ = trainer.replica.task.parameters()
+    before = [weight.detach().clone() for weight in (first, second)]
+    for weight in trainer.replica.task.parameters():
+        weight.grad.fill_(1)
+    trainer.optimizer.step(0.5)
+    steps = [
+        float((old - new.detach()).mean()) for old, new in zip(before, (first, second), strict=True)
+    ]
+    assert steps == pytest.approx([0.005, 0.5], rel=1e-3)
+
+
+def test_one_cycle_stays_at_its_last_rate(job):
+    keys = ["schedule._target_=torch.optim.lr_scheduler.OneCycleLR", "schedule.total_steps=4"]
+    keys += ["schedule.max_lr=0.05", "schedule.cycle_momentum=false"]
+    schedule = trainer_for([*job, *keys]).settings.schedule
+    assert max(schedule.rate(0.01, update, 0.5, 0.5) for update in range(4, 9)) < 1e-6
+
+
+def test_torchs_dropout_in_a_replaced_part_ignores_the_micro_batches(job, cli):
+    keys = [*job, "train.max_updates=3", "task.metrics=[]", "train.best_by=loss", "optim=sgd"]
+    keys += [f"model.feed_forward._target_={OWN}.Dropping", "model.init=xavier"]
+    keys += [f"model.attention._target_={OWN}.DroppingAttention"]
+    cli(*keys, "run.dir=whole")
+    cli(*keys, "batch.micro_tokens=12", "parallel.activation_checkpointing=true", "run.dir=small")
+    assert_same_run("small", "whole", 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("code", "without"),
+    [
+        (f"model.feed_forward._target_={OWN}.Dropping", "model.feed_forward._target_=null"),
+        (f"model._target_={OWN}.Gated", "model._target_=seqtrain.Transformer"),
+        (f"optim._target_={OWN}.Sign", "model.tie_embeddings=false"),
+    ],
+)
+def test_a_run_starts_from_a_model_without_its_code(job, cli, code, without):
+    keys = [*job, "train.max_updates=1", "task.metrics=[]", "train.best_by=loss"]
+    cli(*keys, code, "run.dir=parent")
+    cli(*keys, "train.init_from=parent", without, "run.dir=child")
+    assert OWN not in Path("child/config.yaml").read_text()
+    if "tie" in without:
+        assert rows("child", "valid")[0]["loss"] == pytest.approx(
+            rows("parent", "valid")[-1]["loss"]
+        )
+
+
+@pytest.mark.slow
+def test_fsdp_takes_shared_layers_and_a_callbacks_settings(job, cli):
+    keys = [*job, "train.max_updates=3", "task.metrics=[]", "train.best_by=loss", "optim=sgd"]
+    keys += [f"model._target_={OWN}.Sharing", f"train.callbacks.c._target_={OWN}.Cooling"]
+    cli(*keys, "run.dir=one")
+    sharded = [*keys, "parallel=fsdp", "parallel.devices=2"]
+    cli(*sharded, "run.dir=two")
+    assert_same_run("two", "one", 1e-5)

@@ -25,7 +25,12 @@ def measure(arguments, parallel=None):
         outcome = trainer.step.compute(UpdateSpec(epoch[step], (1, 1, step)))
         parameters = [p for p in trainer.replica.task.parameters() if p.requires_grad]
         gradient = flat(parameter.grad for parameter in parameters)
-        found[name] = {"examples": len(epoch[step]), "gradient": gradient, **vars(outcome)}
+        found[name] = {
+            "examples": len(epoch[step]),
+            "gradient": gradient,
+            **vars(outcome),
+            "waited": 0,
+        }
         if name == "first":
             trainer.step.release()
             trainer.replica.tune()

@@ -57,7 +57,7 @@ class Wrapper(nn.Module):
         """Call the network on a batch of examples with these seeds, for their dropout masks."""
         if not self.training or seeds is None:
             return self.network(**inputs)
-        with keyed_dropout(seeds):
+        with keyed_dropout(seeds, next(self.parameters()).device):
             return self.network(**inputs)
 
     def encoder_inputs(self, source: Any) -> tuple[dict[str, Tensor], Array | None]:

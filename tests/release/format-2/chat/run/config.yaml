@@ -1,10 +1,11 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-nuerttza/run
+  dir: /tmp/seqtrain-j_aflxd1/run
   name: finetune_chat
   loggers: []
   code_may_change: false
+  profile: false
 data:
   dataset: null
   language: null
@@ -14,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-nuerttza/chat.train.jsonl
+    path: /tmp/seqtrain-j_aflxd1/chat.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -22,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-nuerttza/chat.valid.jsonl
+    path: /tmp/seqtrain-j_aflxd1/chat.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -125,7 +126,8 @@ parallel:
   device: cpu
   precision: auto
   activation_checkpointing: false
-  compile: false
+  compile: auto
+  cuda_graphs: false
   max_restarts: 3
   timeout_minutes: 30.0
 train:

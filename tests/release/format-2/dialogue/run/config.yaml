@@ -1,10 +1,11 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-bzrqsz9k/run
+  dir: /tmp/seqtrain-a_h9bz9y/run
   name: cmu_dog_dialogue
   loggers: []
   code_may_change: false
+  profile: false
 data:
   dataset: cmu_dog
   language: null
@@ -14,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-bzrqsz9k/dialogue.train.jsonl
+    path: /tmp/seqtrain-a_h9bz9y/dialogue.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -22,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-bzrqsz9k/dialogue.valid.jsonl
+    path: /tmp/seqtrain-a_h9bz9y/dialogue.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -130,7 +131,8 @@ parallel:
   device: cpu
   precision: auto
   activation_checkpointing: false
-  compile: false
+  compile: auto
+  cuda_graphs: false
   max_restarts: 3
   timeout_minutes: 30.0
 train:

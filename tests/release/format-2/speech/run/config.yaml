@@ -1,10 +1,11 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-24w8k8ar/run
+  dir: /tmp/seqtrain-mylnx1xo/run
   name: an4_asr
   loggers: []
   code_may_change: false
+  profile: false
 data:
   dataset: an4
   language: null
@@ -14,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-24w8k8ar/speech.train.jsonl
+    path: /tmp/seqtrain-mylnx1xo/speech.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -22,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-24w8k8ar/speech.valid.jsonl
+    path: /tmp/seqtrain-mylnx1xo/speech.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -127,7 +128,8 @@ parallel:
   device: cpu
   precision: auto
   activation_checkpointing: false
-  compile: false
+  compile: auto
+  cuda_graphs: false
   max_restarts: 3
   timeout_minutes: 30.0
 train:

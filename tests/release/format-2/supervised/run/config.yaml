@@ -1,10 +1,11 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-al2sc627/run
+  dir: /tmp/seqtrain-p39jaq13/run
   name: simcse
   loggers: []
   code_may_change: false
+  profile: false
 data:
   dataset: stsb
   language: null
@@ -14,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-al2sc627/supervised.train.jsonl
+    path: /tmp/seqtrain-p39jaq13/supervised.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -22,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-al2sc627/supervised.valid.jsonl
+    path: /tmp/seqtrain-p39jaq13/supervised.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -122,7 +123,8 @@ parallel:
   device: cpu
   precision: auto
   activation_checkpointing: false
-  compile: false
+  compile: auto
+  cuda_graphs: false
   max_restarts: 3
   timeout_minutes: 30.0
 train:

@@ -1,10 +1,11 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-ihos5fdi/run
+  dir: /tmp/seqtrain-r6v7q_zp/run
   name: distill
   loggers: []
   code_may_change: false
+  profile: false
 data:
   dataset: null
   language: null
@@ -14,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-ihos5fdi/distilled.train.jsonl
+    path: /tmp/seqtrain-r6v7q_zp/distilled.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -22,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-ihos5fdi/distilled.valid.jsonl
+    path: /tmp/seqtrain-r6v7q_zp/distilled.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -74,7 +75,7 @@ vocab:
   shared: true
   target_kind: null
   target_size: null
-  path: /tmp/seqtrain-ihos5fdi/teacher
+  path: /tmp/seqtrain-r6v7q_zp/teacher
   extend: null
   max_unknown_rate: 0.05
 model:
@@ -105,7 +106,7 @@ task:
   rouge_stemming: false
   merge_references: false
   consistency: 0.0
-  teacher: /tmp/seqtrain-ihos5fdi/teacher
+  teacher: /tmp/seqtrain-r6v7q_zp/teacher
   teacher_outputs: true
   teacher_weight: 0.5
   source_only: null
@@ -133,7 +134,8 @@ parallel:
   device: cpu
   precision: auto
   activation_checkpointing: false
-  compile: false
+  compile: auto
+  cuda_graphs: false
   max_restarts: 3
   timeout_minutes: 30.0
 train:

@@ -1,10 +1,11 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-b6xm8h2i/run
+  dir: /tmp/seqtrain-2vfnupsc/run
   name: bert2gpt2
   loggers: []
   code_may_change: false
+  profile: false
 data:
   dataset: multi30k
   language: en-de
@@ -14,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-b6xm8h2i/joined.train.jsonl
+    path: /tmp/seqtrain-2vfnupsc/joined.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -22,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-b6xm8h2i/joined.valid.jsonl
+    path: /tmp/seqtrain-2vfnupsc/joined.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -130,7 +131,8 @@ parallel:
   device: cpu
   precision: auto
   activation_checkpointing: false
-  compile: false
+  compile: auto
+  cuda_graphs: false
   max_restarts: 3
   timeout_minutes: 30.0
 train:

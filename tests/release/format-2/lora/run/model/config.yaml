@@ -1,10 +1,11 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-l55434sr/run
+  dir: /tmp/seqtrain-wcad631x/run
   name: finetune_lm
   loggers: []
   code_may_change: false
+  profile: false
 data:
   dataset: null
   language: null
@@ -14,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-l55434sr/lora.train.jsonl
+    path: /tmp/seqtrain-wcad631x/lora.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -22,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-l55434sr/lora.valid.jsonl
+    path: /tmp/seqtrain-wcad631x/lora.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -130,7 +131,8 @@ parallel:
   device: cpu
   precision: auto
   activation_checkpointing: false
-  compile: false
+  compile: auto
+  cuda_graphs: false
   max_restarts: 3
   timeout_minutes: 30.0
 train:

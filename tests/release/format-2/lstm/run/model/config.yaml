@@ -1,10 +1,11 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-zn3nb81n/run
+  dir: /tmp/seqtrain-642ftc6l/run
   name: translation
   loggers: []
   code_may_change: false
+  profile: false
 data:
   dataset: null
   language: null
@@ -14,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-zn3nb81n/lstm.train.jsonl
+    path: /tmp/seqtrain-642ftc6l/lstm.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -22,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-zn3nb81n/lstm.valid.jsonl
+    path: /tmp/seqtrain-642ftc6l/lstm.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -122,7 +123,8 @@ parallel:
   device: cpu
   precision: auto
   activation_checkpointing: false
-  compile: false
+  compile: auto
+  cuda_graphs: false
   max_restarts: 3
   timeout_minutes: 30.0
 train:

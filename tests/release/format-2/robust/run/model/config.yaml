@@ -1,10 +1,11 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-4uasuojh/run
+  dir: /tmp/seqtrain-vkur1ery/run
   name: robust_translation
   loggers: []
   code_may_change: false
+  profile: false
 data:
   dataset: null
   language: null
@@ -14,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-4uasuojh/robust.train.jsonl
+    path: /tmp/seqtrain-vkur1ery/robust.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -22,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-4uasuojh/robust.valid.jsonl
+    path: /tmp/seqtrain-vkur1ery/robust.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -135,7 +136,8 @@ parallel:
   device: cpu
   precision: auto
   activation_checkpointing: false
-  compile: false
+  compile: auto
+  cuda_graphs: false
   max_restarts: 3
   timeout_minutes: 30.0
 train:

@@ -1,10 +1,11 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-z8qqqn2l/run
+  dir: /tmp/seqtrain-gl1m5fu1/run
   name: finetune_t5
   loggers: []
   code_may_change: false
+  profile: false
 data:
   dataset: multi30k
   language: en-de
@@ -14,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-z8qqqn2l/t5.train.jsonl
+    path: /tmp/seqtrain-gl1m5fu1/t5.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -22,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-z8qqqn2l/t5.valid.jsonl
+    path: /tmp/seqtrain-gl1m5fu1/t5.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -130,7 +131,8 @@ parallel:
   device: cpu
   precision: auto
   activation_checkpointing: false
-  compile: false
+  compile: auto
+  cuda_graphs: false
   max_restarts: 3
   timeout_minutes: 30.0
 train:

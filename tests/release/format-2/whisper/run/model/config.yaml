@@ -1,10 +1,11 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-d8lcmcfp/run
+  dir: /tmp/seqtrain-vc48l7l4/run
   name: finetune_whisper
   loggers: []
   code_may_change: false
+  profile: false
 data:
   dataset: null
   language: null
@@ -14,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-d8lcmcfp/whisper.train.jsonl
+    path: /tmp/seqtrain-vc48l7l4/whisper.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -22,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-d8lcmcfp/whisper.valid.jsonl
+    path: /tmp/seqtrain-vc48l7l4/whisper.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -123,7 +124,8 @@ parallel:
   device: cpu
   precision: auto
   activation_checkpointing: false
-  compile: false
+  compile: auto
+  cuda_graphs: false
   max_restarts: 3
   timeout_minutes: 30.0
 train:
