@@ -125,7 +125,7 @@ def main() -> None:
         ready = prepare(config, Hardware(device.type, 1))
         trainer = assemble(ready.stored, ready.data, folder, Parallel(device), folder / LOWERED)
     with keeping_compiled_code():
-        prove(trainer, trainer.fast_paths)
+        prove(trainer)
         proven = [path for path in trainer.fast_paths if path.is_on and path.stage == "training"]
         loops = {"plain": partial(update_with, trainer, [])}
         for number, path in enumerate(proven, 1):

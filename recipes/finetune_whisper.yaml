@@ -15,5 +15,7 @@ batch:
   sentences: 8
 optim:
   weight_decay: 0.01
+decode:
+  allow_blank: true # the model's own settings rule that out, until it has learnt silence
 train:
   best_by: wer

@@ -69,3 +69,9 @@ def import_extra(module: str, purpose: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise install_hint(purpose, extra) from None
+
+
+def summary(error: BaseException) -> str:
+    """Its type and its first line."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"

@@ -137,9 +137,14 @@ JOBS = {
 }
 
 
-# Those with code of the user's, which only the table of options takes.
+_NEW_LANGUAGE = [
+    "model.source_language=eng_Latn", "model.target_language=hsb_Latn",
+    "model.new_languages.hsb_Latn=deu_Latn",
+]  # fmt: skip
+# Those that only the table of options takes.
 ALL_JOBS = JOBS | {
     "variant": (translations, _own("translation", "vocab=word", *_VARIANT)),
+    "language": (translations, _pretrained("finetune_seq2seq", "nllb", *_NEW_LANGUAGE)),
     "module": (translations, lambda folder: _MODULE),
 }
 

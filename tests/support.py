@@ -14,13 +14,13 @@ from unittest import mock
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from seqtrain.config.compose import compose
 from seqtrain.distributed.devices import Hardware
 from seqtrain.distributed.group import Parallel
 from seqtrain.engine.trainer import Trainer
 from seqtrain.errors import Interrupted
+from seqtrain.nn.tensor_files import load_tensors
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training.assemble import assemble
 from seqtrain.training.prepare import prepare
@@ -126,7 +126,7 @@ def without_clock(found):
 
 
 def final_weights(run):
-    return load_file(max(Path(run).glob("checkpoints/update-*")) / "model.safetensors")
+    return load_tensors(max(Path(run).glob("checkpoints/update-*")) / "model.safetensors")
 
 
 def assert_same_run(run, expected, tolerance=0.0):

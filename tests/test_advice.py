@@ -42,7 +42,11 @@ CASES = [
     ),
     (REFUSING, "decode.too_long=truncate", "decode.too_long=truncate"),
     (REFUSING, "Raise decode.max_input_length", "decode.max_input_length=9"),
-    (f"{TABLE}long.tsv", "raise data.max_length.source", "data.max_length.source=999"),
+    (
+        f"{TABLE}long.tsv data.max_length.source=9",
+        "raise data.max_length.source",
+        "data.max_length.source=999",
+    ),
     (f"{TABLE}one.tsv {NO_VALID}", "data.valid.*", "data.valid.path=one.tsv"),
     (f"{TABLE}legacy.tsv", "data.encoding=cp1252", "data.encoding=cp1252"),
     (f"{TABLE}header.tsv", "data.header=false", "data.header=false"),

@@ -20,6 +20,7 @@ from seqtrain.config.stored import read_config
 from seqtrain.config.tree import to_tree
 from seqtrain.distributed.devices import under_torchrun
 from seqtrain.errors import RunError, UserError
+from seqtrain.progress import printable
 from seqtrain.store.config_file import as_yaml, read_config_file
 from seqtrain.store.kinds import find_run, require_trainable
 from seqtrain.store.outputs import Outputs
@@ -204,4 +205,4 @@ def compare(arguments: list[str]) -> None:
     lines = list(comparison(runs, format, columns, options.over))
     data = [file for run in runs for file in named_files(read_config_file(run)[0])]
     with Outputs(others=data).text(options.output) as stream:
-        stream.writelines(f"{line}\n" for line in lines)
+        stream.writelines(f"{line if options.output else printable(line)}\n" for line in lines)

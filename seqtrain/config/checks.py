@@ -90,11 +90,6 @@ def _check_vocabulary(config: Config) -> None:
         )
     if config.model.brings_vocabulary and _has_tags(config):
         raise UserError("a tag does not go with a pretrained model. Remove it.")
-    if config.vocab.extend and config.model.frozen_weights_can_be_fetched:
-        raise UserError(
-            "vocab.extend adds embeddings, which model.lora_rank would leave untrained. Remove one "
-            "of them."
-        )
 
 
 def _check_soft_targets(config: Config) -> None:

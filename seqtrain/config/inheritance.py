@@ -18,6 +18,7 @@ from seqtrain.store.kinds import Kind, find_model, kind_of
 # What a fine-tuning run decides for itself. The rest of these sections comes with the model.
 _OWN_KEYS = (
     "model.dropout",
+    "model.dtype",
     "model.spec_augment",
     "vocab.path",
     "vocab.extend",

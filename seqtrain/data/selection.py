@@ -31,7 +31,9 @@ class Selection:
         """Which rows lack a label, a required input, or all their inputs."""
         blank = {name: self.texts.hashes(name) == BLANK for name in self.fields.names}
         inputs = self.fields.inputs
-        needed = [*self.fields.labels, *(name for name in inputs if inputs[name].required)]
+        may_be_silent = any(field.may_be_silent for field in inputs.values())
+        labels = [name for name in self.fields.labels if not may_be_silent or blank[name].all()]
+        needed = [*labels, *(name for name in inputs if inputs[name].required)]
         causes = [blank[name] for name in needed]
         if inputs:
             causes.append(np.logical_and.reduce([blank[name] for name in inputs]))

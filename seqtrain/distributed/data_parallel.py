@@ -19,6 +19,8 @@ from torch import Tensor, nn
 
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import trainable
+from seqtrain.nn.outlines import materialize
+from seqtrain.nn.weights import named_weights
 from seqtrain.tasks.task import Task
 
 _BUCKET_ELEMENTS = 1 << 22
@@ -30,7 +32,9 @@ class DataParallel:
     sharded = False
 
     def __init__(self, task: Task, parallel: Parallel) -> None:
-        self.task = task.to(parallel.device)
+        materialize(task, parallel.device)
+        parallel.adopt_main(list(named_weights(task).values()))
+        self.task = task
         self._parallel = parallel
         self._parameters = trainable(task)
         self._arrivals: list[int] = []  # in the latest backward pass
@@ -102,6 +106,9 @@ class DataParallel:
         self._missing = []
         self._sent = []
         return self._buckets
+
+    def own_share(self, gradients: list[Tensor]) -> list[Tensor]:
+        return gradients if self._parallel.is_main else []
 
     def drift(self) -> float:
         return self._parallel.adopt_main(self._parameters)

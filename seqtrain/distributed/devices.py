@@ -39,6 +39,15 @@ class Hardware:
         return self.ranks * _GPU_FLOPS if self.device_type == "cuda" else cores * _CORE_FLOPS
 
 
+def starts_in_bfloat16(precision: str, hardware: Hardware) -> bool:
+    """As far as this machine's first card tells, before the ranks have met."""
+    if precision != "auto" or hardware.device_type != "cuda":
+        return precision == "bfloat16"
+    import torch
+
+    return bool(torch.cuda.get_device_properties(0).major >= 8)
+
+
 def busy_cards(tokens: float, width: int) -> int:
     """How many of this machine's cards an update of this many tokens keeps busy.
 

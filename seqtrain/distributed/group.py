@@ -12,7 +12,7 @@ import atexit
 import os
 import signal
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -41,6 +41,7 @@ class Parallel:
         self.world_size = world_size
         self._store: Any = None
         self._hosts: Any = None
+        self._finish_serving: Callable[[], None] = lambda: None
         self._patient_hosts: Any = None  # for reading data, which may take any time
 
     @property
@@ -105,6 +106,7 @@ class Parallel:
         """Add up values over the ranks, all of which give the same keys."""
         if self.world_size == 1:
             return dict(values)
+        self._finish_serving()
         totals = torch.tensor(list(values.values()), dtype=torch.float64)
         dist.all_reduce(totals, group=self._hosts)
         heartbeat()
@@ -114,9 +116,31 @@ class Parallel:
         """Return every rank's value, on every rank."""
         values = [value] * self.world_size
         if self.world_size > 1:
+            self._finish_serving()
             dist.all_gather_object(values, value, self._patient_hosts if patient else self._hosts)
             heartbeat()
         return values
+
+    @contextmanager
+    def serving(self, finish: Callable[[], None]) -> Iterator[None]:
+        """For work in which ranks ask each other for things, through `exchange`.
+
+        `finish` answers the others until none asks any more. It precedes every other collective.
+        """
+        self._finish_serving = finish
+        try:
+            yield
+            finish()
+        finally:
+            self._finish_serving = lambda: None
+
+    def exchange(self, number: int) -> list[int]:
+        """Return every rank's number."""
+        numbers = torch.zeros(self.world_size, dtype=torch.int64)
+        numbers[self.rank] = number
+        dist.all_reduce(numbers, group=self._hosts)
+        heartbeat()
+        return numbers.tolist()
 
     def of_main(self, value: T) -> T:
         """Return rank 0's value, on every rank."""

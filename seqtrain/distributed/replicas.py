@@ -23,6 +23,9 @@ class Replica(Protocol):
     def finish(self) -> list[Tensor]:
         """Complete the sum over ranks, and return this rank's gradient tensors."""
 
+    def own_share(self, gradients: list[Tensor]) -> list[Tensor]:
+        """Return those of them that this rank counts, so that all ranks count each number once."""
+
     def tune(self) -> None:
         """Arrange communication to suit the latest backward pass."""
 
@@ -30,10 +33,10 @@ class Replica(Protocol):
         """Make all copies of the weights equal, and return by how much they differed."""
 
     def unsharded(self) -> AbstractContextManager[Task]:
-        """Give the task with all its weights, for use without other ranks."""
+        """Give a task that each rank can use by itself, for as long as it likes."""
 
     def editable(self) -> AbstractContextManager[Task]:
-        """The same, and keep what is done to its weights and to their `requires_grad`."""
+        """Give it with all its weights, and keep what is done to them and to `requires_grad`."""
 
 
 def trainable(model: nn.Module) -> list[nn.Parameter]:

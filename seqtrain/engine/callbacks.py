@@ -125,7 +125,8 @@ class Callbacks:
     def after_update(self) -> dict[str, float]:
         """Return the values to log."""
         values = self._call(lambda callback, run: callback.on_update(run), stream=0)
-        if thawed := [name for name, parameter in self._fixed.items() if parameter.requires_grad]:
+        thawed = [name for name, parameter in self._fixed.items() if parameter.requires_grad]
+        if thawed:
             raise UserError(
                 f"{thawed[0]} has been unfrozen, but the optimizer does not hold it. Freeze it "
                 "with train.freeze, and unfreeze it in one of train.callbacks."
@@ -148,6 +149,10 @@ class Callbacks:
             run = RunView(state, model)
             for callback in self.members.values():
                 hook(callback, run)
+        for name, parameter in self._fixed.items():
+            if parameter.requires_grad:  # by a call for a whole part, such as Whisper's encoder
+                warn_once(f"{name} stays frozen, since the model itself has fixed it.", "thawed")
+                parameter.requires_grad_(False)
         frozen = [name for name, parameter in self._known.items() if not parameter.requires_grad]
         state.frozen, is_stopped = self._parallel.of_main((frozen, run.is_stopped))
         state.stopped |= is_stopped

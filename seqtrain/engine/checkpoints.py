@@ -1,23 +1,25 @@
-"""Save and restore a run, in a layout that does not depend on the number of ranks."""
+"""Save and restore a run, on any number of ranks. Sharded ranks each write their own rows."""
 
-import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from seqtrain.distributed.group import Parallel
-from seqtrain.distributed.shards import local, local_part, whole
+from seqtrain.distributed.shards import is_sharded, local, local_rows, whole
+from seqtrain.engine.frozen import Frozen
 from seqtrain.engine.optimizers import Optimizer
 from seqtrain.engine.state import State, TokenLimits
 from seqtrain.engine.state_dicts import Stateful, as_tensors, from_tensors
 from seqtrain.errors import RunError, UserError
-from seqtrain.nn.weights import check_shapes, load_tensors, save_tensors, task_weights
+from seqtrain.nn.tensor_files import StoredTensors, load_tensors, save_tensors, stream_tensors
+from seqtrain.nn.weights import check_shapes, task_weights
 from seqtrain.store.best_model import Best, BestModel
 from seqtrain.store.files import (
     DISK_FULL,
@@ -28,7 +30,15 @@ from seqtrain.store.files import (
     staged,
     write_json,
 )
-from seqtrain.store.layout import CONFIG, FROZEN, OPTIMIZER, PLUG_INS, STATE, WEIGHTS
+from seqtrain.store.layout import (
+    CONFIG,
+    FROZEN,
+    OPTIMIZER,
+    PLUG_INS,
+    STATE,
+    WEIGHTS,
+    part_of,
+)
 from seqtrain.store.run_folder import RunFolder, read_record
 
 Tensors = dict[str, dict[str, Tensor]]  # the tensors of a checkpoint, by file and name
@@ -54,21 +64,6 @@ def writing(folder: RunFolder, parallel: Parallel) -> Iterator[None]:
             ) from None
 
 
-@dataclass(frozen=True)
-class Frozen:
-    """Weights that never change and can be fetched again, as under LoRA. Only `model/` has them."""
-
-    names: Sequence[str]
-    digest: str
-
-    @classmethod
-    def of(cls, model: nn.Module, names: Sequence[str]) -> "Frozen":
-        digest = hashlib.sha256()
-        for name in names:
-            digest.update(model.get_parameter(name).detach().contiguous().numpy().data)
-        return cls(names, digest.hexdigest())
-
-
 class Checkpoints:
     def __init__(
         self,
@@ -86,24 +81,24 @@ class Checkpoints:
         self.folder = folder
         self.parallel = parallel
         self.keep = keep
-        self._best = BestModel(folder, self._write_with_frozen)
-        weights = task_weights(task)
-        self._frozen_digest = frozen.digest if frozen else None
-        self._frozen = {name: weights.pop(name) for name in (frozen.names if frozen else ())}
-        if any(local(tensor) is not tensor for tensor in self._frozen.values()):
-            self._frozen = self._collect(self._frozen)  # rank 0 has to write them alone
+        self._best = BestModel(folder, self._write_model)
+        self._frozen = frozen or Frozen({}, {}, "")
+        weights = {n: w for n, w in task_weights(task).items() if n not in self._frozen.outlines}
         self._files = {WEIGHTS: weights, OPTIMIZER: optimizer.state}
-        self._frozen_names = set(frozen.names if frozen else ())
+        self._has_parts = any(map(is_sharded, weights.values()))
 
-    def _write_with_frozen(self, weights: Path, whole_model: Path) -> None:
-        frozen = {name: tensor.detach().cpu() for name, tensor in self._frozen.items()}
-        save_tensors(frozen | load_tensors(weights), whole_model)
+    def _write_model(self, checkpoints_weights: Path, path: Path) -> None:
+        stored = StoredTensors(checkpoints_weights)
+        outlines = {**self._frozen.outlines, **stored.outlines()}
+        stream_tensors(
+            outlines, lambda n: (stored if n in stored else self._frozen.values)[n], path
+        )
 
     def _check_disk_space(self, where: Path) -> None:
         """Refuse a run whose checkpoints and best model will not fit on the disk."""
         weights, optimizer, frozen = (
             sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())
-            for tensors in (*self._files.values(), self._frozen)
+            for tensors in (*self._files.values(), self._frozen.outlines)
         )
         # Those kept, the best and the one being written; and the best model while it is replaced.
         to_come = max(1, self.keep + 2 - len(self.folder.checkpoints()))
@@ -118,9 +113,9 @@ class Checkpoints:
     @torch.no_grad()
     def load(self, checkpoint: Path) -> None:
         for name, tensors in self._files.items():
-            found = load_tensors(checkpoint / name)
-            stored = {key: found[key] for key in found if key not in self._frozen_names}
-            check_shapes(tensors, stored, checkpoint / name)
+            stored = StoredTensors(checkpoint / name)
+            found = {n: o for n, o in stored.outlines().items() if n not in self._frozen.outlines}
+            check_shapes(tensors, found, checkpoint / name)
             _fill(tensors, stored)
         if self._plug_ins:
             found = load_tensors(checkpoint / PLUG_INS)
@@ -129,43 +124,60 @@ class Checkpoints:
                 plug_in.load_state_dict(from_tensors(own, self.parallel.device))
 
     def save(self, state: State, token_limits: TokenLimits) -> None:
-        files = self._collect_files()
-        with writing(self.folder, self.parallel):
-            if not self.parallel.is_main:
-                return
-            if not all(_is_finite(t) for name in self._files for t in files[name].values()):
+        files = self._own_files()
+        guard = partial(writing, self.folder, self.parallel)
+        with guard():
+            if not all(_is_finite(t) for n in files if n != PLUG_INS for t in files[n].values()):
                 raise RunError(
                     f"the weights are no longer finite at update {state.update:,}, so they are not "
                     "saved. Earlier checkpoints are intact. Start again in another run.dir, with a "
                     "lower optim.lr."
                 )
-            remove(self.folder.checkpoint(state.update))  # any part of one
-            self._write(files, _position(state, token_limits), self.folder.checkpoint(state.update))
-            self._prune(state)
+        position = _position(state, token_limits)
+        self._write(files, position, self.folder.checkpoint(state.update), guard)
+        with guard():
+            if self.parallel.is_main:
+                self._prune(state)
 
     def rehearse(self, where: Path, state: State, token_limits: TokenLimits) -> None:
         """Write a checkpoint on the disk that the run's will go to, and remove it."""
-        with self.parallel.sync_errors():
+
+        @contextmanager
+        def guard() -> Iterator[None]:
+            with self.parallel.sync_errors():
+                try:
+                    yield
+                except OSError as error:
+                    raise RunError(
+                        f"cannot write to {where}: {error.strerror or error}. Make room for a "
+                        "checkpoint there, or choose another run.dir."
+                    ) from None
+
+        with guard():
             if self.parallel.is_main:
                 self._check_disk_space(where)
-        files = self._collect_files()
         trial = _nearest_folder(where) / f".trial.{os.getpid()}{PARTIAL}"
-        with self.parallel.sync_errors():
-            if not self.parallel.is_main:
-                return
-            try:
-                self._write(files, _position(state, token_limits), trial)
-            except OSError as error:
-                raise RunError(
-                    f"cannot write to {where}: {error.strerror or error}. Make room for a "
-                    "checkpoint there, or choose another run.dir."
-                ) from None
-            finally:
-                remove(trial)
+        try:
+            self._write(self._own_files(), _position(state, token_limits), trial, guard)
+        finally:
+            remove(trial)
 
-    def _collect_files(self) -> Tensors:
-        files = {name: self._collect(tensors) for name, tensors in self._files.items()}
-        return files | ({PLUG_INS: self._collect_plug_ins()} if self._plug_ins else {})
+    def _own_files(self) -> Tensors:
+        """Rank 0 writes all that is not sharded."""
+        parallel = self.parallel
+        plug_ins = {PLUG_INS: self._collect_plug_ins()} if self._plug_ins else {}
+        files: Tensors = plug_ins if parallel.is_main else {}
+        for name, tensors in self._files.items():
+            own = {
+                key: local(tensor.detach())
+                for key, tensor in tensors.items()
+                if parallel.is_main or (is_sharded(tensor) and local(tensor).numel())
+            }
+            if self._has_parts:
+                files[part_of(name, parallel.rank, parallel.world_size)] = own
+            elif parallel.is_main:
+                files[name] = own
+        return files
 
     def _collect_plug_ins(self) -> dict[str, Tensor]:
         tensors: dict[str, Tensor] = {}
@@ -177,31 +189,53 @@ class Checkpoints:
             tensors |= {f"{key}/{name}": tensor for name, tensor in own.items()}
         return {name: tensor.clone() for name, tensor in self._collect(tensors).items()}
 
-    def _write(self, files: Tensors, position: dict[str, object], checkpoint: Path) -> None:
-        with staged(checkpoint) as partial:
-            partial.mkdir()
-            for name, tensors in files.items():
-                save_tensors(tensors, partial / name)
-            checksums = {name: checksum(partial / name) for name in files}
-            record = {"checksums": checksums, FROZEN: self._frozen_digest}
-            write_json(partial / STATE, record | position)
+    def _write(
+        self,
+        files: Tensors,
+        position: dict[str, object],
+        checkpoint: Path,
+        guard: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        """Rank 0 opens a staged folder, all write into it, and rank 0 gives it its name."""
+        parallel = self.parallel
+        with ExitStack() as staging:
+            folder = checkpoint
+            with guard():
+                if parallel.is_main:
+                    remove(checkpoint)  # any part of one
+                    folder = staging.enter_context(staged(checkpoint))
+                    folder.mkdir()
+            folder = parallel.of_main(folder)
+            with guard():
+                for name, tensors in files.items():
+                    save_tensors(tensors, folder / name)
+                own = {name: checksum(folder / name) for name in files}
+            checksums = {name: each[name] for each in parallel.gather(own) for name in each}
+            with guard():
+                if parallel.is_main:
+                    record = {"checksums": checksums, FROZEN: self._frozen.digest or None}
+                    write_json(folder / STATE, record | position)
+                    staging.close()
 
     def keep_aside(self) -> Path:
         """Write rank 0's weights as a model of their own, and return its folder."""
-        weights = self._collect(self._frozen | self._files[WEIGHTS])
+        weights = {**self._frozen.values, **self._collect(self._files[WEIGHTS])}
+        outlines = {**weights, **self._frozen.outlines}
         kept = self.parallel.of_main(self._best.free_name())
         with writing(self.folder, self.parallel):
             if self.parallel.is_main:
-                with staged(kept) as partial:
-                    self._best.write_all_but_weights(partial)
-                    save_tensors(weights, partial / WEIGHTS)
+                with staged(kept) as folder:
+                    self._best.write_all_but_weights(folder)
+                    stream_tensors(outlines, weights.__getitem__, folder / WEIGHTS)
         return kept
 
     def has(self, update: int) -> bool:
         """Whether a checkpoint is on the disk. Users delete them even during a run."""
-        names = (*self._files, STATE)
-        there = all((self.folder.checkpoint(update) / name).is_file() for name in names)
-        return self.parallel.of_main(there)
+        folder = self.folder.checkpoint(update)
+        names = (
+            [STATE, *read_record(folder)["checksums"]] if (folder / STATE).is_file() else [STATE]
+        )
+        return self.parallel.of_main(all((folder / name).is_file() for name in names))
 
     def amend(self, state: State, token_limits: TokenLimits) -> None:
         """Record in this update's checkpoint what has been decided since it was saved."""
@@ -226,7 +260,7 @@ class Checkpoints:
     @contextmanager
     def best_weights(self) -> Iterator[None]:
         """Give the model the weights of `model/` for a while."""
-        stored = load_tensors(self.folder / "model" / WEIGHTS)
+        stored = StoredTensors(self.folder / "model" / WEIGHTS)
         weights = self._files[WEIGHTS]
         with torch.no_grad():
             own = {name: local(tensor).to("cpu", copy=True) for name, tensor in weights.items()}
@@ -263,9 +297,11 @@ def _nearest_folder(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
-def _fill(tensors: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> None:
+def _fill(tensors: Mapping[str, Tensor], stored: StoredTensors) -> None:
     for name in tensors.keys() & stored.keys():
-        local(tensors[name]).copy_(local_part(stored[name], tensors[name]))
+        tensor = tensors[name]
+        own = stored.rows(name, local_rows(tensor)) if is_sharded(tensor) else stored[name]
+        local(tensor).copy_(own)
 
 
 def _is_finite(tensor: Tensor) -> bool:

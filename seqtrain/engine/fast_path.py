@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 from torch.utils.checkpoint import _StopRecomputationError
 
-from seqtrain.errors import is_out_of_memory
+from seqtrain.errors import is_out_of_memory, summary
 from seqtrain.nn import attention
 from seqtrain.nn.dropout import traceable
 from seqtrain.progress import warn_once
@@ -34,6 +34,7 @@ class FastPath:
     device: torch.device
     has_cuda_graphs: bool = False
     is_on: bool = False
+    is_comparing: bool = False
     is_proven: bool = False
     was_used: bool = False
     failure: str | None = None
@@ -83,12 +84,10 @@ class FastPath:
         wanted = _OPTIONS | {"triton.cudagraphs": self.has_cuda_graphs}
         known = torch._inductor.list_options()  # which differ between releases
         options: dict[str, Any] = {name: wanted[name] for name in wanted if name in known}
-        return torch.compile(function, dynamic=True, options=options)
+        return torch.compile(function, fullgraph=True, dynamic=True, options=options)
 
     def _note(self, error: Exception) -> None:
-        cause = getattr(error, "inner_exception", error)
-        first_line = str(cause).strip().partition("\n")[0]
-        self.failure = f"it does not build ({type(cause).__name__}: {first_line})"
+        self.failure = f"it does not build ({summary(getattr(error, 'inner_exception', error))})"
         if self.is_proven:
             warn_once(f"part of the run goes on without {self.name}: {self.failure}")
 

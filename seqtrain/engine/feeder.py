@@ -44,7 +44,9 @@ class Feeder:
         self._task = task
         self._parallel = parallel
         self._thread = ThreadPoolExecutor(1, "seqtrain-data")
-        self._ahead: dict[tuple[tuple[int, ...], int], Future[RankBatches]] = {}
+        self._ahead: dict[
+            tuple[tuple[int, ...], int], Future[RankBatches]
+        ] = {}  # by seed and limit
 
     def prefetch(self, spec: UpdateSpec, micro_tokens: int) -> None:
         """Begin on the share that `take` will be asked for next."""

@@ -1,5 +1,6 @@
 """`run.profile`: a trace of a few updates, for Perfetto or chrome://tracing."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,7 @@ def profiling(folder: Path, parallel: Parallel, update: int) -> Iterator[Callabl
         trace.export_chrome_trace(str(path))
         log.info("the profile is in %s", path)
 
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it reports its every start and stop
     plan = profiler.schedule(wait=1, warmup=1, active=_UPDATES, repeat=1)
     with profiler.profile(schedule=plan, on_trace_ready=write) as trace:
         yield trace.step

@@ -11,7 +11,7 @@ A rank that runs out of memory still takes part in 3 and 4. Then all ranks repea
 smaller micro-batches, which changes nothing but the rounding.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +22,7 @@ from torch import Tensor
 
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.example import Example
-from seqtrain.distributed.failures import DoesNotFit, ExampleDoesNotFit, OutOfMemory, RestartSmaller
+from seqtrain.distributed.failures import DoesNotFit, ExampleDoesNotFit, RestartSmaller
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import Replica
 from seqtrain.engine.feeder import Feeder, RankBatches, UpdateSpec
@@ -30,7 +30,7 @@ from seqtrain.engine.generators import seed_generators
 from seqtrain.engine.memory import release_memory
 from seqtrain.engine.precision import Precision, autocast, kernel_settings
 from seqtrain.engine.state import TokenLimits
-from seqtrain.errors import UserError, is_out_of_memory
+from seqtrain.errors import UserError, is_out_of_memory, summary
 from seqtrain.nn.dropout import forward_pass
 from seqtrain.progress import log
 
@@ -126,15 +126,26 @@ class TrainStep:
         """Leave the update's gradient in the model, and meanwhile prepare the `upcoming` one."""
         self.replica.task.train()
         while True:
-            share = self.feeder.take(spec, self.token_limits.micro_tokens)
-            if upcoming:
-                self.feeder.prefetch(upcoming, self.token_limits.micro_tokens)
-            try:
-                with kernel_settings(self.parallel.device, self.precision.dtype):
-                    return self._attempt(spec, share, loss_scale)
-            except OutOfMemory as failure:
-                cause = str(failure)  # empty if it was another rank
-            self._shrink(share, cause)
+            share = self._take(spec, upcoming)
+            outcome = self._attempt(spec, share, loss_scale, is_out_of_memory)
+            if isinstance(outcome, StepResult):
+                return outcome
+            self._shrink(share, outcome)
+
+    def try_once(self, spec: UpdateSpec, loss_scale: float) -> StepResult | str:
+        """For code on trial: any failure is returned, and no limit changes for it.
+
+        Sharded ranks cannot get back in step after one, so there it is raised.
+        """
+        self.replica.task.train()
+        survives = is_out_of_memory if self.replica.sharded else lambda _: True
+        return self._attempt(spec, self._take(spec, spec), loss_scale, survives)
+
+    def _take(self, spec: UpdateSpec, upcoming: UpdateSpec | None) -> RankBatches:
+        share = self.feeder.take(spec, self.token_limits.micro_tokens)
+        if upcoming:
+            self.feeder.prefetch(upcoming, self.token_limits.micro_tokens)
+        return share
 
     def compute_in_range(
         self, spec: UpdateSpec, loss_scale: float, upcoming: UpdateSpec | None
@@ -160,7 +171,14 @@ class TrainStep:
         """Let go of the gradients, so that the replica can free them."""
         self._gradients = []
 
-    def _attempt(self, spec: UpdateSpec, share: RankBatches, loss_scale: float) -> StepResult:
+    def _attempt(
+        self,
+        spec: UpdateSpec,
+        share: RankBatches,
+        loss_scale: float,
+        survives: Callable[[Exception], bool],
+    ) -> StepResult | str:
+        """If a rank fails in a way that it `survives`, return the cause. The others have none."""
         replica = self.replica
         parallel = self.parallel
         task = self.replica.task
@@ -174,13 +192,16 @@ class TrainStep:
         terms = []
         cause = ""
         try:
-            terms = task.backward(_Update(self, batches, len(share.batches), counts, loss_scale))
+            with kernel_settings(parallel.device, self.precision.dtype):
+                terms = task.backward(
+                    _Update(self, batches, len(share.batches), counts, loss_scale)
+                )
         except Exception as error:
-            if not is_out_of_memory(error):
+            if not survives(error):
                 raise
             if replica.sharded:
                 raise RestartSmaller(self._smaller_limit(share)) from None
-            cause = repr(error)
+            cause = summary(error)
         self._gradients = replica.finish()
         self.scale(1 / loss_scale)
 
@@ -188,14 +209,14 @@ class TrainStep:
         totals = parallel.sum(
             {
                 **{f"term {name}": value for name, value in sums.items()},
-                "square": square if replica.sharded or parallel.is_main else 0.0,
+                "square": square,
                 "tokens": task.target_tokens(share.examples),
                 "waited": share.waited / parallel.world_size,
                 "failed": bool(cause),
             }
         )
         if totals["failed"]:
-            raise OutOfMemory(cause)
+            return cause
         summed = {name: totals[f"term {name}"] for name in counts}
         grad_norm = totals["square"] ** 0.5
         return StepResult(summed, counts, int(totals["tokens"]), grad_norm, totals["waited"])
@@ -205,9 +226,10 @@ class TrainStep:
     ) -> tuple[float, dict[str, float]]:
         """Return this rank's squared gradient norm and loss terms: the update's one host sync."""
         # Added up in float64, since a long float32 sum drifts on a CPU.
-        norms = torch._foreach_norm(self._gradients, dtype=torch.float64)
-        square = torch.stack(norms).square().sum()
-        zero = square.new_zeros(())
+        own = self.replica.own_share(self._gradients)
+        square = zero = self._gradients[0].new_zeros((), dtype=torch.float64)
+        if own:
+            square = torch.stack(torch._foreach_norm(own, dtype=torch.float64)).square().sum()
         sums = [sum((t[name].double() for t in terms if name in t), zero) for name in names]
         first, *others = torch.stack([square, *sums]).tolist()
         return first, dict(zip(names, others, strict=True))

@@ -57,7 +57,8 @@ def most_sequences(sizes: Array, limit: int, padding: float, most: int) -> Array
     return _first_batch(_longest(-sizes, min(most, limit)), sizes, limit, padding)
 
 
-def _try_training(trainer: Trainer) -> None:
+def _costliest_updates(trainer: Trainer) -> list[Array]:
+    """In each, every rank gets the whole of one such batch."""
     plan = trainer.plan
     step = trainer.step
     ranks = trainer.parallel.world_size
@@ -71,17 +72,20 @@ def _try_training(trainer: Trainer) -> None:
     batches = list(costliest_batches(plan.sizes, limit, padding, most))
     if trainer.parallel.device.type == "cuda":
         batches.append(most_sequences(plan.sizes, limit, padding, most))
-    for indices in batches:
+    return [np.repeat(indices, ranks) for indices in batches]
+
+
+def _try_training(trainer: Trainer) -> None:
+    for indices in _costliest_updates(trainer):
         _try_batch(trainer, indices)
     trainer.optimizer.rehearse()
-    step.release()
+    trainer.step.release()
     trainer.replica.tune()
 
 
 def _try_batch(trainer: Trainer, indices: Array) -> None:
-    """Every rank gets the whole batch."""
     step = trainer.step
-    spec = UpdateSpec(np.repeat(indices, trainer.parallel.world_size), (0, 0, 0))
+    spec = UpdateSpec(indices, (0, 0, 0))
     result = step.precision.run(lambda: step.compute(spec), lambda found: found.loss_is_finite)
     if not (result.loss_is_finite or trainer.state.update):
         first = step.corpus.origin(int(indices[0]))
@@ -102,20 +106,22 @@ def try_everything(trainer: Trainer, run_dir: Path) -> None:
             if trainer.test and trainer.test.sizes.max() > longest:
                 _try_evaluation(trainer, task, {None: trainer.test})
             _check_best_by(trainer, names)
-            if not trainer.state.update:
+        if not trainer.state.update:
+            with trainer.replica.unsharded() as task:  # anew, since the check changes some weights
                 check_decoding(trainer, task)
         if trainer.step.precision.dtype != tried_in:  # float32 takes more memory
             _try_training(trainer)
     with Progress("trying a checkpoint"):
         trainer.checkpoints.rehearse(run_dir, trainer.state, trainer.step.token_limits)
     trainer.settings.schedule.rate(trainer.settings.peak_lr, 1, 0.0, 0.0)
-    trainer.callbacks.freeze()  # only now, so that the sizes fit whatever they unfreeze
     if trainer.parallel.device.type == "cuda":
         trainer.ideal_seconds = matrix_seconds_per_token(trainer.step, sample_update(trainer))
-    prove(trainer, trainer.fast_paths)
-    if any(path.is_on for path in trainer.fast_paths):
-        with Progress("trying the costliest batches, compiled"):
-            _try_training(trainer)
+    if trainer.fast_paths:
+        prove(trainer, _costliest_updates(trainer))
+    if any(path.is_on for path in trainer.fast_paths):  # their gradients arrive in another order
+        trainer.step.release()
+        trainer.replica.tune()
+    trainer.callbacks.freeze()  # only now, so that the sizes fit whatever they unfreeze
 
 
 def _check_best_by(trainer: Trainer, names: list[str]) -> None:

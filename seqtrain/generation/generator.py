@@ -11,6 +11,7 @@ from torch import Tensor
 from seqtrain.data.example import Example, holds_tokens
 from seqtrain.errors import UserError
 from seqtrain.generation.batches import Batch, Batcher
+from seqtrain.generation.windows import in_windows
 from seqtrain.nn.loss import label_scores
 from seqtrain.nn.transfer import to_device
 from seqtrain.search.beam import beam_search
@@ -48,6 +49,9 @@ class Generator:
 
     def candidates(self, examples: Sequence[Example]) -> list[list[Output]]:
         """Return up to `n_best` outputs for each example, through any steps on text."""
+        windows = list(map(self.model.windows, examples))
+        if any(len(own) > 1 for own in windows):
+            return in_windows(self.search, windows)
         if not self.decoding.steps or any(example.text is None for example in examples):
             return self.search(examples)
         return TextSteps(self, self.vocabulary, self.decoding).candidates(examples)

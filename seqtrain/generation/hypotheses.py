@@ -6,6 +6,7 @@ from itertools import islice
 
 from seqtrain.data.example import Example
 from seqtrain.data.ragged import Array
+from seqtrain.errors import UserError
 from seqtrain.generation.generator import Generator
 from seqtrain.text.output import Output
 
@@ -34,13 +35,15 @@ def scored(
 ) -> list[Hypothesis]:
     """Each output is a text, and its segments as examples with their targets."""
     tokenizer = generator.vocabulary["target"]
+    if any(len(generator.model.windows(pair)) > 1 for _, pairs in outputs for pair in pairs):
+        raise UserError("scores need a recording that fits the model's window. Give its segments.")
     token_scores = iter(generator.token_scores([pair for _, pairs in outputs for pair in pairs]))
     hypotheses = []
     for text, pairs in outputs:
         ids: list[int] = []
         log_probs: list[float] = []
         for pair in pairs:
-            labels = [*pair.ids["target"], tokenizer.eos_id]
+            labels = generator.batcher.labels(pair).tolist()
             ids += labels
             log_probs += next(token_scores)[-len(labels) :, 0].tolist()  # not a chat's earlier ones
         total = sum(log_probs)

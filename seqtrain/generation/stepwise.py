@@ -65,6 +65,7 @@ def _whole(generator: Generator, examples: Sequence[Example], targets: Array) ->
     batch = generator.batch_of(pairs)
     chunks = generator.model.log_probs(batch.source, batch.target)
     log_probs = torch.cat([chunk.to("cpu", torch.float32, copy=True) for chunk in chunks])
+    log_probs[:, generator.vocabulary["target"].eos_id] = -torch.inf  # a search may add other ends
     parts = log_probs.split(list(map(generator.batcher.scored_tokens, pairs)))
     labels = len(generator.batcher.labels(pairs[0]))
     return torch.stack([part[-labels:] for part in parts])

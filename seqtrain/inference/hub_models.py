@@ -20,7 +20,14 @@ from seqtrain.training.resolve import for_inputs
 from seqtrain.vocab import hub
 from seqtrain.vocab.vocabulary import Vocabulary
 
-MODEL_KEYS = ("model.prompt", "model.separator", "model.source_language", "model.target_language")
+MODEL_KEYS = (
+    "model.prompt",
+    "model.separator",
+    "model.source_language",
+    "model.target_language",
+    "model.revision",
+    "model.template_arguments",
+)
 # Without a corpus to measure, the cap only has to stop an output that never ends.
 _DECODING = {"decode.max_length_ratio": 3.0, "decode.extra_length": 128}
 
@@ -28,7 +35,8 @@ _DECODING = {"decode.max_length_ratio": 3.0, "decode.extra_length": 128}
 def is_hub_model(path: Path) -> bool:
     """A name such as `runs/typo` is taken for a path, if there is a folder `runs`."""
     if path.exists():
-        return (path / "config.json").is_file() and not (path / CONFIG).exists()
+        has_config = any((path / name).is_file() for name in ("config.json", hub.ADAPTER))
+        return has_config and not (path / CONFIG).exists()
     is_name = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", str(path))
     return bool(is_name and not Path(path.parts[0]).exists() and find_spec("transformers"))
 

@@ -1,6 +1,6 @@
 """What is asked of a model before it exists. Importing this does not load torch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # What a task has its model do: write a target, reply in a chat, continue plain text, or encode.
 Role = Literal["write", "reply", "continue", "encode"]
+Sample = Callable[[str], list[str]]  # the training texts of `source` or `target`
 
 
 class Rates(Protocol):
@@ -55,6 +56,7 @@ class PositionLimit:
 
     fields: tuple[str, ...]
     tokens: int
+    only_in_training: bool = False  # since the model takes longer inputs in windows
 
 
 @dataclass(kw_only=True)
@@ -117,6 +119,12 @@ class ModelConfig(Component):
     def own_vocabulary(self, job: Job) -> Vocabulary:
         """Return the model's tokenizers, if `brings_vocabulary` is set."""
         raise NotImplementedError
+
+    def fitted(
+        self, job: Job, vocabulary: Vocabulary, sample: Sample, most: int | None
+    ) -> Vocabulary:
+        """Return those tokenizers as the training texts need them. `most` is `vocab.extend`."""
+        return vocabulary
 
     def position_limits(self, job: Job, vocabulary: Vocabulary) -> list[PositionLimit]:
         """Return the limits on length that the model itself has."""

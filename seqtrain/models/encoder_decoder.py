@@ -124,6 +124,10 @@ class EncoderDecoder(nn.Module):
     def validation_sums(self, source: Any, target: Packed, labels: Tensor) -> dict[str, Tensor]:
         return scored_sums(self.log_probs(source, target), labels)
 
+    def windows(self, example: Example) -> list[Example]:
+        """Return the parts of an input that are decoded one by one, if it is too long for one."""
+        return [example]
+
     def measure_inputs(self, examples: Iterable[Example]) -> None:
         """Measure what a new model has to know of a spread of the training examples."""
 

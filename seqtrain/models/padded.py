@@ -1,7 +1,6 @@
 """Train and decode a plain module, which takes padded ids and returns logits."""
 
 import inspect
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -49,9 +48,10 @@ class PaddedModel(EncoderDecoder):
         return logits[torch.cat(groups).argsort().to(logits.device)]
 
     def _logits(self, source: Packed, target: Packed, rows: Tensor) -> Tensor:
-        seeds = target.layout.seeds if self.training else None
+        seeds = target.layout.seeds
         device = source.ids.device
-        dropout = nullcontext() if seeds is None else keyed_dropout(seeds[rows.numpy()], device)
+        # In evaluation too: it keeps torch's layers off their fused path, which autocast breaks.
+        dropout = keyed_dropout(rows.numpy() if seeds is None else seeds[rows.numpy()], device)
         rows = rows.to(device)
         longest = int(source.layout.lengths[rows].max())
         masks = {

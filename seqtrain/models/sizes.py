@@ -52,6 +52,7 @@ class Scale:
     flops: float | None = None  # what a budget in minutes buys
     epochs: float | None = None  # what a typed number of epochs or updates allows
     is_student: bool = False
+    runs_in_bfloat16: bool = False
 
     @property
     def size(self) -> Size:

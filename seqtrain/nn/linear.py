@@ -75,6 +75,8 @@ def outer_sum(a: Tensor, b: Tensor) -> Tensor:
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
+        if self.weight.dtype == torch.bfloat16 and not torch.is_autocast_enabled(input.device.type):
+            return nn.functional.linear(input.float(), self.weight.float(), self.bias)
         if not _suits_onednn(input, self.weight):
             return super().forward(input)
         product = _OneDNN.apply(input, self.weight)

@@ -16,22 +16,27 @@ from torch import Tensor
 
 from seqtrain.nn.linear import linear, outer_sum
 
+_FEWEST_ROWS = 64
 _CHUNK_ELEMENTS = {"cpu": 1 << 21, "cuda": 1 << 27}
 
 
 def chunks(states: Tensor, weight: Tensor) -> Iterator[slice]:
-    rows = max(64, _CHUNK_ELEMENTS[states.device.type] // len(weight))
+    """Each reads all weights, so a wide model takes more rows."""
+    rows = max(
+        _FEWEST_ROWS, weight.shape[1] // 4, _CHUNK_ELEMENTS[states.device.type] // len(weight)
+    )
     return (slice(start, start + rows) for start in range(0, len(states), rows))
 
 
 def _in_full_precision(
-    states: Tensor, weight: Tensor, labels: Tensor, smoothing: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the loss and the gradients of the states and the weights."""
+    states: Tensor, weight: Tensor, labels: Tensor, smoothing: float, weight_grad: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Return the loss and the gradient of the states. Add to the weights', unless it is frozen."""
     states_grad = torch.empty_like(states)
-    weight_grad = torch.zeros_like(weight)
     # Smoothing is linear in the logits, so the labels' side needs no logits at all.
-    wanted = torch.lerp(weight[labels], weight.mean(0), smoothing)  # [tokens, dim]
+    wanted = weight[labels]  # [tokens, dim]
+    if smoothing:
+        wanted = torch.lerp(wanted, weight.mean(0), smoothing)
     loss = -(states * wanted).sum()
     for rows in chunks(states, weight):
         logits = linear(states[rows], weight)
@@ -41,11 +46,13 @@ def _in_full_precision(
         loss += (top + total.log()).sum()
         # Dividing the narrow matrices spares a pass over the wide one.
         states_grad[rows] = linear(odds, weight.T) / total
-        weight_grad += outer_sum(odds, states[rows] / total)
+        if weight_grad is not None:
+            weight_grad += outer_sum(odds, states[rows] / total)
     states_grad -= wanted
-    weight_grad.index_add_(0, labels, states, alpha=smoothing - 1)
-    weight_grad -= smoothing / len(weight) * states.sum(0)
-    return loss, states_grad, weight_grad
+    if weight_grad is not None:
+        weight_grad.index_add_(0, labels, states, alpha=smoothing - 1)
+        weight_grad -= smoothing / len(weight) * states.sum(0)
+    return loss, states_grad
 
 
 def loss_and_errors(logits: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
@@ -80,20 +87,27 @@ loss_kernel = ContextVar("loss kernel", default=loss_and_errors)
 
 
 def _in_half_precision(
-    states: Tensor, weight: Tensor, labels: Tensor, smoothing: float, dtype: torch.dtype
-) -> tuple[Tensor, Tensor, Tensor]:
-    """As in full precision, with products in `dtype`."""
+    states: Tensor, weight: Tensor, labels: Tensor, smoothing: float, weight_grad: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """As in full precision, with products in the type of `weight`."""
     states_grad = torch.empty_like(states)
-    weight_grad = torch.zeros_like(weight)
     losses = []
-    half_states = states.to(dtype)
-    half_weight = weight.to(dtype)
+    half_states = states.to(weight.dtype)
     for rows in chunks(states, weight):
-        loss, errors = loss_kernel.get()(half_states[rows] @ half_weight.T, labels[rows], smoothing)
+        loss, errors = loss_kernel.get()(half_states[rows] @ weight.T, labels[rows], smoothing)
         losses.append(loss.flatten())
-        states_grad[rows] = errors @ half_weight
-        weight_grad += errors.T @ half_states[rows]
-    return torch.cat(losses).sum(), states_grad, weight_grad
+        states_grad[rows] = errors @ weight
+        if weight_grad is not None:
+            weight_grad += errors.T @ half_states[rows]
+    return torch.cat(losses).sum(), states_grad
+
+
+def in_computing_type(weight: Tensor) -> Tensor:
+    """A frozen weight may be stored in bfloat16, whatever the precision of the run."""
+    device = weight.device.type
+    if torch.is_autocast_enabled(device):
+        return weight.to(torch.get_autocast_dtype(device))
+    return weight.float() if weight.dtype == torch.bfloat16 else weight
 
 
 class _CrossEntropy(torch.autograd.Function):
@@ -102,19 +116,18 @@ class _CrossEntropy(torch.autograd.Function):
         ctx: Any, states: Tensor, weight: Tensor, labels: Tensor, smoothing: float
     ) -> Tensor:
         device = states.device.type
-        if torch.is_autocast_enabled(device):
-            dtype = torch.get_autocast_dtype(device)
-            with torch.autocast(device, enabled=False):
-                loss, *gradients = _in_half_precision(states, weight, labels, smoothing, dtype)
-        else:
-            loss, *gradients = _in_full_precision(states, weight, labels, smoothing)
-        ctx.save_for_backward(*gradients)
+        compute = _in_half_precision if torch.is_autocast_enabled(device) else _in_full_precision
+        weight_grad = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
+        weight = in_computing_type(weight)
+        with torch.autocast(device, enabled=False):
+            loss, states_grad = compute(states, weight, labels, smoothing, weight_grad)
+        ctx.save_for_backward(states_grad, weight_grad)
         return loss
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
         states_grad, weight_grad = ctx.saved_tensors
-        return states_grad * scale, weight_grad * scale, None, None
+        return states_grad * scale, None if weight_grad is None else weight_grad * scale, None, None
 
 
 def linear_cross_entropy(
@@ -160,4 +173,5 @@ def write_log_probs(states: Tensor, weight: Tensor, out: Tensor) -> Tensor:
 
 
 def log_prob_chunks(states: Tensor, weight: Tensor) -> Iterator[Tensor]:
+    weight = in_computing_type(weight)
     return (log_probs_of(states[rows], weight) for rows in chunks(states, weight))

@@ -43,6 +43,7 @@ def keys_of(hashes: Tensor) -> Tensor:
 class Layout:
     """Where each sequence lies in a `[tokens, ...]` tensor."""
 
+    longest: int
     sizes: Array  # `lengths`, on the host
     lengths: Tensor  # [sequences]
     offsets: Tensor  # [sequences + 1], int32
@@ -80,15 +81,11 @@ class Layout:
         tensor = torch.from_numpy
         positions = tensor(slots % sizes.max())
         tensors = tensor(sizes), tensor(offsets), positions, tensor(slots), tensor(mask)
-        return cls(sizes, *tensors, bands)
+        return cls(mask.shape[1], sizes, *tensors, bands)
 
     def split(self, packed: Tensor) -> tuple[Tensor, ...]:
         """The tokens of each band."""
         return packed.split([len(band.slots) for band in self.bands])
-
-    @property
-    def longest(self) -> int:
-        return self.mask.shape[1]
 
     def pad(self, packed: Tensor) -> Tensor:
         """`[tokens, ...]` to `[sequences, longest, ...]`, filled up with zeros."""

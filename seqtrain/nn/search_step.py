@@ -27,7 +27,7 @@ class SearchStep:
         self._projections_used = self._histories_used = 0
 
     def __getattr__(self, name: str) -> None:
-        if name not in ("pad", "unpad", "mask", "lengths", "offsets"):
+        if name not in ("pad", "unpad", "mask", "lengths", "offsets", "longest"):
             raise AttributeError(name)
         raise UserError(
             f"a decoder layer uses layout.{name}, but a cached search gives it one token at a "

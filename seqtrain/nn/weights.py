@@ -1,18 +1,18 @@
 """Name, store and restore a model's tensors."""
 
+import copy
 import fnmatch
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from seqtrain.errors import UserError, suggestion
-from seqtrain.store.files import FORMAT, damaged
+from seqtrain.nn.tensor_files import StoredTensors
+from seqtrain.store.files import damaged
 
 TASK_PREFIX = "task."
 
@@ -57,6 +57,27 @@ def blocks(model: nn.Module) -> Iterator[nn.Module]:
         yield from child.children() if isinstance(child, nn.ModuleList) else blocks(child)
 
 
+class _Replacement:
+    """Stands in for a module's method. A copy of the module gets the plain one, bound to itself."""
+
+    def __init__(self, plain: Any, call: Callable[..., Any]) -> None:
+        self.plain = plain
+        self.call = call
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.call(*arguments, **options)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self.plain, memo)
+
+    def __reduce__(self) -> Any:
+        return self.plain.__reduce__()
+
+
+def replace_method(module: nn.Module, name: str, call: Callable[..., Any]) -> None:
+    setattr(module, name, _Replacement(getattr(module, name), call))
+
+
 def wrap_in_training(block: nn.Module, wrap: Callable[[Any], Callable[..., Any]]) -> None:
     """Change how a layer runs where it has gradients. Validation and searches run it as it is."""
     plain = block.forward
@@ -65,7 +86,7 @@ def wrap_in_training(block: nn.Module, wrap: Callable[[Any], Callable[..., Any]]
     def forward(*arguments: Any, **options: Any) -> Any:
         return (wrapped if torch.is_grad_enabled() else plain)(*arguments, **options)
 
-    block.forward = forward
+    replace_method(block, "forward", forward)
 
 
 def shardable_blocks(model: nn.Module) -> Iterator[nn.Module]:
@@ -73,34 +94,10 @@ def shardable_blocks(model: nn.Module) -> Iterator[nn.Module]:
     looped = [module for module in model.modules() if getattr(module, "loops", False)]
     inside = {id(member) for module in looped for member in module.modules()}
     uses = Counter(id(p) for _, p in model.named_parameters(remove_duplicate=False))
-    for block in blocks(model):
+    for block in (*getattr(model, "further_blocks", ()), *blocks(model)):
         own = Counter(id(p) for _, p in block.named_parameters(remove_duplicate=False))
         if id(block) not in inside and all(uses[weight] == own[weight] for weight in own):
             yield block
-
-
-def tensor_names(path: Path) -> list[str]:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            return list(file.keys())
-    except (OSError, safetensors.SafetensorError) as error:
-        raise damaged(path, error) from None
-
-
-def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
-    plain = {name: tensor.detach().contiguous() for name, tensor in tensors.items()}
-    try:
-        safetensors.torch.save_file(plain, path, metadata={"seqtrain_format": str(FORMAT)})
-    except safetensors.SafetensorError as error:
-        raise OSError(str(error)) from None
-    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes it private
-
-
-def load_tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        return safetensors.torch.load_file(path)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise damaged(path, error) from None
 
 
 def check_shapes(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], path: Path) -> None:
@@ -116,8 +113,10 @@ def check_shapes(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], path
 def load_weights(model: nn.Module, *paths: Path) -> dict[str, Tensor]:
     """Fill a model from files, of which later ones win. Return their task's tensors."""
     weights = named_weights(model)
-    stored = {name: tensor for path in paths for name, tensor in load_tensors(path).items()}
-    check_shapes(weights, stored, paths[-1])
+    files = list(map(StoredTensors, paths))
+    outlines = {name: outline for file in files for name, outline in file.outlines().items()}
+    check_shapes(weights, outlines, paths[-1])
+    owners = {name: file for file in files for name in file}
     for name, tensor in weights.items():
-        tensor.copy_(stored.pop(name))
-    return stored
+        tensor.copy_(owners[name][name])
+    return {name: owners[name][name] for name in outlines if name not in weights}

@@ -6,7 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from seqtrain.errors import UserError
-from seqtrain.nn.weights import load_tensors, save_tensors
+from seqtrain.nn.tensor_files import load_tensors, save_tensors
 from seqtrain.progress import Progress, count
 from seqtrain.store.config_file import read_config_file
 from seqtrain.store.kinds import find_model, find_run

@@ -8,6 +8,7 @@ holds, keeps aside what is not the run's own, and writes again whatever is missi
 
 import itertools
 import shutil
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -32,15 +33,15 @@ class Best:
 class BestModel:
     """The folder has its own record, because it can be newer than the checkpoint of a resume.
 
-    `add_frozen` writes a checkpoint's weights together with those that it has left out.
+    `assemble` writes a checkpoint's weights as one file, with the frozen ones that it lacks.
     """
 
     def __init__(
-        self, run: RunFolder, add_frozen: Callable[[Path, Path], None] | None = None
+        self, run: RunFolder, assemble: Callable[[Path, Path], None] | None = None
     ) -> None:
         self.run = run
         self.path = run / "model"
-        self._add_frozen = add_frozen
+        self._assemble = assemble
         self._files: dict[str, bytes] = {}
         self._best: Best | None = None
 
@@ -69,7 +70,7 @@ class BestModel:
 
     def keep_as_best(self, update: int, score: float | None) -> None:
         """Make a checkpoint's weights those of the folder."""
-        stored = read_record(self.run.checkpoint(update))["checksums"][WEIGHTS]
+        stored = _one_checksum(_weights_checksums(self.run.checkpoint(update)))
         self._best = Best(update, score, stored)
         self._write(self._best, with_weights=True)
 
@@ -90,8 +91,8 @@ class BestModel:
         if with_weights:
             folder = self.run.checkpoint(best.update)
             with staged(self.path / WEIGHTS) as partial:
-                if self._add_frozen and read_record(folder)[FROZEN]:
-                    self._add_frozen(folder / WEIGHTS, partial)
+                if self._assemble and not _is_whole(folder):
+                    self._assemble(folder / WEIGHTS, partial)
                     self._best = best = replace(best, whole_checksum=checksum(partial))
                 else:
                     shutil.copyfile(folder / WEIGHTS, partial)
@@ -108,11 +109,10 @@ class BestModel:
         with suppress(DamagedError, OSError, KeyError):
             if update is not None:
                 folder = self.run.checkpoint(update)
-                record = read_record(folder)
-                stored = record["checksums"][WEIGHTS]
-                can_be_whole = self._add_frozen or not record[FROZEN]
-                if can_be_whole and checksum(folder / WEIGHTS) == stored:
-                    return Best(update, score, stored)
+                stored = _weights_checksums(folder)
+                is_intact = all(checksum(folder / name) == stored[name] for name in stored)
+                if stored and is_intact and (self._assemble or _is_whole(folder)):
+                    return Best(update, score, _one_checksum(stored))
         return None
 
     def _identify(self, update: int | None, score: float | None) -> Best | None:
@@ -136,3 +136,18 @@ class BestModel:
             return
         kept = self.path.rename(self.free_name())
         log.warning("%s did not hold this run's best model. It is kept as %s.", self.path, kept)
+
+
+def _weights_checksums(checkpoint: Path) -> dict[str, int]:
+    recorded = read_record(checkpoint)["checksums"]
+    return {name: recorded[name] for name in sorted(recorded) if name.startswith("model.")}
+
+
+def _one_checksum(checksums: dict[str, int]) -> int:
+    return checksums[WEIGHTS] if WEIGHTS in checksums else zlib.crc32(repr(checksums).encode())
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    """Whether its file of weights can serve as the model's."""
+    record = read_record(checkpoint)
+    return WEIGHTS in record["checksums"] and not record[FROZEN]

@@ -25,7 +25,7 @@ from seqtrain.store.files import (
     write_text,
 )
 
-_LAYOUT = 3  # raise this when readers, tokenizers or cached files change
+_LAYOUT = 4  # raise this when readers, tokenizers or cached files change
 _LARGE_FILE = 1 << 26
 
 

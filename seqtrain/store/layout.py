@@ -1,5 +1,7 @@
 """The names of what lies in a run folder and in a model folder."""
 
+from pathlib import Path
+
 CONFIG = "config.yaml"
 WEIGHTS = "model.safetensors"
 OPTIMIZER = "optimizer.safetensors"
@@ -14,3 +16,14 @@ ENTRIES = (
     CONFIG, "train.log", METRICS, REPORT, "tensorboard", "checkpoints",
     "model", "vocab", "outputs", "profile",
 )  # fmt: skip
+
+
+def part_of(name: str, rank: int, ranks: int) -> str:
+    """The file in which one rank keeps its rows of a checkpoint's sharded tensors."""
+    return name.replace(".", f".part-{rank + 1:04d}-of-{ranks:04d}.")
+
+
+def parts_of(path: Path) -> list[Path]:
+    """A file of tensors itself, or else its parts in order."""
+    parts = [] if path.exists() else sorted(path.parent.glob(f"{path.stem}.part-*{path.suffix}"))
+    return parts or [path]

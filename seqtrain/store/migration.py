@@ -50,7 +50,13 @@ _ADDED: dict[str, dict[str, Any]] = {  # by section, or by kind
     **{kind: {"lr_factors": [], "eps": 1e-8} for kind in ("adamw", "muon")},
     "sgd": {"lr_factors": []},
     **{kind: {"min_lr": 0.0} for kind in ("linear", "cosine", "inverse_sqrt")},
-    "pretrained": {"source_language": None, "target_language": None},
+    "pretrained": {
+        **dict.fromkeys(("source_language", "target_language", "revision")),
+        "dtype": "float32",
+        "template_arguments": {},
+        "new_languages": {},
+    },
+    "whisper": {"revision": None, "dtype": "float32", "learn_silence": False},
     "seq2seq": {"consistency": 0.0, **_TEACHER},
 }
 _SECTIONS = ("run", "data", "augment", "decode", "model", "task", "optim", "schedule", "parallel")
@@ -70,6 +76,8 @@ def config_from_format_1(tree: dict[str, Any], folder: Path) -> None:
 
     if decode["control_characters"] == "auto":  # the first layout, whose search was not yet right
         decode.update(control_characters="\t\n\r", stopping="early")
+    if model.get("kind") == "whisper" and "decode.max_input_length" in tree.get("chosen", ()):
+        decode["max_input_length"] = 60_000  # it used to cut a recording after 30 seconds
     if model.get("kind") == "conformer":
         model["spec_augment"] = model["dropout"] != 0
         if "_target_" in task and "varies" not in tree:  # its CTC head has never been trained

@@ -16,7 +16,15 @@ from seqtrain.errors import UserError
 from seqtrain.progress import log
 from seqtrain.store.config_file import read_config_file
 from seqtrain.store.files import DamagedError, checksum, damaged, read_versioned, staged
-from seqtrain.store.layout import CONFIG, ENTRIES, METRICS, OPTIMIZER, PLUG_INS, STATE, WEIGHTS
+from seqtrain.store.layout import (
+    CONFIG,
+    ENTRIES,
+    METRICS,
+    OPTIMIZER,
+    STATE,
+    WEIGHTS,
+    parts_of,
+)
 from seqtrain.store.migration import checkpoint_from_format_1
 
 
@@ -38,7 +46,8 @@ def read_record(checkpoint: Path) -> dict[str, Any]:
 def read_checkpoint(folder: Path) -> dict[str, Any]:
     """Return a checkpoint's record, once its files have proved to be as they were written."""
     record = read_record(folder)
-    for name in (WEIGHTS, OPTIMIZER, *{PLUG_INS}.intersection(record.get("checksums", ()))):
+    present = [path.name for kind in (WEIGHTS, OPTIMIZER) for path in parts_of(folder / kind)]
+    for name in dict.fromkeys([*present, *record.get("checksums", ())]):
         try:
             if checksum(folder / name) != record["checksums"][name]:
                 raise damaged(folder / name, "its checksum has changed")

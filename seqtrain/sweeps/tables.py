@@ -88,8 +88,7 @@ def _csv(rows: list[Cells]) -> Iterator[str]:
         """A spreadsheet would take these for formulas, unless an apostrophe comes first."""
         if not isinstance(value, str):
             return value
-        text = printable(value)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
 
     rows = _numbers(rows)
     for values in [list(rows[0]), *(list(row.values()) for row in rows)]:

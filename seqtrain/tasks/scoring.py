@@ -1,7 +1,7 @@
 """Score the outputs of a split against its references, by the metrics that a run has chosen."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +60,7 @@ class Scorer:
     metrics: Sequence[Metric]
     merges_references: bool = False  # whether examples with one source are alternatives
     results: dict[str, Result] = field(default_factory=dict)
+    as_output: Callable[[str], str] = str  # turns a target into what the model would write
 
     def firsts(self, texts: Iterable[Fields]) -> list[int]:
         """For each example, the first of those that it is merged with."""
@@ -75,7 +76,7 @@ class Scorer:
         """Map the examples that are scored to their references. Blank ones yield to others."""
         groups: dict[int, list[str]] = {}
         for first, fields in zip(self.firsts(texts), texts, strict=True):
-            groups.setdefault(first, []).extend(split_texts(fields)[1])
+            groups.setdefault(first, []).extend(map(self.as_output, split_texts(fields)[1]))
         return {
             index: [target for target in targets if target.strip()] or targets[:1]
             for index, targets in groups.items()

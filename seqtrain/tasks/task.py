@@ -1,6 +1,6 @@
 """The interface between the engine and a job."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -192,6 +192,10 @@ class Task(nn.Module):
     def heatmap(self, example: Example) -> Heatmap | None:
         """Return a picture of a validation example, if there is one."""
         return None
+
+    def show(self, example: Example) -> Iterator[str]:
+        """Yield lines that show a training example in `seqtrain check`, if it needs showing."""
+        return iter(())
 
     def answers(self, examples: Sequence[Example]) -> list[Any]:
         """Return what a user gets for each input. By default, the outputs of `predict`."""

@@ -1,6 +1,6 @@
 """Build a trainer from a run's config and data, at its newest checkpoint."""
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,10 @@ from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.replicas import Replica
 from seqtrain.distributed.signals import StopRequest
 from seqtrain.engine.callbacks import Callback, Callbacks
-from seqtrain.engine.checkpoints import Checkpoints, Frozen
+from seqtrain.engine.checkpoints import Checkpoints
 from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.fast_path import FastPath
+from seqtrain.engine.frozen import Frozen
 from seqtrain.engine.generators import seeded
 from seqtrain.engine.optimizers import Groups, by_factor
 from seqtrain.engine.optimizers_config import Setting
@@ -34,9 +35,11 @@ from seqtrain.engine.state import State, TokenLimits, read_state
 from seqtrain.engine.train_step import TrainStep
 from seqtrain.engine.trainer import LoopSettings, Trainer
 from seqtrain.errors import UserError
+from seqtrain.nn.outlines import weights_on_disk, weights_on_meta
 from seqtrain.nn.recompute import recomputed
-from seqtrain.nn.weights import blocks, named_weights, wrap_in_training
+from seqtrain.nn.weights import blocks, wrap_in_training
 from seqtrain.progress import log
+from seqtrain.store.cache import cache_folder
 from seqtrain.store.files import DamagedError, read_json, write_json
 from seqtrain.store.kinds import find_model
 from seqtrain.store.layout import FROZEN, WEIGHTS
@@ -49,6 +52,7 @@ from seqtrain.training.fast_paths import attach_fast_paths
 from seqtrain.training.memory_advice import out_of_memory_as
 
 LOWERED = ".lowered.json"  # the sizes that a rank has left, when it could only restart
+_LARGE = 1 << 18  # numbers in a weight
 _FIRST_LOSS_SCALE = 2.0**16
 _CALIBRATION_EXAMPLES = 2000
 
@@ -65,13 +69,17 @@ def assemble(
 
     with out_of_memory_as(WeightsDoNotFit("the model's weights do not fit in the host's memory.")):
         if digest := record.get(FROZEN):
-            built = _task_with_frozen_weights(config, data, folder, digest)
+            built = _task_with_frozen_weights(config, data, folder, digest, parallel)
         else:
-            built = _task(config, data, checkpoint)
+            built = _task(config, data, checkpoint, parallel)
     task = built.task
     state = read_state(checkpoint, record) if checkpoint else State(frozen=built.frozen_for_now)
     add_teachers_term(config, task, parallel.device)
-    replica = _replica(config, task, parallel)
+    replica: Replica
+    if _is_sharded(config, parallel):
+        replica = FullySharded(task, parallel, precision.dtype)
+    else:
+        replica = DataParallel(task, parallel)
     fast_paths = _wrap_layers(task, config.parallel, parallel.device)
     setting = Setting(task.model, parallel, precision, config.seed)
     groups = by_factor(task, config.optim.factors)
@@ -141,12 +149,13 @@ class _Built:
     notes: list[str]
 
 
-def _task(config: Config, data: Data, resumed: Path | None) -> _Built:
+def _task(config: Config, data: Data, resumed: Path | None, parallel: Parallel) -> _Built:
     """`resumed` is a folder with all weights of this run, if it has begun."""
     origin = resumed
     if origin is None and config.train.init_from:
         origin = find_model(Path(config.train.init_from), "train.init_from")
-    model = build.build_model(config, data.vocabulary, origin / WEIGHTS if origin else None)
+    with _sparing_memory(config, parallel):
+        model = build.outline_model(config, data.vocabulary, origin / WEIGHTS if origin else None)
     task = build.build_task(config, model, data.vocabulary)
     fixed = [name for name, parameter in model.named_parameters() if not parameter.requires_grad]
     leaves_out = config.model.frozen_weights_can_be_fetched
@@ -161,18 +170,31 @@ def _task(config: Config, data: Data, resumed: Path | None) -> _Built:
     for parameter in frozen.values():
         parameter.requires_grad_(bool(config.train.callbacks))  # which may unfreeze it
     for_now = list(frozen) if config.train.callbacks else []
-    return _Built(task, Frozen.of(model, fixed) if leaves_out else None, for_now, notes)
+    return _Built(task, Frozen.of(model, fixed, parallel) if leaves_out else None, for_now, notes)
 
 
-def _task_with_frozen_weights(config: Config, data: Data, folder: RunFolder, digest: str) -> _Built:
+def _is_sharded(config: Config, parallel: Parallel) -> bool:
+    return config.parallel.kind == "fsdp" and parallel.world_size > 1
+
+
+def _sparing_memory(config: Config, parallel: Parallel) -> AbstractContextManager[None]:
+    """Rank 0 draws the weights that one device would. A published model's are on disk already."""
+    if not _is_sharded(config, parallel) or config.model.brings_vocabulary:
+        return nullcontext()
+    return weights_on_disk(cache_folder(), _LARGE) if parallel.is_main else weights_on_meta(_LARGE)
+
+
+def _task_with_frozen_weights(
+    config: Config, data: Data, folder: RunFolder, digest: str, parallel: Parallel
+) -> _Built:
     """What a checkpoint has left out comes from `model/`, or else from where the run began."""
     with suppress(DamagedError):
-        built = _task(config, data, folder / "model")
+        built = _task(config, data, folder / "model", parallel)
         if built.left_out and built.left_out.digest == digest:
             return built
     problem = f"{folder / 'model' / WEIGHTS} is missing or damaged, and the frozen weights"
     try:
-        built = _task(config, data, None)
+        built = _task(config, data, None, parallel)
     except UserError as error:
         raise UserError(f"{problem} cannot be fetched again. {error}") from None
     if not built.left_out or built.left_out.digest != digest:
@@ -181,14 +203,6 @@ def _task_with_frozen_weights(config: Config, data: Data, folder: RunFolder, dig
             "either of them."
         )
     return built
-
-
-def _replica(config: Config, task: Task, parallel: Parallel) -> Replica:
-    """Put the task on this rank's device, starting from rank 0's weights."""
-    parallel.adopt_main(list(named_weights(task).values()))
-    is_sharded = config.parallel.kind == "fsdp" and parallel.world_size > 1
-    replica: Replica = FullySharded(task, parallel) if is_sharded else DataParallel(task, parallel)
-    return replica
 
 
 def _wrap_layers(task: Task, options: ParallelConfig, device: torch.device) -> list[FastPath]:

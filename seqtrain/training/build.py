@@ -14,8 +14,9 @@ from seqtrain.engine.optimizers import Parameters, trained_parameters
 from seqtrain.errors import UserError
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.padded import PaddedModel
+from seqtrain.nn.outlines import materialize, replace_parameters
+from seqtrain.nn.tensor_files import load_tensors
 from seqtrain.nn.weights import (
-    load_tensors,
     parts_named,
     task_weights,
 )
@@ -35,6 +36,13 @@ _MOST_LISTED = 8
 
 def build_model(config: Config, vocabulary: Vocabulary, stored: Path | None = None) -> nn.Module:
     """`stored` is the file of weights that the caller will load, if any."""
+    model = outline_model(config, vocabulary, stored)
+    materialize(model, torch.device("cpu"))
+    return model
+
+
+def outline_model(config: Config, vocabulary: Vocabulary, stored: Path | None) -> nn.Module:
+    """The same, but a published model's weights take no memory yet."""
     with seeded(config.seed):
         model = config.model.build(config.job, vocabulary, stored)
     if isinstance(config.task, WritingConfig):
@@ -71,18 +79,34 @@ def initialize_from(task: Task, path: Path, may_grow: bool) -> list[str]:
     weights = task_weights(task)
     if _TIED in stored:  # a table that is now untied starts as a copy
         stored = {name: stored[_TIED] for name in _UNTIED if name in weights} | stored
+    taken = {}
     for name, tensor in weights.items():
         shape = stored[name].shape if name in stored else None
         has_grown = shape and shape[1:] == tensor.shape[1:] and shape < tensor.shape
-        if shape == tensor.shape:
-            tensor.copy_(stored.pop(name))
-        elif shape and may_grow and has_grown:
-            tensor[: shape[0]] = stored.pop(name)
-        else:
+        if shape != tensor.shape and not (may_grow and has_grown):
             new.append(name)
+        elif tensor.is_meta:  # an outline goes on pointing to the file
+            taken[id(tensor)] = _grown(stored.pop(name), tensor.shape)
+        elif shape == tensor.shape:
+            tensor.copy_(stored.pop(name))
+        else:
+            known = stored.pop(name)
+            tensor[: len(known)] = known
+    if taken:
+        replace_parameters(task, lambda weight: taken.get(id(weight), weight))
     if len(new) == len(weights):
         raise UserError(f"train.init_from: no weight in {path} fits this model. Remove the key.")
     return [*_listed("new", new), *_listed("unused", list(stored))]
+
+
+def _grown(known: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+    """New rows start near the mean of the others."""
+    if known.shape == shape:
+        return known
+    noise = torch.randn(
+        shape[0] - len(known), *shape[1:], generator=torch.Generator().manual_seed(0)
+    )
+    return torch.cat([known.float(), known.float().mean(0) + noise * known.float().std(0) / 2])
 
 
 def _listed(what: str, names: list[str]) -> Iterator[str]:

@@ -172,6 +172,7 @@ class _Writer:
         with preserved_generators(device):
             loaded = _load_teacher(self._config)
             plain = replace(loaded.config.decode, n_best=1)
+            plain = replace(plain, too_long="truncate") if self._may_cut else plain
             loaded = replace(loaded, config=replace(loaded.config, decode=plain))
             task = build.build_task(loaded.config, loaded.model, loaded.vocabulary)
         return loaded, task.to(device).eval()

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from seqtrain.distributed.config import ParallelConfig
 from seqtrain.engine.fast_path import FastPath, Function
@@ -12,9 +13,11 @@ from seqtrain.models.static_decoder import StaticDecoder, advance
 from seqtrain.models.transformer import CachedDecoder, Transformer
 from seqtrain.nn.buckets import in_buckets
 from seqtrain.nn.loss import fusable_loss_and_errors, loss_and_errors, loss_kernel
-from seqtrain.nn.weights import blocks, wrap_in_training
+from seqtrain.nn.weights import blocks, replace_method, wrap_in_training
 from seqtrain.progress import log
 from seqtrain.tasks.task import Task
+
+_COMPARED_ROWS = 256
 
 
 def attach_fast_paths(task: Task, options: ParallelConfig, device: torch.device) -> list[FastPath]:
@@ -25,11 +28,17 @@ def attach_fast_paths(task: Task, options: ParallelConfig, device: torch.device)
         new = partial(FastPath, is_automatic=options.compile == "auto", device=device)
         paths.append(_layers(task, new(name="compiled layers", stage="training")))
         paths.append(_loss(task, new(name="the compiled loss", stage="training")))
-    if options.cuda_graphs and on_gpu and isinstance(task.model, Transformer):
-        paths += _cuda_graphs(task.model, options.cuda_graphs == "auto", device)
+    model = task.model
+    if options.cuda_graphs and on_gpu and isinstance(model, Transformer) and _is_stock(model):
+        paths += _cuda_graphs(model, options.cuda_graphs == "auto", device)
     elif options.cuda_graphs is True:
-        log.warning("CUDA graphs are left off: they need a GPU, and a seqtrain.Transformer")
+        needed = "the built-in Transformer's own forward" if on_gpu else "a GPU"
+        log.warning("CUDA graphs are left off: they need %s", needed)
     return paths
+
+
+def _is_stock(model: Transformer) -> bool:
+    return all(getattr(type(model), n) is getattr(Transformer, n) for n in ("read", "forward"))
 
 
 def _layers(task: Task, path: FastPath) -> FastPath:
@@ -39,7 +48,22 @@ def _layers(task: Task, path: FastPath) -> FastPath:
 
 
 def _loss(task: Task, path: FastPath) -> FastPath:
-    kernel = path.switched(loss_and_errors, path.compiled(fusable_loss_and_errors))
+    compiled = path.compiled(fusable_loss_and_errors)
+
+    def checked(logits: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+        """Unlike a whole pass in half precision, this can be compared to the last bit or two."""
+        torch._dynamo.mark_static(logits, 1)  # so that the kernel knows its rows to be aligned
+        losses, errors = compiled(logits, labels, smoothing)
+        if not path.is_comparing:
+            return losses, errors
+        rows = slice(_COMPARED_ROWS)
+        loss, expected = loss_and_errors(logits[rows], labels[rows], smoothing)
+        is_close = torch.allclose(errors[rows].float(), expected.float(), rtol=0.02, atol=1e-6)
+        if not (is_close and torch.allclose(losses[rows].sum(), loss, rtol=1e-3, atol=1e-4)):
+            path.failure = "its values are not those of the plain one"
+        return losses, errors
+
+    kernel = path.switched(loss_and_errors, checked)
 
     def with_kernel(forward: Function, batch: Any) -> Any:
         token = loss_kernel.set(kernel)
@@ -74,5 +98,5 @@ def _search(model: Transformer, path: FastPath) -> FastPath:
         is_static = path.is_on and type(stepper) is CachedDecoder
         return StaticDecoder(stepper, step) if is_static else stepper  # type: ignore[arg-type]
 
-    model.start = start  # type: ignore[method-assign]
+    replace_method(model, "start", start)
     return path

@@ -62,7 +62,8 @@ def check(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
         if parallel.is_main:
             stored, data = prepared.stored, prepared.data
             examples = describe_transforms(data.train, stored.config.seed)
-            for line in (*examples, *describe_plan(stored, data, trainer)):
+            shown = trainer.replica.task.show(data.train.examples([0])[0])
+            for line in (*examples, *shown, *describe_plan(stored, data, trainer)):
                 print(printable(line))
 
 

@@ -108,7 +108,7 @@ def input_limits(config: Config, vocabulary: Vocabulary) -> dict[str, int]:
     in_training = _fitted(config, position_limits)
     most = int(config.decode.max_input_length)
     limits = dict.fromkeys(in_training, most)
-    for group in position_limits:
+    for group in (group for group in position_limits if not group.only_in_training):
         free = group.tokens - sum(in_training[name] for name in group.fields)
         spare = free // len(group.fields)
         limits |= {name: min(most, in_training[name] + spare) for name in group.fields}

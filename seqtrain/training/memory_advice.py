@@ -39,11 +39,11 @@ def _ways_to_make_room(error: DoesNotFit, config: Config, ranks: int) -> Iterato
         yield (
             "lower data.max_length.*" if config.fields("train").inputs else "lower data.block_size"
         )
-    if not isinstance(error, WeightsDoNotFit):
-        if ranks > 1 and config.parallel.kind != "fsdp":
-            yield "set parallel=fsdp"
-        if not config.train.init_from and (advice := config.model.advice_to_train_less()):
-            yield advice
+    if ranks > 1 and config.parallel.kind != "fsdp":
+        yield "set parallel=fsdp"
+    can_train_less = not (isinstance(error, WeightsDoNotFit) or config.train.init_from)
+    if can_train_less and (advice := config.model.advice_to_train_less()):
+        yield advice
     if config.train.init_from:
         yield "give a smaller model as train.init_from"
     else:

@@ -65,7 +65,7 @@ def prepare(config: Config, hardware: Hardware, teach: Teaching = with_teacher) 
         config = replace(config, data=replace(config.data, max_length=typed_limits | limits))
         train = training_corpus(config, sources.train, vocabulary)
         refuse_large_loss(config, train, typed_limits)
-        config, chosen, plan = resolve(config, given.train, train, languages, hardware.flops)
+        config, chosen, plan = resolve(config, given.train, train, languages, hardware)
         data = open_data(config, sources, train, plan)
     record = Record(
         chosen=[*(f"data.max_length.{name}" for name in limits), *chosen],

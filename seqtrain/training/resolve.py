@@ -14,6 +14,7 @@ from seqtrain.data.alignment import lopsided
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.plan import Plan
 from seqtrain.data.selection import Selection
+from seqtrain.distributed.devices import Hardware, starts_in_bfloat16
 from seqtrain.errors import UserError
 from seqtrain.keys import Keys, flatten
 from seqtrain.models.sizes import Scale
@@ -34,20 +35,19 @@ _TEACHER_WEIGHT = 0.5
 
 
 def resolve(
-    config: Config, given: Sequence[Selection], corpus: Corpus, languages: Keys, flops: float
+    config: Config, given: Sequence[Selection], corpus: Corpus, languages: Keys, hardware: Hardware
 ) -> tuple[Config, list[str], Plan]:
     """Return the final config, the keys that have been chosen, and the plan of the updates.
 
-    `given` are the training texts before any teacher's work. `flops` is the hardware's rate.
+    `given` are the training texts before any teacher's work.
     """
-    minutes = config.train.max_minutes
     values = {
         **languages,
         "decode.split_sentences": config.decode.split_sentences == "auto"
         and _has_sentences(corpus),
         **flatten({"vocab": sized_vocab(config, given).arguments()}),
         **_for_teacher(config, corpus.parts[0].vocabulary),
-        **for_corpus(config, corpus, minutes * 60 * flops if minutes else None),
+        **for_corpus(config, corpus, hardware),
     }
     keys = keys_of(config)
     chosen = {key: value for key, value in values.items() if keys.get(key) == "auto"}
@@ -61,10 +61,17 @@ def resolve(
     return resolved, list(chosen), plan
 
 
-def for_corpus(config: Config, corpus: Corpus, flops: float | None) -> Keys:
+def for_corpus(config: Config, corpus: Corpus, hardware: Hardware) -> Keys:
     """The model and its training. What the model's own config asks for comes first."""
     tokens = int(corpus.sizes.sum())
-    scale = Scale(corpus.parts[0].vocabulary, tokens, flops, is_student=bool(config.distillation))
+    minutes = config.train.max_minutes
+    scale = Scale(
+        corpus.parts[0].vocabulary,
+        tokens,
+        minutes * 60 * hardware.flops if minutes else None,
+        is_student=bool(config.distillation),
+        runs_in_bfloat16=starts_in_bfloat16(config.parallel.precision, hardware),
+    )
     scale = replace(scale, epochs=_allowed_epochs(config, corpus, scale))
     controls = {c for part in corpus.parts for c in part.texts.controls.get("target", "")}
     values: Keys = {

@@ -116,6 +116,7 @@ def _kept_busy(hardware: Hardware, prepared: Prepared) -> Hardware:
     """`parallel.devices=auto` leaves out cards that would only wait. FSDP needs their memory."""
     config = prepared.stored.config
     is_free = config.parallel.devices == "auto" and config.parallel.kind == "ddp"
+    is_free &= not config.train.max_minutes  # for which the model has been sized to all cards
     if not is_free or hardware.ranks == 1 or not (width := config.model.width()):
         return hardware
     plan = prepared.data.plan

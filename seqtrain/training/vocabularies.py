@@ -55,7 +55,14 @@ def build_vocabulary(config: Config, train: Sequence[Selection], tags: Sequence[
     may_grow = config.vocab.size == "auto"  # it rises if the text needs more
     if config.model.brings_vocabulary:
         own = ready if ready and config.train.init_from else config.model.own_vocabulary(config.job)
-        return _extended_alike(own, train, config) if vocab.extend else own
+        fields = train[0].fields
+
+        def sample(side: str) -> list[str]:
+            names = [name for name in _text_fields(fields) if fields.side(name) == side]
+            return _sample(train, names, config.seed)
+
+        fitted = config.model.fitted(config.job, own, sample, vocab.extend)
+        return _extended_alike(own, train, config) if vocab.extend and fitted is own else fitted
     if ready and vocab.extend is None:
         if missing := sorted(set(tags) - set(ready["source"].tags)):
             raise UserError(
@@ -78,8 +85,8 @@ def build_vocabulary(config: Config, train: Sequence[Selection], tags: Sequence[
     def learn(folder: Path) -> None:
         tokenizers: dict[str, Tokenizer] = {}
         with Progress("building the vocabulary"):
-            for sides, fields in _groups(train[0].fields, (ready or vocab).shared).items():
-                texts = _sample(train, fields, config.seed)
+            for sides, names in _groups(train[0].fields, (ready or vocab).shared).items():
+                texts = _sample(train, names, config.seed)
                 tokenizer = learn_side(sides[0], texts, tags if "source" in sides else [])
                 if markers:
                     tokenizer = tokenizer.with_symbols(markers)

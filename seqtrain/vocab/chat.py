@@ -1,163 +1,217 @@
-"""Turn a conversation into token ids through a model's own chat template.
+"""Turn conversations into token ids through a model's own chat template, and replies into text.
 
-The template is rendered to text, and that is tokenized as a whole, just as transformers does it.
-To find out where each message has gone, it is rendered a second time with sentinels around the
-contents. That tells which tokens are the assistant's, and which special tokens are the template's
-own and not merely spelt by a message.
+What a template can hold, and how it writes and ends a reply, is found out from a few short probes.
 """
 
 import re
-from bisect import bisect_right
-from collections.abc import Mapping, Sequence
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from enum import IntFlag
+from functools import partial
+from typing import Any
 
-Message = Mapping[str, str]  # has `role` and `content`
-Span = tuple[int, int]
+from seqtrain.errors import UserError
+from seqtrain.vocab.chat_log import ChatLog, Message
+from seqtrain.vocab.chat_rendering import HIDDEN, Renderer, Rendering
 
-_OPEN, _CLOSE = "\ufdd0", "\ufdd1"  # Unicode sets these aside for a program's own use
-_REPLY = "\ufdd2"  # closes an assistant's content, since a template may reorder the messages
-_CONTENT = re.compile(f"{_OPEN}([^{_OPEN}-{_REPLY}]*)[{_CLOSE}{_REPLY}]")
+_THINK = "<think>"
+_THOUGHT = "</think>"
+_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 _QUESTION = {"role": "user", "content": "a"}
+_ANSWER = {"role": "assistant", "content": "Qanswer"}
+_REASON = "Qreason"
+_FUNCTION = {
+    "name": "Qtool",
+    "description": "b",
+    "parameters": {"type": "object", "properties": {}},
+}
+_TOOLS = [{"type": "function", "function": _FUNCTION}]
+_CALLS = [{"id": "a" * 9, "type": "function", "function": {"name": "Qcall", "arguments": {}}}]
 
 
-class _Token(NamedTuple):
-    id: int
-    start: int  # in the rendered text
-    end: int
+class Use(IntFlag):
+    """What a token is for. A prompt may end otherwise than a finished turn begins."""
 
-
-class _Rendered(NamedTuple):
-    text: str
-    tokens: list[_Token]
-    replies: list[Span]  # of the assistant's contents
+    CONTEXT = 0
+    LOSS = 1
+    ONLY_BEFORE_A_REPLY = 2
+    ONLY_IN_A_PROMPT = 4
 
 
 class ChatTemplate:
     """A conversation that the template refuses is a `ValueError`.
 
     Attributes:
-        turn_end_id: The token that ends an assistant's turn.
+        turn_end_id: The token that ends an assistant's last turn.
+        other_end_ids: Those that end an earlier turn or a tool call instead.
+        written_ids: The special tokens that a reply may hold.
     """
 
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-        added = tokenizer.added_tokens_decoder
-        self.special_ids = {*tokenizer.all_special_ids, *(i for i in added if added[i].special)}
-        prompt = self._render([_QUESTION], is_prompt=True)
-        whole = self._answered("b")
-        after = [token for token in whole.tokens if token.start >= whole.replies[0][1]]
-        ends = [t.id for t in after if whole.text[t.start : t.end].strip()][:1]
-        self.turn_end_id = ends[0] if self.special_ids.issuperset(ends) and ends else None
+    def __init__(
+        self, tokenizer: Any, arguments: Mapping[str, Any], stop_ids: Collection[int]
+    ) -> None:
+        for name in arguments:
+            if not re.search(rf"\b{re.escape(name)}\b", str(tokenizer.chat_template)):
+                raise UserError(f"model.template_arguments.{name}: the template does not use it.")
+        self._renderer = renderer = Renderer(tokenizer, arguments)
+        self.special_ids = renderer.special_ids
+        stops = {*stop_ids, tokenizer.eos_token_id} - {None}
+        self.turn_end_id = self._end_after([_QUESTION, _ANSWER], stops)
+        earlier_end = self._end_after([_QUESTION, _ANSWER, _QUESTION], stops)
+        if self.turn_end_id is None:  # the next role's mark may be the end
+            self.turn_end_id = earlier_end if earlier_end in stops else None
+        self._end_ids = {id for id in (*stops, self.turn_end_id, earlier_end) if id is not None}
+
+        plain = self._probe(_ANSWER)
+        if _ANSWER["content"] not in self.spelt(plain):
+            raise ValueError("the model's chat template drops the answer")
+        reasoned = self._probe({**_ANSWER, **dict.fromkeys(_REASONING_FIELDS, _REASON)})
+        inline = self._probe({**_ANSWER, "content": _with_thought(_REASON, _ANSWER["content"])})
+        call = self._probe({**_ANSWER, "content": "", "tool_calls": _CALLS}, _TOOLS)
+        self._has_reasoning = _REASON in self.spelt(reasoned)
+        self._strips_thoughts = _REASON not in self.spelt(inline)
+        self._has_calls = "Qcall" in self.spelt(call)
+        self._has_tools = False
+        with suppress(ValueError):
+            self._has_tools = "Qtool" in renderer.text(ChatLog([_QUESTION], _TOOLS), True)
+        if self._has_calls and self._ends_its_turns(plain) and call[-1] in self.special_ids:
+            self._end_ids.add(call[-1])
+
+        marks = tokenizer.convert_tokens_to_ids([_THINK, _THOUGHT])
+        inside = (id for ids in (plain, reasoned, call) for id in self._without_end(ids))
+        self.written_ids = {*inside, *marks} & self.special_ids - {tokenizer.unk_token_id}
+        self.other_end_ids = self._end_ids - self.written_ids - {self._eos_id}
+        renderer.allow_in_replies(self.written_ids - self._end_ids)
+        self._lead, _, self._trail = map(str.strip, self._text(plain).partition(_ANSWER["content"]))
+        self._opening, self._closing = _THINK, _THOUGHT
+        if self._has_reasoning:
+            head = self._text(reasoned).partition(_ANSWER["content"])[0]
+            self._opening, _, self._closing = map(str.strip, head.partition(_REASON))
+
+    def context(self, log: ChatLog, reply: Message | None) -> list[tuple[int, int]]:
+        """Return the ids that come before a reply, each with its `Use`."""
+        whole = self._rendering(log, reply or _ANSWER)
+        *earlier, last = whole.turns()
+        uses = [Use.CONTEXT] * whole.span(last, self._end_ids).start
+        for turn in earlier:
+            if all(log.messages[number].get("weight", 1) for number in turn):
+                span = whole.span(turn, self._end_ids)
+                uses[span.start : span.stop] = [Use.LOSS] * len(uses[span.start : span.stop])
+        ids = [token.id for token in whole.tokens[: len(uses)]]
+        asking = Rendering(self._renderer, self._for_template(log), is_prompt=True)
+        prompt = [token.id for token in asking.tokens]
         # A prompt that ends in a space gives that up to the first token of the reply.
-        self._prompt_end = len(prompt.text)
-        self._surplus = 0
-        last = prompt.tokens[-1]
-        if prompt.text[last.start :] == " " and last not in whole.tokens:
-            self._prompt_end = last.start
-            self._surplus = 1
-        if not whole.text.startswith(prompt.text):
-            raise ValueError("its prompt for a reply is not how that reply's turn begins")
+        if asking.spelling(asking.tokens[-1]) == " " and prompt[:-1] == ids:
+            prompt.pop()
+        differing = (n for n, pair in enumerate(zip(ids, prompt, strict=False)) if len({*pair}) > 1)
+        shared = next(differing, min(len(ids), len(prompt)))
+        uses[shared:] = [use | Use.ONLY_BEFORE_A_REPLY for use in uses[shared:]]
+        own = [(id, int(Use.ONLY_IN_A_PROMPT)) for id in prompt[shared:]]
+        return [*zip(ids, map(int, uses), strict=True), *own]
 
-    def prompt(self, messages: Sequence[Message]) -> list[tuple[int, bool]]:
-        """Return the ids that ask for the next reply, and whether each is in an earlier reply."""
-        rendered = self._render(messages, is_prompt=True)
-        tokens = rendered.tokens[: len(rendered.tokens) - self._surplus]
-        in_reply = [False] * len(tokens)
-        ends = [token.end for token in tokens]
-        for start, end in rendered.replies:
-            first = bisect_right(ends, start)
-            for place in range(first, self._end_of_turn(rendered, first, end)):
-                in_reply[place] = True
-        return [(token.id, flag) for token, flag in zip(tokens, in_reply, strict=False)]
-
-    def reply(self, text: str) -> list[int]:
-        """Return the ids that follow a prompt, without the end token."""
-        if not text.strip():
-            return []
-        rendered = self._answered(text)
-        first = bisect_right([token.end for token in rendered.tokens], self._prompt_end)
-        tokens = rendered.tokens[first : self._end_of_turn(rendered, first, rendered.replies[0][1])]
-        if tokens[-1].id == self.turn_end_id:
-            tokens.pop()
-        if rendered.text[tokens[0].start : self._prompt_end].strip(" "):  # it has merged with it
-            tokens = self._plain(rendered.text, self._prompt_end, tokens[-1].end)
-        return [token.id for token in tokens]
-
-    def _end_of_turn(self, rendered: _Rendered, first: int, content_end: int) -> int:
-        """The place after a reply's end token, or after its content if it has none."""
-        tokens = rendered.tokens
-        place = first
-        while place < len(tokens) and tokens[place].start < content_end:
-            place += 1
-        for later in range(place, len(tokens)):
-            if tokens[later].id == self.turn_end_id:
-                return later + 1
-            if rendered.text[tokens[later].start : tokens[later].end].strip():
-                break
-        return place
-
-    def _answered(self, text: str) -> _Rendered:
-        return self._render([_QUESTION, {"role": "assistant", "content": text}], is_prompt=False)
-
-    def _text(self, messages: Sequence[Message], is_prompt: bool) -> str:
-        from jinja2 import TemplateError
-
-        try:
-            return self._tokenizer.apply_chat_template(
-                list(messages), tokenize=False, add_generation_prompt=is_prompt
-            )
-        except TemplateError as error:
-            raise ValueError(f"the model's chat template refuses this ({error})") from None
-
-    def _render(self, messages: Sequence[Message], is_prompt: bool) -> _Rendered:
-        text = self._text(messages, is_prompt)
-        marked = self._text(list(map(_marked, messages)), is_prompt)
-        spans = []
-        replies = []
-        for number, found in enumerate(_CONTENT.finditer(marked)):
-            spans.append((found.start() - 2 * number, found.end() - 2 * number - 2))
-            if found[0].endswith(_REPLY):
-                replies.append(spans[-1])
-        said = sum(bool(message["content"].strip()) for message in messages)
-        if len(spans) != said or _CONTENT.sub(r"\1", marked) != text:
-            raise ValueError("the model's chat template drops or rewrites one of these messages")
-        return _Rendered(text, self._tokens(text, spans), replies)
-
-    def _tokens(self, text: str, contents: list[Span]) -> list[_Token]:
-        starts = [start for start, _ in contents]
-
-        def is_markup(token: _Token) -> bool:
-            if token.id not in self.special_ids:
-                return False
-            middle = (token.start + token.end) // 2  # a token may take in white space beside it
-            before = bisect_right(starts, middle) - 1
-            return before < 0 or middle >= contents[before][1]
-
-        tokens: list[_Token] = []
-        for markup, group in groupby(self._encoded(text, 0, split_special_tokens=False), is_markup):
-            run = list(group)
-            if not markup and any(token.id in self.special_ids for token in run):
-                run = self._plain(text, run[0].start, run[-1].end)
-            tokens += run
-        return tokens
-
-    def _plain(self, text: str, start: int, end: int) -> list[_Token]:
-        return self._encoded(text[start:end], start, split_special_tokens=True)
-
-    def _encoded(self, text: str, offset: int, **options: bool) -> list[_Token]:
-        found = self._tokenizer(
-            text, add_special_tokens=False, return_offsets_mapping=True, verbose=False, **options
+    def reply(self, message: Message, log: ChatLog | None = None) -> list[int]:
+        """Return its ids. They have an end token only if that is not the usual one."""
+        whole = self._rendering(
+            log or ChatLog([_QUESTION], _TOOLS * self._needs_tools(message)), message
         )
-        pairs = zip(found["input_ids"], found["offset_mapping"], strict=True)
-        return [_Token(id, offset + start, offset + end) for id, (start, end) in pairs]
+        ids = self._last_turn(whole)
+        return ids[:-1] if ids[-1:] == [self._eos_id] else ids
+
+    def text_of(self, ids: Sequence[int]) -> str:
+        """A reply without the template's own marks. Any reasoning comes first, in a think block."""
+        text = self._text(ids)
+        thought = ""
+        if self._closing and self._closing in text:
+            thought, _, text = text.partition(self._closing)
+            thought = thought.strip().removeprefix(self._opening).strip()
+            text = text.lstrip()
+        elif self._lead and text.lstrip().startswith(self._lead):
+            text = text.lstrip().removeprefix(self._lead).lstrip()
+        text = text.removesuffix(self._trail)
+        return _with_thought(thought, text) if thought else text
+
+    @property
+    def _eos_id(self) -> int:
+        usual = self._renderer.tokenizer.eos_token_id
+        return int(usual if self.turn_end_id is None else self.turn_end_id)
+
+    def _needs_tools(self, message: Message) -> bool:
+        return "tool_calls" in message and self._has_tools
+
+    def _rendering(self, log: ChatLog, reply: Message) -> Rendering:
+        whole = self._for_template(replace(log, messages=[*log.messages, reply]))
+        if self._strips_thoughts and not self._has_reasoning:  # or it would never be learnt
+            *messages, last = whole.messages
+            content = last["content"].replace(_THOUGHT, _THOUGHT[0] + HIDDEN + _THOUGHT[1:])
+            whole = replace(whole, messages=[*messages, {**last, "content": content}])
+        return Rendering(self._renderer, whole)
+
+    def _for_template(self, log: ChatLog) -> ChatLog:
+        if log.tools and not self._has_tools:
+            raise ValueError("the model's chat template has no place for tools")
+        if not self._has_calls and any("tool_calls" in message for message in log.messages):
+            raise ValueError("the model's chat template has no place for tool calls")
+        whole = replace(log, messages=list(map(self._message_for_template, log.messages)))
+        without_system = [message for message in whole.messages if message["role"] != "system"]
+        if without_system and any(
+            m["role"] == "system" and m["content"].strip() for m in log.messages
+        ):
+            text = partial(self._renderer.text, is_prompt=log.messages[-1]["role"] != "assistant")
+            if text(whole) == text(replace(whole, messages=without_system)):
+                raise ValueError("the model's chat template drops the system message")
+        return whole
+
+    def _message_for_template(self, message: Message) -> Message:
+        """Reasoning goes into the template's own field, or else into a think block."""
+        given = {key: value for key, value in message.items() if key not in ("reasoning", "weight")}
+        reasoning = message.get("reasoning")
+        has_block = message["role"] == "assistant" and _THOUGHT in message["content"]
+        if self._has_reasoning and has_block and not reasoning:
+            reasoning, _, content = message["content"].partition(_THOUGHT)
+            reasoning = reasoning.strip().removeprefix(_THINK).strip()
+            given["content"] = content.lstrip("\n")
+        if reasoning and self._has_reasoning:
+            return given | dict.fromkeys(_REASONING_FIELDS, reasoning)
+        return (
+            given | {"content": _with_thought(reasoning, given["content"])} if reasoning else given
+        )
+
+    def _end_after(self, messages: list[Message], stops: Collection[int]) -> int | None:
+        """The special token after the answer, or the one after that if only it stops a search."""
+        whole = Rendering(self._renderer, ChatLog(messages))
+        first = whole.first_after(whole.text.find(_ANSWER["content"]) + len(_ANSWER["content"]))
+        following = [token.id for token in whole.tokens[first:] if whole.spelling(token).strip()]
+        if not following or following[0] not in self.special_ids:
+            return None
+        is_a_closing_mark = following[0] not in stops and not set(following[1:2]).isdisjoint(stops)
+        # Phi-3 ends a whole text with EOS, and that is not the end of a turn.
+        if is_a_closing_mark and len(messages) == 2:
+            is_a_closing_mark = self._end_after([*messages, _QUESTION], stops) == following[1]
+        return following[1] if is_a_closing_mark else following[0]
+
+    def _ends_its_turns(self, reply: Sequence[int]) -> bool:
+        return reply[-1] in self._end_ids
+
+    def _probe(self, reply: Message, tools: Sequence[Mapping[str, Any]] = ()) -> list[int]:
+        try:
+            return self._last_turn(Rendering(self._renderer, ChatLog([_QUESTION, reply], tools)))
+        except ValueError:
+            return []
+
+    def _last_turn(self, whole: Rendering) -> list[int]:
+        *_, last = whole.turns()
+        return [whole.tokens[number].id for number in whole.span(last, self._end_ids)]
+
+    def _without_end(self, ids: Sequence[int]) -> Sequence[int]:
+        return ids[:-1] if ids and ids[-1] in self._end_ids else ids
+
+    def spelt(self, ids: Sequence[int]) -> str:
+        return str(self._renderer.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+
+    def _text(self, ids: Sequence[int]) -> str:
+        return self.spelt(self._without_end(ids))
 
 
-def _marked(message: Message) -> Message:
-    """The sentinels go inside any white space, which many templates trim."""
-    content = message["content"]
-    core = message["content"].strip()
-    close = _REPLY if message["role"] == "assistant" else _CLOSE
-    return (
-        {**message, "content": content.replace(core, _OPEN + core + close, 1)} if core else message
-    )
+def _with_thought(thought: str, answer: str) -> str:
+    return f"{_THINK}\n{thought}\n{_THOUGHT}\n\n{answer}"

@@ -8,6 +8,33 @@ from typing import Any
 
 from seqtrain.errors import UserError, import_extra, is_out_of_memory
 
+ADAPTER = "adapter_config.json"
+
+
+class Pinned(str):
+    """A hub name with the branch, tag or commit to take."""
+
+    revision: str | None = None
+
+    @classmethod
+    def of(cls, name: str, revision: str | None) -> "Pinned":
+        pinned = cls(name)
+        pinned.revision = revision
+        return pinned
+
+
+def options_for(name: str) -> dict[str, Any]:
+    """What every `from_pretrained` gets."""
+    return {"revision": getattr(name, "revision", None), "trust_remote_code": False}
+
+
+def base_of(name: str) -> str:
+    """The model that an adapter is for. Any other name is its own base."""
+    adapter = None if find_file(name, "config.json") else optional_json(name, ADAPTER)
+    if not adapter:
+        return name
+    return Pinned.of(adapter["base_model_name_or_path"], adapter.get("revision"))
+
 
 def transformers_package() -> Any:
     return import_extra("transformers", "a pretrained model", "hf")
@@ -50,14 +77,18 @@ def loading(name: str, key: str) -> Iterator[None]:
 
 
 def read_config(name: str) -> Any:
-    return transformers_package().AutoConfig.from_pretrained(name, trust_remote_code=False)
+    base = base_of(name)
+    return transformers_package().AutoConfig.from_pretrained(str(base), **options_for(base))
 
 
 def read_tokenizer(name: str, **settings: Any) -> tuple[Any, Any]:
     """Return a model's tokenizer and its config."""
     config = read_config(name)
     factory = transformers_package().AutoTokenizer
-    return factory.from_pretrained(name, trust_remote_code=False, **settings), config
+    owner = name if find_file(name, "tokenizer_config.json") else base_of(name)
+    return factory.from_pretrained(
+        str(owner), config=config, **options_for(owner), **settings
+    ), config
 
 
 def is_encoder(config: Any) -> bool:
@@ -66,15 +97,22 @@ def is_encoder(config: Any) -> bool:
     return masked and not getattr(config, "is_decoder", False)
 
 
-def optional_json(name: str, file: str) -> Any:
-    """The content of one of a model's files, or None if it has no such file."""
-    find = transformers_package().utils.cached_file
-    path = find(
-        name,
+def find_file(name: str, file: str) -> str | None:
+    """Fetch one of a model's files, if it has it."""
+    return transformers_package().utils.cached_file(
+        str(name),
         file,
+        revision=options_for(name)["revision"],
         _raise_exceptions_for_missing_entries=False,
         _raise_exceptions_for_connection_errors=False,
     )
+
+
+def optional_json(name: str, file: str) -> Any:
+    """The content of one of a model's files, or of the base's if it is an adapter."""
+    path = find_file(name, file)
+    if not path and file != ADAPTER and (base := base_of(name)) != name:
+        path = find_file(base, file)
     return json.loads(Path(path).read_bytes()) if path else None
 
 

@@ -22,7 +22,9 @@ Role = Literal["text", "text_target", "chat", "transcript"]
 GENERATION = "generation_config.json"
 FEATURES = "preprocessor_config.json"
 SPELLINGS = "normalizer.json"
+TEMPLATE_ARGUMENTS = "template_arguments.json"
 _ADDED = "added_by_seqtrain.json"
+_SETTINGS = (GENERATION, FEATURES, SPELLINGS, TEMPLATE_ARGUMENTS, hub.ADAPTER)
 _COUNT_FROM_TWO = ("roberta", "camembert", "mpnet", "longformer")  # their positions do
 
 
@@ -103,11 +105,13 @@ class Pretrained(Tokenizer):
         self.eos_id = ends[0]
         special_ids = {*inner.all_special_ids, *language_ids}
         if self.role == "chat":  # the template has all the special tokens
-            self.prefix_ids, special_ids = [], self.chat.special_ids
+            self.prefix_ids = []
+            special_ids = self.chat.special_ids - self.chat.written_ids
             self.eos_id = self.eos_id if self.chat.turn_end_id is None else self.chat.turn_end_id
         self.unk_id = self.eos_id if inner.unk_token_id is None else inner.unk_token_id
         self.fallback_ids = [] if self.unk_id == self.eos_id else [self.unk_id]
         self._controls = special_ids - set(self.fallback_ids)
+        self._unwritten = special_ids
         self.control_ids = sorted(self._controls)
         first = self.eos_id if inner.bos_token_id is None else inner.bos_token_id
         self.decoder_prefix_ids = self.prefix_ids or [first]
@@ -134,7 +138,29 @@ class Pretrained(Tokenizer):
             if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
                 raise ValueError("it has no tokenizer files")
             kept = {GENERATION: hub.optional_json(name, GENERATION), **(files or {})}
+            if hub.base_of(name) != name:
+                kept[hub.ADAPTER] = hub.optional_json(name, hub.ADAPTER)
             return cls(_pack(tokenizer, config, role, kept))
+
+    def own_copy(self) -> Any:
+        """The tokenizer of transformers, to be changed."""
+        return _read(self._files)[0]
+
+    def changed(
+        self,
+        tokenizer: Any,
+        role: str | None = None,
+        generation: Mapping[str, Any] | None = None,
+        starting_rows: Mapping[int, int] | None = None,
+    ) -> Self:
+        """Return one with the same config and settings. Any further entries count as added."""
+        kept = {name: self.settings(name) for name in _SETTINGS}
+        kept[GENERATION] |= generation or {}
+        if len(tokenizer) > self.added_ids.start:
+            starts = {**self.starting_rows, **(starting_rows or {})}
+            kept[_ADDED] = {"first": self.added_ids.start, "starts": list(starts.items())}
+        with hub.quietly():
+            return type(self)(_pack(tokenizer, self.config, role or self.role, kept))
 
     def settings(self, file: str) -> dict[str, Any]:
         """The content of one of the model's JSON files, or nothing if it has none."""
@@ -143,7 +169,13 @@ class Pretrained(Tokenizer):
     def write_files(self, folder: Path) -> None:
         """Write the tokenizer as transformers reads it."""
         folder.mkdir(exist_ok=True)
-        for name in self._files.keys() - {"config.json", GENERATION, _ADDED}:
+        for name in self._files.keys() - {
+            "config.json",
+            GENERATION,
+            _ADDED,
+            TEMPLATE_ARGUMENTS,
+            hub.ADAPTER,
+        }:
             (folder / name).write_bytes(self._files[name])
 
     @functools.cached_property
@@ -159,7 +191,15 @@ class Pretrained(Tokenizer):
                 "model.name: this model has no chat template. Choose an instruction-tuned one, or "
                 "train on prompts and completions with +recipe=finetune_lm."
             )
-        return ChatTemplate(self._inner)
+        declared = self.settings(GENERATION).get("eos_token_id", [])
+        stop_ids = declared if isinstance(declared, list) else [declared]
+        try:
+            return ChatTemplate(self._inner, self.settings(TEMPLATE_ARGUMENTS), stop_ids)
+        except ValueError as error:
+            raise UserError(
+                f"model.name: with one question and its answer, {error}. Check "
+                "model.template_arguments, or put another chat_template.jinja into a copy of it."
+            ) from None
 
     @functools.cached_property
     def special_texts(self) -> list[str]:
@@ -171,6 +211,11 @@ class Pretrained(Tokenizer):
     def added_ids(self) -> range:
         """Those that `vocab.extend` has added, which the published model has no rows for."""
         return range(self.settings(_ADDED).get("first", len(self)), len(self))
+
+    @property
+    def starting_rows(self) -> dict[int, int]:
+        """For the code of each new language, the id of the related one."""
+        return dict(self.settings(_ADDED).get("starts", ()))
 
     @property
     def max_positions(self) -> int | None:
@@ -193,6 +238,8 @@ class Pretrained(Tokenizer):
         ]
 
     def decode(self, ids: Sequence[int]) -> str:
+        if self.role == "chat":
+            return self.chat.text_of([int(id) for id in ids if id not in self._unwritten])
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         text = str(self._inner.decode([int(id) for id in ids], **options))
         return text.strip() if self.role == "transcript" else text  # Whisper opens with a space
@@ -214,7 +261,5 @@ class Pretrained(Tokenizer):
         lost = lost_characters(texts, lambda text: self.decode(self.encode(text)))[:limit]
         if not lost and (self.can_write("e  e") or not any("  " in text for text in texts)):
             return self
-        own_copy, config = _read(self._files)
-        kept = {GENERATION: self.settings(GENERATION), _ADDED: {"first": self.added_ids.start}}
         with hub.quietly():
-            return type(self)(_pack(with_characters(own_copy, lost), config, self.role, kept))
+            return self.changed(with_characters(self.own_copy(), lost))

@@ -1,6 +1,8 @@
 """Compiled code and static shapes give what the plain code does, and are used only if they do."""
 
+import copy
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +19,7 @@ from seqtrain.engine.feeder import UpdateSpec
 from seqtrain.engine.throughput import ProductCounter
 from seqtrain.models.static_decoder import StaticDecoder, advance
 from seqtrain.nn import dropout
-from seqtrain.nn.buckets import Bucket, in_buckets
+from seqtrain.nn.buckets import buckets_of, in_buckets
 from seqtrain.nn.loss import fusable_loss_and_errors, loss_and_errors
 from seqtrain.nn.packed import Layout
 from seqtrain.nn.weights import wrap_in_training
@@ -48,7 +50,7 @@ def graphs(monkeypatch):
         return graph.forward
 
     def compile_whole(function, **settings):
-        return traced_only(function, backend=backend, fullgraph=True, **settings)
+        return traced_only(function, backend=backend, **settings)
 
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", compile_whole)
@@ -93,7 +95,8 @@ def test_equal_layers_share_a_whole_graph_with_the_plain_masks(name, tmp_path, g
 
 
 def test_filling_up_to_a_bucket_changes_no_loss_gradient_or_mask(job):
-    trainer = trainer_for([*job, *DROPPING])
+    keys = ["model.positions=learned", "model.max_positions=20"]  # fewer than a filler has
+    trainer = trainer_for([*job, *DROPPING, *keys])
     plain = gradient(trainer)
     wrap_in_training(trainer.replica.task.model, in_buckets)
     torch.testing.assert_close(gradient(trainer), plain, rtol=1e-5, atol=1e-6)
@@ -106,8 +109,10 @@ def test_batches_of_one_budget_have_few_shapes():
         source = random.lognormal(np.log(14), 0.4, 400).astype(int) + 1
         target = (source * random.normal(1, 0.1, 400)).astype(int) + 1
         fitting = np.searchsorted(np.maximum(source, target).cumsum(), 2048)
-        buckets.add(Bucket.of(Layout.of(source[:fitting]), Layout.of(target[:fitting])))
+        buckets.update(buckets_of(Layout.of(source[:fitting]), Layout.of(target[:fitting])))
     assert len(buckets) <= 10
+    _, summaries = buckets_of(Layout.of([600] * 16), Layout.of([40] * 16))
+    assert summaries.tokens < 2 * 40 * 16
 
 
 @pytest.mark.parametrize(
@@ -140,7 +145,8 @@ def test_the_passes_for_cuda_graphs_are_whole_graphs(job, graphs):
     trainer = trainer_for([*job, *DROPPING, "parallel.compile=true"])
     plain = gradient(trainer)
     paths = list(fast_paths._cuda_graphs(trainer.replica.task.model, False, CPU))
-    proof.prove(trainer, paths)
+    trainer.fast_paths = paths
+    proof.prove(trainer)
     assert [path.is_on for path in paths] == [True, True]
     torch.testing.assert_close(gradient(trainer), plain, rtol=1e-4, atol=1e-5)
     assert len(graphs) <= 5
@@ -169,9 +175,27 @@ def with_wrong_gradients(function):
     return call
 
 
+def failing_backward(function):
+    def call(*arguments):
+        states = function(*arguments)
+        states.register_hook(lambda _: 1 / 0)
+        return states
+
+    return call
+
+
+def too_hungry(_):
+    def call(*_):
+        raise torch.OutOfMemoryError("no room")
+
+    return call
+
+
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
+        (failing_backward, "it fails (ZeroDivisionError"),
+        (too_hungry, "it fails (OutOfMemoryError: no room)"),
         (unbuildable, "it does not build (RuntimeError: no compiler)\n"),
         (with_other_masks, "its loss is"),
         (with_wrong_gradients, "a gradient is off by"),
@@ -184,6 +208,26 @@ def test_a_broken_path_is_left_off_and_the_run_goes_on(job, cli, monkeypatch, fa
     assert said.count(f"goes on without compiled layers: {reason}") == 1
     assert "fast paths: none" in said
     assert_same_run("broken", "plain")
+
+
+def test_in_half_precision_a_loss_without_its_smoothing_is_left_off(job, cli, monkeypatch):
+    def unsmoothed(function):
+        is_loss = function is fusable_loss_and_errors
+        return (lambda logits, labels, _: function(logits, labels, 0)) if is_loss else function
+
+    keys = [*job, *SHORT, *DROPPING, "parallel.compile=true", "parallel.precision=bfloat16"]
+    compile_as(monkeypatch, lambda function: function)
+    assert "the compiled loss (" in cli("check", *keys).out
+    compile_as(monkeypatch, unsmoothed)
+    said = cli("check", *keys)
+    assert "without the compiled loss: its values" in said.err and "compiled layers (" in said.out
+
+
+def test_a_copy_of_the_model_runs_its_own_layers(job):
+    keys = ["parallel.compile=true", "parallel.activation_checkpointing=true"]
+    layer = trainer_for([*job, *keys]).replica.task.model.encoder.layers[0]
+    for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        assert twin.forward.__self__ is twin
 
 
 def test_a_right_path_is_on_in_the_plan_and_goes_with_recomputation(job, cli, monkeypatch):
@@ -204,7 +248,8 @@ def test_auto_takes_a_path_that_is_faster_in_a_long_run(job, monkeypatch, update
     path, _ = trainer.fast_paths
     path.is_automatic = True
     monkeypatch.setattr(proof, "_seconds", lambda _: seconds if path.is_on else 1)
-    proof.prove(trainer, [path])
+    trainer.fast_paths = [path]
+    proof.prove(trainer)
     assert path.is_on == is_on
 
 

@@ -34,10 +34,10 @@ def test_tensorboard_has_hyperparameters_attention_and_changing_outputs(job, cli
 def test_mlflow_has_one_run_across_a_resume_on_two_ranks(job, crash):
     import mlflow
 
+    client = mlflow.MlflowClient()  # makes its tables, which an interrupted run does not wait for
     job = [*job, "run.loggers=[mlflow]"]
     crash(3, *job)
     assert "logger has failed" not in finish(start(*job, "parallel.devices=2"))
-    client = mlflow.MlflowClient()
     (run,) = client.search_runs(client.get_experiment_by_name("translation").experiment_id)
     assert (run.info.status, run.data.params["model.dim"]) == ("FINISHED", "16")
     history = client.get_metric_history(run.info.run_id, "valid/loss")

@@ -167,9 +167,9 @@ def test_text_that_the_tokenizer_loses_is_named_and_extending_keeps_it(tmp_path,
     ]
     job = [*job_of("t5", tmp_path), f"model.name={tiny_model(tmp_path, 'lossy t5')}"]
     job += [f"data.train.path={write_table(tmp_path / 'pairs.jsonl', pairs)}"]
-    warned = cli("check", *job).err
+    warned = cli("check", *job, "vocab.extend=0").err
     assert "can never write" in warned and "line 3" in warned and "vocab.extend=N" in warned
-    extended = cli(*job, "vocab.extend=10", "train.max_updates=1", "run.dir=run").err
+    extended = cli(*job, "train.max_updates=1", "run.dir=run").err
     assert "can never write" not in extended and "prompt before each source: 'now'" in extended
     cli("export", "run", "--format=huggingface", "--output=out")
     before, after = (hf.AutoTokenizer.from_pretrained(name) for name in ("tiny-lossy t5", "out"))

@@ -15,6 +15,7 @@ from unittest import mock
 import torch
 import torch._dynamo
 
+from seqtrain.distributed.failures import lost_contact
 from seqtrain.distributed.launcher import STORE_VARIABLE
 from seqtrain.distributed.shards import whole
 from seqtrain.engine import trainer
@@ -55,10 +56,23 @@ class Ranks:
 
 def _all_of(results):
     deadline = time.monotonic() + _SECONDS
-    while len([result.get() for result in results if result.ready()]) < len(results):
+    while not all(result.ready() and result.successful() for result in results):
+        if any(result.ready() and not result.successful() for result in results):
+            raise _cause(results)
         assert time.monotonic() < deadline, "the ranks hang"
         time.sleep(0.01)
     return [result.get() for result in results]
+
+
+def _cause(results):
+    """When one rank fails, the others lose their connection to it."""
+    errors = []
+    for result in results:
+        try:
+            result.get(5)
+        except Exception as error:
+            errors.append(error)
+    return min(errors, key=lambda e: lost_contact(e) or isinstance(e, multiprocessing.TimeoutError))
 
 
 def _clock(rank):
@@ -97,7 +111,6 @@ def _as_rank(arguments, environment, interruption):
         mock.patch.object(trainer.Trainer, "_update", watched),
         # Tracing is where other features meet compilation. Generating code would take minutes.
         mock.patch.object(torch, "compile", traced_only),
-        torch._dynamo.config.patch(recompile_limit=1),  # which is the graph of training
         contextlib.suppress(Interrupted),
     ):
         train(arguments)

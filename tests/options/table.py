@@ -50,7 +50,11 @@ OPTIONS = {
     "init_from": {"no": [], "yes": ["train.init_from={parent}"]},
     "freeze": {"no": [], "yes": ["train.freeze=['{part}']"]},
     "callback": {"no": [], "yes": [f"train.callbacks.thaw._target_={_RESEARCH}.Thaw"]},
-    "lora": {"no": [], "yes": ["model.lora_rank=2"]},
+    "lora": {
+        "no": [],
+        "yes": ["model.lora_rank=2"],
+        "narrow": ["model.lora_rank=2", "model.dtype=bfloat16"],
+    },
     # The options from here on must not change the result.
     "ranks": {"1": [], "2": [], "3": []},
     "strategy": {name: [f"parallel={name}"] for name in ("ddp", "fsdp")},
@@ -87,7 +91,7 @@ class Refusal:
         self.values = {option: names.split() for option, names in values.items()}
 
 
-_TEXT_HUB = "t5 bart joined lm lora"
+_TEXT_HUB = "t5 bart joined lm lora language"
 _CONTRASTIVE = "unsupervised supervised"
 _HUB = f"{_TEXT_HUB} chat blocks {_CONTRASTIVE}"  # but for Whisper
 _OWN = "transformer variant module robust sources lstm classifier speech dialogue"
@@ -112,5 +116,6 @@ REFUSED = [
     Refusal("does not apply to task=", job=f"chat blocks {_CONTRASTIVE}", teacher=_TEACHER),
     Refusal("turns text into text", job="whisper speech", teacher=_TEACHER),
     Refusal("and model=transformer or model=lstm", job=f"{_TEXT_HUB} dialogue", teacher="scores"),
-    Refusal("does not apply to model=", job=_OWN, lora="yes"),
+    Refusal("does not apply to model=|argument '", job=_OWN, lora="yes narrow"),
+    Refusal("cannot hold the markers", job="robust", vocabulary="plug_in"),
 ]

@@ -153,8 +153,9 @@ def test_the_direction_of_a_metric_is_declared_and_shown(job, cli, refused, monk
 
     scripted = ["task._target_=tests.programs.faulty.Scripted", "task.scores=[1]"]
     monkeypatch.setattr("tests.programs.faulty.Scripted.lower_is_better", frozenset())
-    result = cli("check", *job, *scripted, "train.best_by=scripted")
-    assert "warning: train.best_by=scripted has no declared direction" in result.err
+    assert "has no declared direction" in refused(
+        "check", *job, *scripted, "train.best_by=scripted"
+    )
     monkeypatch.setattr("tests.programs.faulty.Scripted.higher_is_better", {"scripted"})
     assert "(higher is better)" in cli("check", *job, *scripted, "train.best_by=scripted").out
     assert "Did you mean bleu?" in refused(*job, *scripted, "task.metrics=[blue]")

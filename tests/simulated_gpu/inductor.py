@@ -45,7 +45,7 @@ class Planner:
     def compile(self, function, options, **settings):
         """There is one backend, as there is one Inductor. Otherwise no graph would be shared."""
         self._options = options
-        return _compile(function, backend=self._backend, fullgraph=True, **settings)
+        return _compile(function, backend=self._backend, **settings)
 
     def _plan(self, graph, inputs):
         self.graphs += 1
@@ -73,7 +73,9 @@ class Planner:
             moved = sum(n.get_read_write_buffers_sizes() for n in nodes if not n.is_extern())
             peak = _peak(lowering)
         self.kernels += _KERNEL.findall(code)
-        costs = Counter(launches=len(re.findall(r"triton_\w+\.run\(", code)), bytes=moved)
+        costs = Counter(
+            launches=len(re.findall(r"triton_\w+\.run\(|\.sum\(dim=0\)", code)), bytes=moved
+        )
 
         def run(*arguments):
             meter = self.meter

@@ -131,7 +131,7 @@ def test_a_plain_model_warns_of_paragraphs_splits_them_and_refuses_the_rest(
 ):
     model, paragraph = seqtrain.load(trained), "\n\n".join(["red fox", "owl sings"] * 6)
     with pytest.warns(UserWarning, match="decode.split_sentences=true"):
-        model.predict(paragraph)
+        model.predict(paragraph, split_sentences=False)
     split = model.predict(paragraph, split_sentences=True, max_input_length=8)
     assert split == "\n\n".join(model.predict(["red fox", "owl sings"]) * 6)
     assert "+recipe=robust_translation" in refused("predict", trained, "decode.protect=true")

@@ -180,6 +180,7 @@ def test_all_ranks_stop_early_together_while_rank_0_is_slow(job):
     keys = [
         "task.scores=[1,2,3,4,5]",
         "task.nap=2",
+        "schedule.warmup_updates=0",  # patience begins after it
         "train.best_by=scripted",
         "train.valid_every=1",
     ]

@@ -79,9 +79,12 @@ def locate(name: str, origin: Origin) -> tuple[Path, Excerpt | None]:
     marked = SEGMENT.fullmatch(name)
     if not marked or not _lacks(path):
         return path, None
-    file, unit, start, end = marked.groups()
+    file, unit, start, end, channel = marked.groups()
     return _find(file, origin), Excerpt(
-        float(start), float(end) if end else None, unit == "samples"
+        float(start),
+        float(end) if end else None,
+        unit == "samples",
+        int(channel) if channel else None,
     )
 
 

@@ -76,9 +76,11 @@ class FieldType:
     Attributes:
         required: Whether an example with this input blank is dropped from training, even if it has
             other inputs.
+        may_be_silent: Whether a blank label is the right output for some values of this input.
     """
 
     required: bool = False
+    may_be_silent: bool = False
 
     unit: ClassVar[str] = "token"
     training_limit: ClassVar[int] = 256  # the default of `data.max_length`

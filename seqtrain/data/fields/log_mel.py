@@ -32,6 +32,7 @@ class Excerpt:
     start: float
     end: float | None
     in_samples: bool = False  # or in seconds
+    channel: int | None = None  # from 0
 
     def bounds(self, path: Path, samples: int, rate: int) -> tuple[int, int]:
         """Like Kaldi, it lets a segment overshoot the recording by half a second."""
@@ -47,7 +48,7 @@ class Excerpt:
 
 
 def read_audio(path: Path, segment: Excerpt | None = None) -> tuple[Array, int]:
-    """Return the mean of the channels, and the sample rate."""
+    """Return one channel of samples, and their rate."""
     soundfile = import_extra("soundfile", "reading audio", "speech")
     if not os.path.isfile(path):
         raise BadAudio(f"{path} is not a file")
@@ -62,7 +63,7 @@ def read_audio(path: Path, segment: Excerpt | None = None) -> tuple[Array, int]:
                 file.seek(start)
             too_long = states_length and end - start > most
             wanted = 0 if too_long else min(end - start, most + 1)
-            samples = file.read(wanted, dtype="float32", always_2d=True).mean(1)
+            samples = file.read(wanted, dtype="float32", always_2d=True)
     except (RuntimeError, OSError, TypeError) as error:
         cause = getattr(error, "error_string", error)
         raise BadAudio(f"{path} is damaged, or not WAV, FLAC, MP3 or Ogg ({cause})") from None
@@ -73,7 +74,20 @@ def read_audio(path: Path, segment: Excerpt | None = None) -> tuple[Array, int]:
     is_short = states_length and len(samples) < wanted
     if is_short or _is_cut_short(path) or not np.isfinite(samples).all():
         raise BadAudio(f"{path} is damaged or cut short")
-    return samples, rate
+    return _mono(samples, segment.channel if segment else None, path), rate
+
+
+def _mono(samples: Array, channel: int | None, path: Path) -> Array:
+    """The mean of the channels, or the loudest one where they would cancel out."""
+    if channel is not None and channel >= samples.shape[1]:
+        raise BadAudio(f"{path} has no channel {channel}, counted from 0")
+    if channel is not None or samples.shape[1] == 1:
+        return samples[:, channel or 0]
+    mean = samples.mean(1)
+    energies = np.square(samples).sum(0)
+    # Unrelated channels leave 1 / channels of their mean energy.
+    cancels = np.square(mean).sum() < 0.5 * energies.mean() / len(energies)
+    return samples[:, energies.argmax()] if cancels else mean
 
 
 def _is_bare_mp3(path: Path, soundfile: Any) -> bool:

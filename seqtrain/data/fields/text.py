@@ -25,7 +25,6 @@ _BLOCK_BYTES = 1 << 19
 _BLOCKS_WORTH_A_POOL = 24
 _ROWS_FOR_UNKNOWNS = 1000
 
-_Encoder = Callable[[list[str], Tokenizer], list[list[int]]]
 _Block = tuple[Array, Array, Array]  # the ids of some rows, their lengths and their unknown counts
 
 
@@ -118,14 +117,19 @@ class Tokens(Column):
             RaggedWriter(folder / "ids") as writer,
             (folder / "unknown").open("wb") as unknown_counts,
         ):
-            blocks = _encode_blocks(self._texts, self._field, self._tokenizer, self._encode)
+            blocks = _encode_blocks(self._texts, self._field, self._tokenizer, type(self))
             for ids, lengths, unknown in blocks:
                 writer.extend(ids.tobytes(), lengths)
                 unknown_counts.write(unknown.tobytes())
                 progress.advance(len(lengths))
 
     @staticmethod
-    def _encode(lines: list[str], tokenizer: Tokenizer) -> list[list[int]]:
+    def read(texts: Texts, field: str, rows: range) -> list[Any]:
+        """Return what `encode` needs of each row."""
+        return list(texts.read(field, rows))
+
+    @staticmethod
+    def encode(lines: list[Any], tokenizer: Tokenizer) -> list[list[int]]:
         return [tokenizer.encode(line) for line in lines]
 
     def _items(self, texts: Iterable[str]) -> Iterable[str]:
@@ -188,7 +192,7 @@ class Tokens(Column):
 
 class TokenLists(Tokens):
     @staticmethod
-    def _encode(lines: list[str], tokenizer: Tokenizer) -> list[list[int]]:
+    def encode(lines: list[str], tokenizer: Tokenizer) -> list[list[int]]:
         encode = functools.cache(tokenizer.encode)  # the same passages come again and again
         return [encode_items(line, encode, tokenizer.eos_id) for line in lines]
 
@@ -226,15 +230,15 @@ def _id_type(tokenizer: Tokenizer) -> type:
 
 
 def _encode_block(
-    texts: Texts, field: str, tokenizer: Tokenizer, encode: _Encoder, rows: range
+    texts: Texts, field: str, tokenizer: Tokenizer, column: type[Tokens], rows: range
 ) -> _Block:
-    lines = list(texts.read(field, rows))
+    lines = column.read(texts, field, rows)
     try:
-        encoded = encode(lines, tokenizer)
+        encoded = column.encode(lines, tokenizer)
     except ValueError:
         for row, line in zip(rows, lines, strict=True):
             try:
-                encode([line], tokenizer)
+                column.encode([line], tokenizer)
             except ValueError as error:
                 raise UserError(f"{texts.origin(row)}: {error}. Fix or remove it.") from None
         raise
@@ -246,12 +250,12 @@ def _encode_block(
 
 
 def _encode_blocks(
-    texts: Texts, field: str, tokenizer: Tokenizer, encode: _Encoder
+    texts: Texts, field: str, tokenizer: Tokenizer, column: type[Tokens]
 ) -> Iterator[_Block]:
     offsets = texts.column(field).offsets
     starts = np.searchsorted(offsets, np.arange(0, offsets[-1], _BLOCK_BYTES))
     bounds = np.unique([0, *starts, len(texts)]).tolist()
-    jobs = [(texts, field, tokenizer, encode, range(*bound)) for bound in pairwise(bounds)]
+    jobs = [(texts, field, tokenizer, column, range(*bound)) for bound in pairwise(bounds)]
     if len(jobs) < _BLOCKS_WORTH_A_POOL:
         yield from (_encode_block(*job) for job in jobs)
         return

@@ -3,44 +3,107 @@
 Either way, a row's source is the conversation up to the last reply, and its target is that reply.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from seqtrain.data.files import Reading, Row
 from seqtrain.data.formats.records import LOG_COLUMNS
 from seqtrain.data.formats.source import Source
-from seqtrain.data.messages import is_conversation, join_messages, split_messages
+from seqtrain.data.messages import (
+    ARGUMENTS,
+    REASONING,
+    chat_as_text,
+    is_conversation,
+    is_no,
+    parse_arguments,
+    parse_chat,
+    parse_tools,
+    reply_as_text,
+    unread_fields,
+)
 from seqtrain.errors import UserError
-from seqtrain.vocab.chat import Message
+from seqtrain.vocab.chat_log import ChatLog
 
 Reader = Callable[[Source], Iterator[Row]]
 _PAIRS = [
     {"source": prompt, "target": answer}
-    for prompt in ("prompt", "question")
-    for answer in ("completion", "answer", "response")
+    for prompt in ("prompt", "question", "instruction")
+    for answer in ("completion", "answer", "response", "output")
 ]
+_GIVEN = ("input", "context")  # what an instruction is about
+_BESIDE = ("system", "tools", "functions", "label", ARGUMENTS, *_GIVEN, *REASONING)
+_ROWS_FOR_FIELDS = 1000
 
 
 def read_chats(source: Source, read: Reader) -> Iterator[Row]:
     wanted = len(source.fields)
-    table = replace(source, nested=("source",), optional=("system",))
+    table = replace(source, nested=(*source.fields, *_BESIDE), optional=_BESIDE)
+    _refuse_preferences(table, read)
     log = _as_log(table, read)
-    for row in read(log or _with_known_columns(table, read)):
-        first, *others, system = row.texts  # the optional column comes last
+    table = log or _with_known_columns(table, read)
+    unread: set[str] = set()
+    for number, row in enumerate(read(table)):
+        if row.skipped:
+            yield source.skipped(row.line, row.skipped)
+            continue
+        first, *answers = row.texts[: -len(_BESIDE)]
+        beside = dict(zip(_BESIDE, row.texts[-len(_BESIDE) :], strict=True))
+        if wanted > 1 and is_no(beside["label"]):
+            yield source.skipped(row.line, "rows with the label false")
+            continue
+        if table.column("source").strip().casefold() == "instruction":
+            first = "\n\n".join(filter(str.strip, [first, *(beside[name] for name in _GIVEN)]))
         try:
-            messages = split_messages(first) if first.strip() else []
-            if log:
-                messages, others = _without_last_reply(
-                    messages, source, row.line, needs_one=wanted > 1
-                )
+            chat = _with_columns_beside(parse_chat(first) if first.strip() else ChatLog([]), beside)
+            if is_whole := bool(log) or any(map(is_conversation, answers[:1])):
+                chat = _completed(chat, answers[0]) if answers else chat
+                chat, answers = _without_last_reply(chat, source, row.line, needs_one=wanted > 1)
+            else:
+                answers = [_reply(answer, beside) for answer in answers]
+            unread |= unread_fields(first) if number < _ROWS_FOR_FIELDS else set()
         except ValueError as error:
             source.bad_row(row.line, first, str(error))
             continue
-        if system and messages and messages[0]["role"] != "system":
-            messages.insert(0, {"role": "system", "content": system})
-        is_plain = not log and len(messages) == 1 and not is_conversation(first)
-        yield row._replace(texts=[first if is_plain else join_messages(messages), *others][:wanted])
+        is_plain = not (is_whole or is_conversation(first)) and chat == parse_chat(first)
+        yield row._replace(texts=[first if is_plain else chat_as_text(chat), *answers][:wanted])
+    if unread:
+        source.note(f"fields of messages that are not used: {', '.join(sorted(unread))}")
+
+
+def _with_columns_beside(chat: ChatLog, beside: Mapping[str, str]) -> ChatLog:
+    messages = list(chat.messages)
+    if beside["system"] and messages and messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": beside["system"]})
+    tools = chat.tools or parse_tools(beside["tools"] or beside["functions"])
+    return ChatLog(messages, tools, chat.arguments or parse_arguments(beside[ARGUMENTS]))
+
+
+def _reply(answer: str, beside: Mapping[str, str]) -> str:
+    message = {"role": "assistant", "content": answer}
+    reasoning = next(filter(None, map(beside.get, REASONING)), None)
+    return reply_as_text(message | {"reasoning": reasoning} if reasoning and answer else message)
+
+
+def _completed(prompt: ChatLog, completion: str) -> ChatLog:
+    """Only the completion has a loss. It may repeat the prompt."""
+    following = parse_chat(completion).messages
+    asked = [message for message in prompt.messages if message["role"] != "system"]
+    if following[: len(asked)] == asked:
+        following = following[len(asked) :]
+    given = [{**m, "weight": 0} if m["role"] == "assistant" else m for m in prompt.messages]
+    return replace(prompt, messages=[*given, *following])
+
+
+def _refuse_preferences(table: Source, read: Reader) -> None:
+    if len(table.fields) < 2 or table.format.columns or table.format.header is False:
+        return
+    if _first_row(_with_columns(table, {"source": "chosen", "target": "rejected"}), read):
+        raise UserError(
+            f"{table.path} holds preferences, in chosen and rejected, and seqtrain has no loss for "
+            "those. To learn the chosen replies, set data.columns.source=prompt "
+            "data.columns.target=chosen."
+        )
 
 
 def _first_row(table: Source, read: Reader) -> Row | None:
@@ -74,14 +137,16 @@ def _with_known_columns(table: Source, read: Reader) -> Source:
 
 
 def _without_last_reply(
-    messages: list[Message], source: Source, line: int, needs_one: bool
-) -> tuple[list[Message], list[str]]:
+    chat: ChatLog, source: Source, line: int, needs_one: bool
+) -> tuple[ChatLog, list[str]]:
     """A conversation to predict for may end with a question. One to learn from needs a reply."""
+    messages = chat.messages
     replies = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
     if not needs_one and replies[-1:] != [len(messages) - 1]:
-        return messages, []
+        return chat, []
+    replies = [place for place in replies if messages[place].get("weight", 1) or not needs_one]
     if not replies:
-        return messages, [""]  # dropped and counted, like any example without a target
+        return chat, [""]  # dropped and counted, like any example without a target
     for _ in messages[replies[-1] + 1 :]:
         source.reading.count_skipped(source.skipped(line, "messages after the last reply"))
-    return messages[: replies[-1]], [messages[replies[-1]]["content"]]
+    return replace(chat, messages=messages[: replies[-1]]), [reply_as_text(messages[replies[-1]])]

@@ -10,6 +10,7 @@ from seqtrain.data.formats.recordings import segment_name
 from seqtrain.data.formats.source import Source
 
 _NOT_A_FILE = re.compile(r"^\||\|$|^-$|\.ark:\d+$")
+_CHANNELS = {"A": "0", "B": "1"}
 _Entries = dict[str, tuple[int, str]]  # each id's line, and the rest of that line
 
 
@@ -56,10 +57,13 @@ def _segments(source: Source, listing: Source, recordings: _Entries) -> _Entries
     utterances = {}
     for name, (line, rest) in _entries(source).items():
         try:
-            recording, start, end = rest.split()[:3]
+            recording, start, end, *channel = rest.split()[:4]
             _require(source, {recording: (line, "")}, listing, recordings)
             until = None if float(end) == -1 else float(end)
-            utterances[name] = line, segment_name(recordings[recording][1], float(start), until)
+            segment = segment_name(recordings[recording][1], float(start), until)
+            if channel:
+                segment += f"&channel={int(_CHANNELS.get(channel[0].upper(), channel[0]))}"
+            utterances[name] = line, segment
         except ValueError:
             raise source.error(
                 line, "expected an utterance, a recording, and a start before an end. Fix the line."

@@ -1,7 +1,8 @@
 """Read tables of recordings: their segments, and the layouts of well-known corpora.
 
 A segment travels in the name of its file, as in a media fragment: `talk.wav#t=1.5,3`. Times that
-are counted in samples are written `talk.wav#samples=24000,48000`.
+are counted in samples are written `talk.wav#samples=24000,48000`, and `&channel=0` after
+either takes the first channel alone.
 """
 
 import math
@@ -12,7 +13,9 @@ from dataclasses import replace
 from seqtrain.data.files import Row
 from seqtrain.data.formats.source import Source
 
-SEGMENT = re.compile(r"(.*)#(t|samples)=(\d+(?:\.\d+)?)(?:,(\d+(?:\.\d+)?))?", re.S)
+SEGMENT = re.compile(
+    r"(.*)#(t|samples)=(\d+(?:\.\d+)?)(?:,(\d+(?:\.\d+)?))?" + r"(?:&channel=(\d+))?", re.S
+)
 _SEGMENT_COLUMNS = ("offset", "duration", "start", "stop")
 # The columns of the audio and of its text in Common Voice, NeMo, SpeechBrain and audio folders.
 _LAYOUTS = (

@@ -11,8 +11,12 @@ from seqtrain.data.formats.source import MAX_RECORD, Source
 from seqtrain.data.strings import MAX_LINE
 from seqtrain.errors import UserError, import_extra
 
-# Numbers stay as they were written: 1.10 is a text, not 1.1.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+
+class _Number(str):
+    """A number stays as it was written: 1.10 is a text, not 1.1."""
+
+
+_DECODER = json.JSONDecoder(parse_int=_Number, parse_float=_Number, strict=False)
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff]*")
 
 
@@ -33,7 +37,8 @@ class _Picker:
 
     def texts(self, record: dict[str, Any], line: int) -> list[str]:
         source = self.source
-        self.keys = self.keys or _find_keys(source, record, f"{source.path}, line {line}")
+        if not self.keys:
+            self.choose_keys(record, f"{source.path}, line {line}")
         pairs = zip(self.keys, source.fields, strict=True)
         texts = [
             _text(record, key, field in source.format.lists, field in source.nested)
@@ -41,10 +46,18 @@ class _Picker:
         ]
         return texts + [self._optional(record, name) for name in source.optional]
 
+    def choose_keys(self, record: dict[str, Any], where: str) -> None:
+        """Any key of a chat may matter, so those that are left are named."""
+        source = self.source
+        self.keys = _find_keys(source, record, where)
+        used = {name.casefold() for name in (*(key[0] for key in self.keys), *source.optional)}
+        if source.nested and (left := [name for name in record if name.casefold() not in used]):
+            source.note(f"keys that are not used: {', '.join(left[:30])}")
+
     def _optional(self, record: dict[str, Any], name: str) -> str:
         """It lies beside the first field."""
         try:
-            return _text(record, [*self.keys[0][:-1], name], is_list=False)
+            return _text(record, [*self.keys[0][:-1], name], False, name in self.source.nested)
         except _BadRecord:
             return ""
 
@@ -125,7 +138,7 @@ def read_parquet(source: Source) -> Iterator[Row]:
     try:
         table = parquet.ParquetFile(path)
         picker = _Picker(source)
-        picker.keys = _find_keys(source, _outline(table.schema_arrow), str(path))
+        picker.choose_keys(_outline(table.schema_arrow), str(path))
         optional = set(source.optional) & set(table.schema_arrow.names)
         batches = table.iter_batches(1024, columns=[*{key[0] for key in picker.keys} | optional])
         row_bytes = path.stat().st_size / max(1, table.metadata.num_rows)
@@ -194,8 +207,8 @@ def _text(record: dict[str, Any], key: list[str], is_list: bool, is_nested: bool
         if not all(isinstance(item, str) for item in items):
             raise _BadRecord(f"{name!r} holds something other than a list of strings")
         value = json.dumps(items, ensure_ascii=False)
-    if is_nested and isinstance(value, list):
-        value = json.dumps(value, ensure_ascii=False, default=str)
+    if is_nested and isinstance(value, list | dict):
+        value = _as_json(value)
     if isinstance(value, list) and name.casefold() in LOG_COLUMNS:
         raise _BadRecord(f"{name!r} holds a list instead of a string. {_FOR_CHATS}")
     if isinstance(value, dict | list | bytes):
@@ -208,3 +221,13 @@ def _text(record: dict[str, Any], key: list[str], is_list: bool, is_nested: bool
     except UnicodeEncodeError:
         raise _BadRecord(f"{name!r} holds half of a surrogate pair") from None
     return text
+
+
+def _as_json(value: Any) -> str:
+    """With its numbers as numbers, as the arguments of a tool call need them."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_as_json(str(k))}: {_as_json(v)}' for k, v in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_json, value))}]"
+    is_number = isinstance(value, _Number)
+    return str(value) if is_number else json.dumps(value, ensure_ascii=False, default=str)

@@ -16,3 +16,8 @@ class Exported:
     input_limits: dict[str, int]
     name: Path  # of the folder, once it is complete
     int8: bool = False
+
+    @property
+    def dtype(self) -> str:
+        """That of a pretrained model's frozen base, which the whole export then has."""
+        return str(self.config.model.arguments().get("dtype", "float32"))

@@ -2,24 +2,32 @@
 
 import copy
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
+import torch
+
 from seqtrain.errors import UserError
+from seqtrain.inference.exports import checks
 from seqtrain.inference.exports.exported import Exported
 from seqtrain.inference.exports.programs import Usage, usage_of
 from seqtrain.models.pretrained import sentence_modules
+from seqtrain.models.pretrained.adapters import ADAPTER_WEIGHTS, adapter_weights, merged
 from seqtrain.models.pretrained.config import tokenizers
-from seqtrain.models.pretrained.wrappers import merged
-from seqtrain.nn.weights import save_tensors
+from seqtrain.nn.tensor_files import save_tensors
+from seqtrain.vocab import hub
 from seqtrain.vocab.hub import quietly
-from seqtrain.vocab.pretrained import GENERATION
+from seqtrain.vocab.pretrained import FEATURES, GENERATION
 
 
 def export_pretrained(exported: Exported, format: str, folder: Path) -> str:
     """Return a program that uses the exported model."""
     write = {"huggingface": _whole, "peft": _adapter, "ctranslate2": _converted}[format]
-    return write(exported, folder, usage_of(exported))
+    probe = checks.Probe.of(exported.model)  # before merging changes the network
+    program = write(exported, folder, usage_of(exported))
+    checks.check_pretrained(exported, probe, format, folder)
+    return f"import math\n{program}" if "math.ceil" in program else program
 
 
 def _write_files(exported: Exported, folder: Path) -> None:
@@ -41,7 +49,7 @@ def _write_files(exported: Exported, folder: Path) -> None:
 
 
 def _whole(exported: Exported, folder: Path, usage: Usage) -> str:
-    network = merged(exported.model.network)
+    network = merged(exported.model.network).to(getattr(torch, exported.dtype))
     if exported.config.task.writes_text:  # transformers refuses to save some that it has loaded
         network.generation_config = type(network.generation_config)()
     with quietly():
@@ -64,24 +72,26 @@ def _adapter(exported: Exported, folder: Path, usage: Usage) -> str:
             "--format peft needs a run with model.lora_rank, on one published model that writes "
             "text. Use --format huggingface."
         )
+    source = tokenizers(exported.vocabulary)[0]
+    if source.added_ids:
+        raise UserError("--format peft cannot hold the added tokens. Use --format huggingface.")
     adapted = exported.model.network
     settings = copy.copy(adapted.peft_config["default"])
-    settings.base_model_name_or_path = keys["name"]
+    published = source.settings(hub.ADAPTER)
+    base = settings.base_model_name_or_path = published.get("base_model_name_or_path", keys["name"])
+    settings.revision = published.get("revision") if published else keys["revision"]
+    options = f"revision={settings.revision!r}, " if settings.revision else ""
+    options += f"dtype={exported.dtype!r}"
     settings.inference_mode = True
     auto_class = exported.model.auto_class
     settings.task_type = _PEFT_TASKS.get(auto_class)
     settings.save_pretrained(folder)
-    weights = {
-        f"base_model.{name.replace('.default', '')}": tensor
-        for name, tensor in adapted.named_parameters()
-        if ".lora_" in name
-    }
-    save_tensors(weights, folder / "adapter_model.safetensors")
+    save_tensors(adapter_weights(adapted), folder / ADAPTER_WEIGHTS)
     _write_files(exported, folder)
     return "\n".join([
         "import peft, transformers\n",
         f"folder = {str(exported.name)!r}",
-        f"base = transformers.{auto_class}.from_pretrained({keys['name']!r}, dtype='float32')",
+        f"base = transformers.{auto_class}.from_pretrained({base!r}, {options})",
         "base.generation_config = transformers.GenerationConfig.from_pretrained(folder)",
         "model = peft.PeftModel.from_pretrained(base, folder)",
         usage.with_transformers,
@@ -114,6 +124,9 @@ def _converted(exported: Exported, folder: Path, usage: Usage) -> str:
         for path in converted.iterdir():
             path.rename(folder / path.name)
         whole.rename(folder / "tokenizer")
+    for file in ("tokenizer.json", FEATURES):  # faster-whisper looks for them beside the model
+        if family == "whisper" and (folder / "tokenizer" / file).exists():
+            shutil.copyfile(folder / "tokenizer" / file, folder / file)
     return "\n".join([
         "import ctranslate2, transformers\n",
         f"folder = {str(exported.name)!r}",

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from seqtrain.errors import UserError, import_extra
+from seqtrain.inference.exports.checks import check_transformer
 from seqtrain.inference.exports.exported import Exported
 from seqtrain.models.transformer import Transformer
 from seqtrain.nn.layers import Design, FeedForward, Stack
@@ -82,6 +83,7 @@ def export_ctranslate2(exported: Exported, folder: Path) -> str:
     spec.save(str(folder))
     for side, tokenizer in vocabulary.items():
         (folder / f"{side}.spm").write_bytes(tokenizer.to_bytes())
+    check_transformer(exported, folder)
     return _program(exported)
 
 

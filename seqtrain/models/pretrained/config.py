@@ -3,22 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from seqtrain.data.fields.text import Stream, TextList
 from seqtrain.errors import UserError
-from seqtrain.keys import Idle, Keys, rules
-from seqtrain.models.config import Job, ModelConfig, PositionLimit
+from seqtrain.keys import Auto, Idle, Keys, rules
+from seqtrain.models.config import Job, ModelConfig, PositionLimit, Sample
 from seqtrain.models.pretrained import languages, sentence_modules
 from seqtrain.models.sizes import Scale
 from seqtrain.progress import Progress, log
 from seqtrain.vocab import hub
 from seqtrain.vocab.config import LEARNING_KEYS
-from seqtrain.vocab.pretrained import Pretrained, Role
+from seqtrain.vocab.fitting import able_to_write
+from seqtrain.vocab.new_languages import with_languages
+from seqtrain.vocab.pretrained import TEMPLATE_ARGUMENTS, Pretrained, Role
 from seqtrain.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from seqtrain.models.pretrained.wrappers import Wrapper
 
 _LONG_ANSWER = 512  # tokens that a language model may write, however short the prompt
 
@@ -26,16 +30,19 @@ _LONG_ANSWER = 512  # tokens that a language model may write, however short the 
 @dataclass(kw_only=True)
 class HubConfig(ModelConfig):
     name: str | None
+    revision: str | None
+    dtype: Literal["auto", "float32", "bfloat16"]
     source_language: str | None
     target_language: str | None
     dropout: float | None = rules(least=0, below=1)
-    lora_rank: int | None = rules(least=1)
+    lora_rank: int | Auto | None = rules(least=1)
     lora_alpha: float | None = rules(above=0)
     lora_modules: list[str]
 
     brings_vocabulary: ClassVar[bool] = True
     has_plain_loss: ClassVar[bool] = False
     control_characters: ClassVar[str] = "\t\n\r"
+    usual_rate: ClassVar[float] = 1e-4  # for Adam, on all weights
 
     @property
     def is_trained(self) -> bool:
@@ -43,7 +50,11 @@ class HubConfig(ModelConfig):
 
     @property
     def frozen_weights_can_be_fetched(self) -> bool:
-        return bool(self.lora_rank)
+        return self.lora_rank not in (None, "auto")
+
+    @property
+    def origin(self) -> str:
+        return hub.Pinned.of(str(self.name), self.revision)
 
     def check(self) -> None:
         if not self.name:
@@ -51,27 +62,69 @@ class HubConfig(ModelConfig):
 
     def idle_keys(self) -> Iterator[Idle]:
         yield from super().idle_keys()
-        vocab_keys = (*LEARNING_KEYS, "vocab.path", "vocab.sampling")
+        vocab_keys = (*LEARNING_KEYS, "vocab._target_", "vocab.path", "vocab.sampling")
         yield vocab_keys, "on a pretrained model, which has its own tokenizer"
-        if not self.lora_rank:
+        if not self.frozen_weights_can_be_fetched:
             yield ("model.lora_alpha", "model.lora_modules"), "without a rank"
+        if Path(str(self.name)).is_dir():
+            yield ("model.revision",), "on a folder"
 
     def advice_to_shrink(self) -> str:
         return "choose a smaller model.name"
 
     def advice_to_train_less(self) -> str | None:
-        return None if self.lora_rank else "set model.lora_rank=16"
+        return None if self.frozen_weights_can_be_fetched else "set model.lora_rank=16"
 
     def automatic(self, job: Job, scale: Scale) -> Keys:
-        lr = job.optim.fine_tuning_rate(1e-3 if self.lora_rank else 1e-4)
-        return {"optim.lr": lr, "train.max_epochs": 3}
+        rank = self._rank(tokenizers(scale.vocabulary)[0])
+        if self.dtype == "bfloat16" and not rank:
+            raise UserError(
+                "model.dtype is for a frozen base, since weights are trained in float32. Set "
+                "model.lora_rank, or remove it."
+            )
+        return {
+            "model.lora_rank": rank,
+            "model.dtype": "bfloat16" if rank and scale.runs_in_bfloat16 else "float32",
+            "optim.lr": job.optim.fine_tuning_rate(1e-3 if rank else self.usual_rate),
+            "train.max_epochs": 3,
+        }
 
-    def adapted(self, network: Any) -> Any:
-        from seqtrain.models.pretrained.networks import with_lora
+    def _rank(self, source: Pretrained) -> int | None:
+        """An adapter that is trained further keeps its shape."""
+        if not (adapter := source.settings(hub.ADAPTER)):
+            return None if self.lora_rank == "auto" else self.lora_rank
+        if adapter.get("peft_type") != "LORA":
+            raise UserError(
+                f"model.name: {self.name} is no LoRA adapter. Merge it with PEFT first."
+            )
+        if self.lora_rank not in ("auto", adapter["r"]) or self.lora_alpha or self.lora_modules:
+            raise UserError(
+                f"model.name: {self.name} is an adapter, with a rank of {adapter['r']} and layers "
+                "of its own. Remove the model.lora_* keys."
+            )
+        return int(adapter["r"])
 
-        if not self.lora_rank:
+    def adapted(self, network: Any, source: Pretrained, stored: Path | None) -> Any:
+        from seqtrain.models.pretrained import adapters
+
+        if not isinstance(self.lora_rank, int):
             return network
-        return with_lora(network, self.lora_rank, self.lora_alpha, self.lora_modules)
+        published = source.settings(hub.ADAPTER)
+        new = adapters.new_settings(self.lora_rank, self.lora_alpha, self.lora_modules)
+        adapted = adapters.with_lora(network, published or new, bool(source.added_ids))
+        if published and not stored:
+            adapters.load_adapter(adapted, self.origin)
+        return adapted
+
+    def finished(self, model: "Wrapper", stored: Path | None) -> "nn.Module":
+        import torch
+
+        from seqtrain.models.pretrained import dtypes, networks
+
+        networks.untied(model, stored)
+        frozen_dtype = torch.bfloat16 if self.dtype == "bfloat16" else torch.float32
+        model.weight_dtypes = dtypes.plan_dtypes(model, frozen_dtype)
+        return model
 
 
 @dataclass(kw_only=True)
@@ -79,6 +132,8 @@ class PretrainedConfig(HubConfig):
     decoder: str | None
     prompt: str
     separator: str
+    template_arguments: dict[str, Any]
+    new_languages: dict[str, str]
 
     @property
     def is_trained(self) -> bool:
@@ -86,6 +141,8 @@ class PretrainedConfig(HubConfig):
 
     def check_job(self, job: Job) -> None:
         job.require_text(self.kind)
+        if self.template_arguments and job.role != "reply":
+            raise UserError("model.template_arguments has no use outside task=chat. Remove it.")
         if self.decoder and job.role == "encode":
             raise UserError("model.decoder has no use in a task that writes no text.")
 
@@ -96,6 +153,8 @@ class PretrainedConfig(HubConfig):
         return values
 
     def describe(self) -> Iterator[str]:
+        for code, related in self.new_languages.items():
+            yield f"new language: {code}, started from {related}"
         if self.prompt:
             yield f"prompt before each source: {self.prompt!r} (model.prompt)"
         if self.target_language:
@@ -107,13 +166,14 @@ class PretrainedConfig(HubConfig):
         return f"{token} {self.prompt}".strip() if token in source.pieces else self.prompt
 
     def own_vocabulary(self, job: Job) -> Vocabulary:
-        name = str(self.name)
+        name = self.origin
         role: Role = "chat" if job.role == "reply" else "text"
         with Progress("fetching the tokenizer"):
             if job.role == "encode":
                 sentence_modules.check_modules(name, job.pooling)
             codes = self._language_settings(name)
-            source = target = Pretrained.fetch(name, "model.name", role, None, **codes)
+            files = {TEMPLATE_ARGUMENTS: self.template_arguments}
+            source = target = Pretrained.fetch(name, "model.name", role, files, **codes)
             if self.decoder:
                 target = Pretrained.fetch(self.decoder, "model.decoder")
             elif source.config.is_encoder_decoder:
@@ -133,7 +193,9 @@ class PretrainedConfig(HubConfig):
             raise UserError(f"model.name: {name} reads audio. Use +recipe=finetune_whisper.")
         marked = languages.marked_languages(tokenizer)
         prompted = [] if marked else languages.prompted_languages(tokenizer.get_vocab())
-        languages.check_language("model.source_language", self.source_language, marked)
+        languages.check_new_languages(self.new_languages, marked, self.codes)
+        marked += self.new_languages
+        languages.check_language("model.source_language", self.source_language, marked, True)
         if prompted and not self.target_language:  # the texts may have the token themselves
             if ">>" not in self.prompt:
                 log.warning(
@@ -141,10 +203,26 @@ class PretrainedConfig(HubConfig):
                     "model.target_language, unless each source starts with one.", prompted[0],
                 )  # fmt: skip
             return {}
-        languages.check_language("model.target_language", self.target_language, marked or prompted)
-        return (
-            {"src_lang": self.source_language, "tgt_lang": self.target_language} if marked else {}
+        languages.check_language(
+            "model.target_language", self.target_language, marked or prompted, bool(marked)
         )
+        source, target = (self.new_languages.get(str(code), code) for code in self.codes)
+        return {"src_lang": source, "tgt_lang": target} if marked else {}
+
+    @property
+    def codes(self) -> tuple[str | None, str | None]:
+        return self.source_language, self.target_language
+
+    def fitted(
+        self, job: Job, vocabulary: Vocabulary, sample: Sample, most: int | None
+    ) -> Vocabulary:
+        source, target = tokenizers(vocabulary)
+        if self.new_languages and not source.starting_rows:
+            texts = sample("source") + sample("target")
+            return with_languages(source, self.new_languages, self.codes, texts, most)
+        if job.role in ("write", "continue") and not self.decoder and most is None:
+            return able_to_write(source, target, sample("target"))
+        return vocabulary
 
     def _is_causal(self, job: Job, source: Pretrained) -> bool:
         """Whether one decoder reads the source and goes on with the target."""
@@ -202,15 +280,14 @@ class PretrainedConfig(HubConfig):
         wrapper: type[wrappers.Wrapper] = wrappers.BY_ROLE[job.role]
         if job.role == "write" and not self._is_causal(job, source):
             wrapper = wrappers.PretrainedSeq2Seq
-        name, decoder = (None, None) if stored else (self.name, self.decoder)
+        name, decoder = (None, None) if stored else (self.origin, self.decoder)
         auto_class = "AutoModel" if self.decoder else wrapper.auto_class
         network = networks.network(auto_class, source, name, "model.name", self.dropout)
         if self.decoder:
             network = networks.join(network, decoder, target, self.dropout)
-        model = wrapper(
-            self.adapted(network), source, target, self._full_prompt(source), self.separator
-        )
-        return networks.untied(model, stored)
+        network = self.adapted(network, source, stored)
+        model = wrapper(network, source, target, self._full_prompt(source), self.separator)
+        return self.finished(model, stored)
 
 
 def _check_fields_fit(job: Job, positions: int) -> None:

@@ -1,7 +1,7 @@
 """The language codes of multilingual models, each in the model's own spelling."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from seqtrain.errors import UserError, suggestion
@@ -20,7 +20,9 @@ def prompted_languages(pieces: Collection[str]) -> list[str]:
     return [piece[2:-2] for piece in pieces if re.fullmatch(r">>\w+<<", piece)]
 
 
-def check_language(key: str, code: str | None, known: Collection[str]) -> None:
+def check_language(
+    key: str, code: str | None, known: Collection[str], can_add: bool = False
+) -> None:
     """Require a code that the model knows, or none if it knows none."""
     if code and not known:
         raise UserError(f"{key} has no effect: this model has no such language codes. Remove it.")
@@ -34,4 +36,19 @@ def check_language(key: str, code: str | None, known: Collection[str]) -> None:
         alike = [c for c in known if c.lower().startswith(code.lower()[:2])]
         raise UserError(
             f"{key}={code}: the model has no such code. {suggestion(code, alike or known)}"
+            + (f" To add it, set model.new_languages.{code} to a related one." if can_add else "")
         )
+
+
+def check_new_languages(
+    new: Mapping[str, str], known: Collection[str], used: Collection[str | None]
+) -> None:
+    for code, related in new.items():
+        key = f"model.new_languages.{code}"
+        if not known:
+            raise UserError(f"{key} needs a model with codes: NLLB, mBART-50 or M2M100.")
+        if code in known:
+            raise UserError(f"{key}: the model has this code already. Remove the key.")
+        if code not in used:
+            raise UserError(f"{key} is neither the source language nor the target's. Remove it.")
+        check_language(key, related, known)

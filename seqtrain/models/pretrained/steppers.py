@@ -98,6 +98,24 @@ class RereadingStepper:
         self.ids, self.lengths = self.ids[rows], self.lengths[rows]
 
 
+class WithOneEnd:
+    """A chat model may end a tool call with another token than a reply. A search knows only EOS."""
+
+    def __init__(self, stepper: Stepper, eos_id: int, other_ends: Tensor) -> None:
+        self.stepper = stepper
+        self.eos_id = eos_id
+        self.other_ends = other_ends
+
+    def step(self, tokens: Tensor) -> Tensor:
+        log_probs = self.stepper.step(tokens)
+        eos = log_probs[..., self.eos_id]
+        eos.copy_(eos.logaddexp(log_probs[..., self.other_ends].logsumexp(2)))
+        return log_probs.index_fill_(2, self.other_ends, -torch.inf)
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None) -> None:
+        self.stepper.reorder(rows, sentences)
+
+
 def has_sound_cache(model: Any) -> bool:
     """Whether a search with the network's cache gives the scores that rereading does.
 

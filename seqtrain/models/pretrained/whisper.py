@@ -1,10 +1,12 @@
 """Whisper behind seqtrain's interfaces: its features, its prompt and its normaliser."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import regex
 import torch
 from torch import Tensor
 
@@ -48,6 +50,22 @@ class Whisper(PretrainedSeq2Seq):
             values = self.extractor(clips, sampling_rate=16_000, return_tensors="pt").input_features
         return Spectrograms(values, np.array([example.seed for example in examples], np.uint64))
 
+    def windows(self, example: Example) -> list[Example]:
+        """Each ends at the quietest moment of its second half, which is mostly a pause."""
+        frames = example.sources[0]
+        most = 2 * self.least_size
+        if len(frames) <= most:
+            return [example]
+        loudness = np.convolve(np.square(frames).mean(1), np.hanning(most // 60 + 3), "same")
+        cuts = [0]
+        while len(frames) - cuts[-1] > most:
+            # A last window of a few frames would only invite an invented word.
+            latest = min(cuts[-1] + most, len(frames) - most // 15)
+            cuts.append(latest - int(loudness[latest : cuts[-1] + most // 2 : -1].argmin()))
+        (name,) = example.ids.keys() - example.label_names
+        parts = np.split(frames, cuts[1:])
+        return [replace(example, ids={**example.ids, name: part}) for part in parts]
+
     def encoder_inputs(self, source: Spectrograms) -> tuple[dict[str, Tensor], Array | None]:
         return {"input_features": source.values}, source.seeds
 
@@ -64,7 +82,7 @@ class Whisper(PretrainedSeq2Seq):
 
         if self.task == "translate" or self.language in (None, "en"):
             return normalizers.EnglishTextNormalizer(self.target.settings(SPELLINGS))
-        return normalizers.BasicTextNormalizer()
+        return _without_case_and_punctuation
 
     def generation_settings(self, published: dict[str, Any]) -> dict[str, Any]:
         settings = {key: value for key, value in published.items() if key != "forced_decoder_ids"}
@@ -72,6 +90,12 @@ class Whisper(PretrainedSeq2Seq):
             settings |= {"language": self.language, "task": self.task}
         special = {"eos_token_id": self.target.eos_id, "pad_token_id": self.target.eos_id}
         return {**special, "decoder_start_token_id": self.decoder_prefix_ids[0], **settings}
+
+
+def _without_case_and_punctuation(text: str) -> str:
+    """As Whisper's basic normaliser, but that drops marks too, which are vowels in many scripts."""
+    text = regex.sub(r"[<\[][^>\]]*[>\]]|\([^)]+\)", "", text.lower())
+    return " ".join(regex.sub(r"[\p{S}\p{P}]", " ", unicodedata.normalize("NFKC", text)).split())
 
 
 class _Suppressing:

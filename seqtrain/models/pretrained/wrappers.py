@@ -1,20 +1,23 @@
 """Networks from transformers behind seqtrain's interfaces, so that all searches work on them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from seqtrain.data.example import Example, thread_safe
 from seqtrain.data.ragged import Array
 from seqtrain.models.encoder_decoder import EncoderDecoder, joined
 from seqtrain.models.pretrained import steppers
-from seqtrain.nn.packed import Packed
+from seqtrain.models.pretrained.adapters import is_adapted
+from seqtrain.models.pretrained.head import Head, Run
+from seqtrain.models.pretrained.packing import enable_packing, packed_inputs
+from seqtrain.nn.packed import Layout, Packed
 from seqtrain.nn.padded_dropout import keyed_dropout
+from seqtrain.nn.predictions import Logits, States
 from seqtrain.nn.transfer import to_device
 from seqtrain.progress import log
 from seqtrain.search.stepper import Stepper
@@ -26,7 +29,9 @@ class Wrapper(nn.Module):
 
     adapts_network = True
     auto_class: str  # that loads the network in transformers
-    padding, cpu_tokens = 1.0, 768  # every layer computes on padding, so passes stay small
+    padding = 1.0  # every layer computes on it, so passes stay small
+    cpu_tokens = 768
+    weight_dtypes: dict[str, torch.dtype]
 
     def __init__(
         self,
@@ -51,7 +56,7 @@ class Wrapper(nn.Module):
     @property
     def base(self) -> Any:
         """The transformers network, which adapters may be wrapped around."""
-        return self.network.model if _is_adapted(self.network) else self.network
+        return self.network.model if is_adapted(self.network) else self.network
 
     def run_network(self, seeds: Array | None, **inputs: Any) -> Any:
         """Call the network on a batch of examples with these seeds, for their dropout masks."""
@@ -79,14 +84,21 @@ class PretrainedEncoder(Wrapper):
 
 
 class _WithLogits(Wrapper, EncoderDecoder):
-    """`forward` gives logits, since each network has its own way from states to them."""
+    """A subclass says how to run its network on a batch, and which states have a loss."""
 
-    def loss(self, source: Packed, target: Packed, labels: Tensor, smoothing: float) -> Tensor:
-        logits = self(source, target).float()
-        return F.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._head = Head(self.base.get_output_embeddings())
 
-    def log_probs(self, source: Packed, target: Packed) -> Iterator[Tensor]:
-        yield self(source, target).log_softmax(1, dtype=torch.float32)
+    def prepare(self, source: Any, target: Packed) -> tuple[Run, Tensor]:
+        """Return the call, and for each target token its row in the flattened states."""
+        raise NotImplementedError
+
+    def forward(self, source: Any, target: Packed) -> Tensor:
+        return self._head.logits(*self.prepare(source, target))
+
+    def predictions(self, source: Any, target: Packed) -> States | Logits:
+        return self._head.predictions(*self.prepare(source, target))
 
     def next_log_probs(self, states: Tensor) -> Tensor:
         """A network may have more rows than its tokenizer has entries."""
@@ -96,7 +108,9 @@ class _WithLogits(Wrapper, EncoderDecoder):
         """Return the published model's settings, with the special tokens of this training."""
         own = published.get("eos_token_id")
         end = self.target.eos_id
-        ends = end if not isinstance(own, list) else list(dict.fromkeys([*own, end]))
+        others = sorted(self.target.chat.other_end_ids) if self.target.role == "chat" else []
+        others = [*(own if isinstance(own, list) else []), *others]
+        ends = list(dict.fromkeys([*others, end])) if others else end
         pad = getattr(self.target.config, "pad_token_id", None)
         settings = {"pad_token_id": end if pad is None else pad, **published, "eos_token_id": ends}
         if settings.get("forced_eos_token_id") is not None:
@@ -122,17 +136,15 @@ class PretrainedSeq2Seq(_WithLogits):
         special = to_device(special, ids.device)
         return torch.cat([special.expand(len(ids), -1), ids], 1)
 
-    def forward(self, source: Any, target: Packed) -> Tensor:
-        inputs = self.with_prefix(target.padded())
-        for_encoder, seeds = self.encoder_inputs(source)
-        logits = self.run_network(
-            seeds,
-            **for_encoder,
-            decoder_input_ids=inputs,
-            decoder_attention_mask=torch.ones_like(inputs),  # the causal mask hides padding
-            use_cache=False,
-        ).logits
-        return target.layout.unpad(logits[:, -target.layout.longest :])
+    def prepare(self, source: Any, target: Packed) -> tuple[Run, Tensor]:
+        ids = self.with_prefix(target.padded())
+        inputs, seeds = self.encoder_inputs(source)
+        # The causal mask hides padding.
+        inputs |= {"decoder_input_ids": ids, "decoder_attention_mask": torch.ones_like(ids)}
+        layout = target.layout
+        special = ids.shape[1] - layout.longest
+        rows = layout.slots + special * (layout.slots // layout.longest + 1)
+        return lambda: self.run_network(seeds, **inputs, use_cache=False).logits, rows
 
     def start(self, source: Packed) -> Stepper:
         inputs, _ = self.encoder_inputs(source)
@@ -149,6 +161,14 @@ class CausalLM(_WithLogits):
     ) -> None:
         super().__init__(network, source, target, prompt, separator)
         self.separator_ids = np.array(source.encode(separator), np.int64)
+        self._longest_packed = enable_packing(self.base)
+        if self._longest_packed:
+            self.padding = EncoderDecoder.padding
+
+    @property
+    def further_blocks(self) -> list[nn.Module]:
+        """FSDP can shard these by themselves, like its layers."""
+        return [self.base.get_input_embeddings()]
 
     @thread_safe
     def read(self, examples: Sequence[Example], eos_id: int) -> Packed:
@@ -161,15 +181,22 @@ class CausalLM(_WithLogits):
         filled = [ids if len(ids) else [self.target.bos_id] for ids in contexts]
         return Packed.of(filled, [example.seed for example in examples])
 
-    def forward(self, source: Packed, target: Packed) -> Tensor:
+    def prepare(self, source: Packed, target: Packed) -> tuple[Run, Tensor]:
         # The last token of the context takes the place of the BOS.
-        layout = target.layout
-        contexts = source.layout.lengths
-        rows = layout.slots // layout.longest
-        columns = contexts[rows] - 1 + layout.positions
-        ids = F.pad(source.padded(), (0, int(columns.max()) + 1 - source.layout.longest))
-        ids[rows, columns] = torch.where(layout.positions > 0, target.ids, ids[rows, columns])
-        return self.logits(ids, source.layout.seeds)[rows, columns]
+        contexts = source.layout.sizes
+        sizes = contexts + target.layout.sizes - 1
+        layout = to_device(Layout.of(sizes, source.layout.seeds), source.ids.device)
+        ids = source.ids.new_empty(sizes.sum())
+        starts = layout.offsets[:-1]
+        places = _places(starts + source.layout.lengths - 1, target.layout, target.layout.positions)
+        ids[places] = target.ids
+        ids[_places(starts, source.layout, source.layout.positions)] = source.ids
+        return self._prepare_text(Packed(ids, layout), places)
+
+    def _prepare_text(self, text: Packed, places: Tensor) -> tuple[Run, Tensor]:
+        if text.layout.longest <= self._longest_packed:
+            return lambda: self.network(**packed_inputs(text), use_cache=False).logits, places
+        return lambda: self.logits(text.padded(), text.layout.seeds), text.layout.slots[places]
 
     def logits(self, ids: Tensor, seeds: Array | None) -> Tensor:
         mask = torch.ones_like(ids)  # the causal mask hides padding
@@ -202,18 +229,20 @@ class ChatLM(CausalLM):
     def __init__(self, network: Any, source: Pretrained, target: Pretrained, *_: str) -> None:
         super().__init__(network, source, target, prompt="", separator="")  # the template has both
 
-    def forward(self, source: Packed, target: Packed) -> Tensor:
-        rows = target.layout.slots // target.layout.longest
-        return self.logits(source.padded(), source.layout.seeds)[rows, target.ids]
+    def prepare(self, source: Packed, target: Packed) -> tuple[Run, Tensor]:
+        return self._prepare_text(source, _places(source.layout.offsets, target.layout, target.ids))
+
+    def start(self, source: Packed) -> Stepper:
+        stepper = super().start(source)
+        if others := sorted(self.target.chat.other_end_ids):
+            ends = to_device(torch.tensor(others), source.ids.device)
+            return steppers.WithOneEnd(stepper, self.target.eos_id, ends)
+        return stepper
+
+
+def _places(starts: Tensor, layout: Layout, positions: Tensor) -> Tensor:
+    """For each token of the layout, its position after the start of its sequence."""
+    return starts[layout.slots // layout.longest] + positions
 
 
 BY_ROLE = {"write": CausalLM, "reply": ChatLM, "continue": PlainTextLM, "encode": PretrainedEncoder}
-
-
-def _is_adapted(network: Any) -> bool:
-    return hasattr(network, "merge_and_unload")
-
-
-def merged(network: Any) -> Any:
-    """The plain transformers network, with any adapters added into its weights."""
-    return network.merge_and_unload() if _is_adapted(network) else network

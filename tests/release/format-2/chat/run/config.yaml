@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-j_aflxd1/run
+  dir: /tmp/seqtrain-2hwdkc_q/run
   name: finetune_chat
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-j_aflxd1/chat.train.jsonl
+    path: /tmp/seqtrain-2hwdkc_q/chat.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-j_aflxd1/chat.valid.jsonl
+    path: /tmp/seqtrain-2hwdkc_q/chat.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -83,6 +83,8 @@ vocab:
 model:
   kind: pretrained
   name: tiny-chat
+  revision: null
+  dtype: float32
   source_language: null
   target_language: null
   dropout: 0.0
@@ -94,6 +96,8 @@ model:
   separator: '
 
     '
+  template_arguments: {}
+  new_languages: {}
 task:
   kind: chat
   label_smoothing: 0.0
@@ -179,6 +183,7 @@ chosen:
 - data.target_language
 - vocab.size
 - vocab.shared
+- model.dtype
 - decode.extra_length
 - batch.tokens
 - decode.max_input_length

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-2vfnupsc/run
+  dir: /tmp/seqtrain-7debdlux/run
   name: bert2gpt2
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-2vfnupsc/joined.train.jsonl
+    path: /tmp/seqtrain-7debdlux/joined.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-2vfnupsc/joined.valid.jsonl
+    path: /tmp/seqtrain-7debdlux/joined.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -83,6 +83,8 @@ vocab:
 model:
   kind: pretrained
   name: tiny-bert
+  revision: null
+  dtype: float32
   source_language: null
   target_language: null
   dropout: 0.0
@@ -94,6 +96,8 @@ model:
   separator: '
 
     '
+  template_arguments: {}
+  new_languages: {}
 task:
   kind: seq2seq
   label_smoothing: 0.1
@@ -185,6 +189,8 @@ chosen:
 - decode.split_sentences
 - vocab.size
 - vocab.shared
+- model.lora_rank
+- model.dtype
 - decode.max_input_length
 - decode.too_long
 - decode.max_length_ratio

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-wcad631x/run
+  dir: /tmp/seqtrain-s2yzlic3/run
   name: finetune_lm
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-wcad631x/lora.train.jsonl
+    path: /tmp/seqtrain-s2yzlic3/lora.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-wcad631x/lora.valid.jsonl
+    path: /tmp/seqtrain-s2yzlic3/lora.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -83,6 +83,8 @@ vocab:
 model:
   kind: pretrained
   name: tiny-llama
+  revision: null
+  dtype: float32
   source_language: null
   target_language: null
   dropout: 0.0
@@ -94,6 +96,8 @@ model:
   separator: '
 
     '
+  template_arguments: {}
+  new_languages: {}
 task:
   kind: seq2seq
   label_smoothing: 0.0
@@ -184,6 +188,7 @@ chosen:
 - data.target_language
 - vocab.size
 - vocab.shared
+- model.dtype
 - decode.extra_length
 - batch.tokens
 - decode.max_input_length

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-p39jaq13/run
+  dir: /tmp/seqtrain-cu8x0mj8/run
   name: simcse
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-p39jaq13/supervised.train.jsonl
+    path: /tmp/seqtrain-cu8x0mj8/supervised.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-p39jaq13/supervised.valid.jsonl
+    path: /tmp/seqtrain-cu8x0mj8/supervised.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -85,6 +85,8 @@ vocab:
 model:
   kind: pretrained
   name: tiny-bert
+  revision: null
+  dtype: float32
   source_language: null
   target_language: null
   dropout: 0.0
@@ -96,6 +98,8 @@ model:
   separator: '
 
     '
+  template_arguments: {}
+  new_languages: {}
 task:
   kind: contrastive
   temperature: 0.05
@@ -176,6 +180,8 @@ chosen:
 - data.target_language
 - vocab.size
 - vocab.shared
+- model.lora_rank
+- model.dtype
 - batch.tokens
 - decode.max_input_length
 - decode.too_long

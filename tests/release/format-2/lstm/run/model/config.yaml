@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-642ftc6l/run
+  dir: /tmp/seqtrain-dhzelnub/run
   name: translation
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-642ftc6l/lstm.train.jsonl
+    path: /tmp/seqtrain-dhzelnub/lstm.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-642ftc6l/lstm.valid.jsonl
+    path: /tmp/seqtrain-dhzelnub/lstm.valid.jsonl
     limit: null
     tag: null
     columns: {}

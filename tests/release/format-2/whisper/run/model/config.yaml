@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-vc48l7l4/run
+  dir: /tmp/seqtrain-h2deht2l/run
   name: finetune_whisper
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-vc48l7l4/whisper.train.jsonl
+    path: /tmp/seqtrain-h2deht2l/whisper.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-vc48l7l4/whisper.valid.jsonl
+    path: /tmp/seqtrain-h2deht2l/whisper.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -81,12 +81,15 @@ vocab:
 model:
   kind: whisper
   name: tiny-whisper
+  revision: null
+  dtype: float32
   source_language: de
   target_language: null
   dropout: 0.0
   lora_rank: null
   lora_alpha: null
   lora_modules: []
+  learn_silence: true
 task:
   kind: seq2seq
   label_smoothing: 0.0
@@ -150,9 +153,9 @@ decode:
   max_length: 6
   max_length_ratio: 0.15
   extra_length: 20
-  max_input_length: 3000
+  max_input_length: 60000
   too_long: refuse
-  allow_blank: false
+  allow_blank: true
   control_characters: "\t\n\r"
   tag: null
   prefix: null
@@ -177,6 +180,8 @@ chosen:
 - data.target_language
 - vocab.size
 - vocab.shared
+- model.lora_rank
+- model.dtype
 - decode.max_length_ratio
 - batch.tokens
 - decode.max_input_length
