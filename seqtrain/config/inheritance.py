@@ -140,6 +140,8 @@ def from_start(config: Config, typed: Keys, given: Collection[str]) -> Config:
     own = {key: keys.get(key) for key in _OWN_KEYS if key in parent}
     if own.get("model.spec_augment", True) is None:
         del own["model.spec_augment"]
+    if own.get("model.dtype", "") is None:
+        own["model.dtype"] = "auto"
     if own.get("model.dropout", 0) in (None, "auto"):
         del own["model.dropout"]
     changes = _changes(keys, parent, typed, given)

@@ -68,7 +68,7 @@ def parse_tools(value: Any) -> list[dict[str, Any]]:
     tools = _loaded(value, "the tools") if isinstance(value, str) and value.strip() else value or []
     if not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
         raise ValueError("the tools are not a list of objects")
-    tools = _without_nulls(tools)
+    tools = without_nulls(tools)
     return [{"type": "function", "function": t} if "name" in t else t for t in tools]
 
 
@@ -76,7 +76,7 @@ def parse_arguments(value: Any) -> dict[str, Any]:
     found = _loaded(value, ARGUMENTS) if isinstance(value, str) and value.strip() else value or {}
     if not isinstance(found, dict):
         raise ValueError(f"{ARGUMENTS} is not an object")
-    return _without_nulls(found)
+    return without_nulls(found)
 
 
 def unread_fields(text: str) -> set[str]:
@@ -164,11 +164,10 @@ def _calls(value: Any, place: str) -> list[dict[str, Any]]:
     return calls
 
 
-def _without_nulls(value: Any) -> Any:
-    """Parquet gives every object all the keys that any has."""
+def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
 
 
 def _loaded(text: str, what: str) -> Any:

@@ -131,7 +131,8 @@ class FullySharded:
                 if weight is not None and is_sharded(weight):
                     shard = nn.Parameter(local(weight.detach()), weight.requires_grad)
                     lazy[name] = listed.setdefault(id(weight), shard)
-                    lazy.getters |= {name: found} if (found := getter(weight)) else {}
+                    if found := getter(weight):
+                        lazy.getters[name] = found
             twin._parameters = lazy
             twin._buffers = module._buffers
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from seqtrain.distributed.group import Parallel
+from seqtrain.distributed.launcher import heartbeat
 from seqtrain.distributed.shards import is_sharded, local, local_rows, whole
 from seqtrain.engine.frozen import Frozen
 from seqtrain.engine.optimizers import Optimizer
@@ -45,9 +46,9 @@ Tensors = dict[str, dict[str, Tensor]]  # the tensors of a checkpoint, by file a
 
 
 @contextmanager
-def writing(folder: RunFolder, parallel: Parallel) -> Iterator[None]:
+def writing(folder: RunFolder, parallel: Parallel, patient: bool = False) -> Iterator[None]:
     """Guard what rank 0 writes, so that a full disk ends all ranks with one message."""
-    with parallel.sync_errors():
+    with parallel.sync_errors(patient):
         try:
             if parallel.is_main and not (folder / CONFIG).exists():
                 raise RunError(
@@ -82,17 +83,19 @@ class Checkpoints:
         self.parallel = parallel
         self.keep = keep
         self._best = BestModel(folder, self._write_model)
-        self._frozen = frozen or Frozen({}, {}, "")
+        self._frozen = frozen or Frozen({}, {}, {}, "")
         weights = {n: w for n, w in task_weights(task).items() if n not in self._frozen.outlines}
         self._files = {WEIGHTS: weights, OPTIMIZER: optimizer.state}
         self._has_parts = any(map(is_sharded, weights.values()))
 
     def _write_model(self, checkpoints_weights: Path, path: Path) -> None:
         stored = StoredTensors(checkpoints_weights)
-        outlines = {**self._frozen.outlines, **stored.outlines()}
-        stream_tensors(
-            outlines, lambda n: (stored if n in stored else self._frozen.values)[n], path
-        )
+
+        def read(name: str) -> Tensor:
+            heartbeat()
+            return stored[name] if name in stored else self._frozen.read(name)
+
+        stream_tensors({**self._frozen.outlines, **stored.outlines()}, read, path)
 
     def _check_disk_space(self, where: Path) -> None:
         """Refuse a run whose checkpoints and best model will not fit on the disk."""
@@ -253,7 +256,7 @@ class Checkpoints:
 
     def keep_as_best(self, update: int, score: float | None) -> None:
         """Make the weights of a checkpoint those of `model/`."""
-        with writing(self.folder, self.parallel):
+        with writing(self.folder, self.parallel, patient=True):  # a large one takes long
             if self.parallel.is_main:
                 self._best.keep_as_best(update, score)
 

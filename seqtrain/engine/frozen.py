@@ -1,6 +1,7 @@
 """Weights that never change and can be fetched again, as under LoRA. Only `model/` has them."""
 
 import hashlib
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from seqtrain.distributed.group import Parallel
+from seqtrain.distributed.launcher import heartbeat
+from seqtrain.errors import RunError
 from seqtrain.nn.outlines import wanted_dtypes
 from seqtrain.nn.tensor_files import as_bytes
 
@@ -18,6 +21,7 @@ class Frozen:
 
     outlines: Mapping[str, Tensor]
     values: Mapping[str, Tensor]
+    checksums: Mapping[str, int]
     digest: str
 
     @classmethod
@@ -32,4 +36,15 @@ class Frozen:
         digest = hashlib.sha256()
         for name, tensor in values.items():
             digest.update(as_bytes(tensor.to(outlines[name].dtype)))
-        return cls(outlines, values, parallel.gather(digest.hexdigest(), patient=True)[0])
+            heartbeat()
+        checksums = {name: zlib.crc32(as_bytes(tensor)) for name, tensor in values.items()}
+        agreed = parallel.gather(digest.hexdigest(), patient=True)[0]
+        return cls(outlines, values, checksums, agreed)
+
+    def read(self, name: str) -> Tensor:
+        if zlib.crc32(as_bytes(self.values[name])) != self.checksums[name]:
+            raise RunError(
+                "the files of the base model have been overwritten during the run. Restore them, "
+                "and resume."
+            )
+        return self.values[name]

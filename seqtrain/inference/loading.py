@@ -42,7 +42,7 @@ def load_systems(
     """Load a command's model or ensemble, and any rival. Each gets the keys that apply to it."""
     by_key = {split_override(argument)[0]: argument for argument in arguments}
     # The `model.*` keys say how to use a hub model, which has no config of ours.
-    for_model = [by_key.pop(key) for key in MODEL_KEYS if key in by_key]
+    for_model = [by_key.pop(key) for key in list(by_key) if key.startswith(MODEL_KEYS)]
     loaded = [[_load(folder, trust, for_model) for folder in folders] for folders in systems]
     firsts = [members[0].config for members in loaded]
     ready = []

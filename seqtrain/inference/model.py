@@ -246,7 +246,7 @@ def _blank_if_missing(cell: Any) -> Any:
 def _named(source: Any, fields: tuple[str, ...], number: int) -> dict[str, Any]:
     given = source if isinstance(source, Mapping) else {fields[0]: source}
     if len(fields) == 1 and "messages" in given:  # a row of a chat log
-        given = {fields[0]: given["messages"], **given}
+        given = {fields[0]: dict(given), **given}
     if not set(fields) <= set(given):
         raise UserError(f"source {number} has to be a dict with the keys {', '.join(fields)}.")
     return {field: given[field] for field in fields}

@@ -84,9 +84,10 @@ def stream_tensors(
     start = 0
     for name in names:
         outline = outlines[name]
-        span = [start, start := start + outline.numel() * outline.element_size()]
+        end = start + outline.numel() * outline.element_size()
         kind = _TYPE_NAMES[outline.dtype]
-        header[name] = {"dtype": kind, "shape": list(outline.shape), "data_offsets": span}
+        header[name] = {"dtype": kind, "shape": list(outline.shape), "data_offsets": [start, end]}
+        start = end
     encoded = json.dumps(header, separators=(",", ":")).encode()
     encoded += b" " * (-len(encoded) % 8)
     with path.open("wb") as file:

@@ -163,7 +163,8 @@ def _task(config: Config, data: Data, resumed: Path | None, parallel: Parallel) 
     if origin is None:
         task.calibrate(data.train.spread(_CALIBRATION_EXAMPLES))
     elif resumed is None:
-        notes = build.initialize_from(task, origin / WEIGHTS, config.vocab.extend is not None)
+        may_grow = config.vocab.extend is not None or config.model.brings_vocabulary
+        notes = build.initialize_from(task, origin / WEIGHTS, may_grow)
     elif leaves_out:
         build.initialize_from(task, origin / WEIGHTS, may_grow=False)
     frozen = build.frozen_by(task, config.train.freeze)

@@ -14,7 +14,7 @@ from seqtrain.engine.optimizers import Parameters, trained_parameters
 from seqtrain.errors import UserError
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.padded import PaddedModel
-from seqtrain.nn.outlines import materialize, replace_parameters
+from seqtrain.nn.outlines import materialize, replace_parameters, wanted_dtypes
 from seqtrain.nn.tensor_files import load_tensors
 from seqtrain.nn.weights import (
     parts_named,
@@ -94,6 +94,9 @@ def initialize_from(task: Task, path: Path, may_grow: bool) -> list[str]:
             tensor[: len(known)] = known
     if taken:
         replace_parameters(task, lambda weight: taken.get(id(weight), weight))
+    in_outline = wanted_dtypes(task)  # which has no starting values
+    if outlined := [name for name in new if id(weights[name]) in in_outline]:
+        raise UserError(f"train.init_from: {path} lacks {outlined[0]}, which this model needs.")
     if len(new) == len(weights):
         raise UserError(f"train.init_from: no weight in {path} fits this model. Remove the key.")
     return [*_listed("new", new), *_listed("unused", list(stored))]

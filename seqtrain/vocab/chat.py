@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from enum import IntFlag
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from seqtrain.errors import UserError
@@ -28,6 +29,7 @@ _FUNCTION = {
 }
 _TOOLS = [{"type": "function", "function": _FUNCTION}]
 _CALLS = [{"id": "a" * 9, "type": "function", "function": {"name": "Qcall", "arguments": {}}}]
+_TWO_CALLS = [*_CALLS, {**_CALLS[0], "function": {"name": "Qother", "arguments": {}}}]
 
 
 class Use(IntFlag):
@@ -72,6 +74,8 @@ class ChatTemplate:
         self._has_reasoning = _REASON in self.spelt(reasoned)
         self._strips_thoughts = _REASON not in self.spelt(inline)
         self._has_calls = "Qcall" in self.spelt(call)
+        self._has_several_calls = self._writes("Qother", {"content": "", "tool_calls": _TWO_CALLS})
+        self._has_text_beside_calls = self._writes(_ANSWER["content"], {"tool_calls": _CALLS})
         self._has_tools = False
         with suppress(ValueError):
             self._has_tools = "Qtool" in renderer.text(ChatLog([_QUESTION], _TOOLS), True)
@@ -81,7 +85,10 @@ class ChatTemplate:
         marks = tokenizer.convert_tokens_to_ids([_THINK, _THOUGHT])
         inside = (id for ids in (plain, reasoned, call) for id in self._without_end(ids))
         self.written_ids = {*inside, *marks} & self.special_ids - {tokenizer.unk_token_id}
-        self.other_end_ids = self._end_ids - self.written_ids - {self._eos_id}
+        source = str(tokenizer.chat_template)
+        used = {id for id in self._end_ids if str(tokenizer.convert_ids_to_tokens(id)) in source}
+        used |= {ids[-1] for ids in (plain, call) if ids} & self._end_ids
+        self.other_end_ids = used - self.written_ids - {self._eos_id}
         renderer.allow_in_replies(self.written_ids - self._end_ids)
         self._lead, _, self._trail = map(str.strip, self._text(plain).partition(_ANSWER["content"]))
         self._opening, self._closing = _THINK, _THOUGHT
@@ -104,7 +111,7 @@ class ChatTemplate:
         # A prompt that ends in a space gives that up to the first token of the reply.
         if asking.spelling(asking.tokens[-1]) == " " and prompt[:-1] == ids:
             prompt.pop()
-        differing = (n for n, pair in enumerate(zip(ids, prompt, strict=False)) if len({*pair}) > 1)
+        differing = (n for n, (a, b) in enumerate(zip(ids, prompt, strict=False)) if a != b)
         shared = next(differing, min(len(ids), len(prompt)))
         uses[shared:] = [use | Use.ONLY_BEFORE_A_REPLY for use in uses[shared:]]
         own = [(id, int(Use.ONLY_IN_A_PROMPT)) for id in prompt[shared:]]
@@ -112,10 +119,8 @@ class ChatTemplate:
 
     def reply(self, message: Message, log: ChatLog | None = None) -> list[int]:
         """Return its ids. They have an end token only if that is not the usual one."""
-        whole = self._rendering(
-            log or ChatLog([_QUESTION], _TOOLS * self._needs_tools(message)), message
-        )
-        ids = self._last_turn(whole)
+        tools = _TOOLS if "tool_calls" in message and self._has_tools else ()
+        ids = self._last_turn(self._rendering(log or ChatLog([_QUESTION], tools), message))
         return ids[:-1] if ids[-1:] == [self._eos_id] else ids
 
     def text_of(self, ids: Sequence[int]) -> str:
@@ -136,9 +141,6 @@ class ChatTemplate:
         usual = self._renderer.tokenizer.eos_token_id
         return int(usual if self.turn_end_id is None else self.turn_end_id)
 
-    def _needs_tools(self, message: Message) -> bool:
-        return "tool_calls" in message and self._has_tools
-
     def _rendering(self, log: ChatLog, reply: Message) -> Rendering:
         whole = self._for_template(replace(log, messages=[*log.messages, reply]))
         if self._strips_thoughts and not self._has_reasoning:  # or it would never be learnt
@@ -148,11 +150,16 @@ class ChatTemplate:
         return Rendering(self._renderer, whole)
 
     def _for_template(self, log: ChatLog) -> ChatLog:
+        for first, second in pairwise(log.messages):
+            is_one_turn = first["role"] == second["role"] == "assistant"
+            if is_one_turn and first.get("weight") != second.get("weight"):
+                raise ValueError("of two replies in a row, only one has a weight of 0")
         if log.tools and not self._has_tools:
             raise ValueError("the model's chat template has no place for tools")
-        if not self._has_calls and any("tool_calls" in message for message in log.messages):
-            raise ValueError("the model's chat template has no place for tool calls")
         whole = replace(log, messages=list(map(self._message_for_template, log.messages)))
+        for message in whole.messages:
+            if lost := self._lost_of_calls(message):
+                raise ValueError(f"the model's chat template has no place for {lost}")
         without_system = [message for message in whole.messages if message["role"] != "system"]
         if without_system and any(
             m["role"] == "system" and m["content"].strip() for m in log.messages
@@ -161,6 +168,16 @@ class ChatTemplate:
             if text(whole) == text(replace(whole, messages=without_system)):
                 raise ValueError("the model's chat template drops the system message")
         return whole
+
+    def _lost_of_calls(self, message: Message) -> str | None:
+        calls = message.get("tool_calls")
+        if calls and not self._has_calls:
+            return "tool calls"
+        if calls and len(calls) > 1 and not self._has_several_calls:
+            return "several tool calls in one message"
+        if calls and message["content"].strip() and not self._has_text_beside_calls:
+            return "text or reasoning beside a tool call"
+        return None
 
     def _message_for_template(self, message: Message) -> Message:
         """Reasoning goes into the template's own field, or else into a think block."""
@@ -198,6 +215,9 @@ class ChatTemplate:
             return self._last_turn(Rendering(self._renderer, ChatLog([_QUESTION, reply], tools)))
         except ValueError:
             return []
+
+    def _writes(self, word: str, reply: Message) -> bool:
+        return word in self.spelt(self._probe({**_ANSWER, **reply}, _TOOLS))
 
     def _last_turn(self, whole: Rendering) -> list[int]:
         *_, last = whole.turns()

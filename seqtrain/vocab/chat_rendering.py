@@ -23,7 +23,6 @@ _CLOSE = "\ufdd1"
 _PLAIN = "\ufdd2"  # inside a special token that a message only spells
 HIDDEN = "\ufdd3"  # keeps a template from seeing a word, and is removed from every rendering
 _MARKS = re.compile(f"[{_OPEN}{_CLOSE}{_PLAIN}]")
-_ANCHORS = ("user", "tool")
 
 
 class Token(NamedTuple):
@@ -64,13 +63,15 @@ class Renderer:
         return str(text).replace(HIDDEN, "")
 
     def marked(self, log: ChatLog) -> ChatLog:
-        def message(given: Message) -> Message:
+        def message(given: Message, is_anchor: bool) -> Message:
             spelt = self._spelt[given["role"] == "assistant"]
             changed = _in_strings(given, lambda text: spelt.sub(_broken, text))
-            return _anchored(changed) if given["role"] in _ANCHORS else changed
+            return _anchored(changed) if is_anchor else changed
 
         tools = _in_strings(log.tools, lambda text: self._spelt[False].sub(_broken, text))
-        return replace(log, messages=list(map(message, log.messages)), tools=tools)
+        return replace(
+            log, messages=list(map(message, log.messages, _anchors(log.messages))), tools=tools
+        )
 
     def tokens(self, text: str, plain: Sequence[int]) -> list[Token]:
         """A special token that holds one of the places in `plain` is read as text."""
@@ -108,7 +109,7 @@ class Rendering:
         self._places: dict[str, list[int]] = {_OPEN: [], _CLOSE: [], _PLAIN: []}
         for number, mark in enumerate(_MARKS.finditer(marked)):
             self._places[mark[0]].append(mark.start() - number)
-        anchors = sum(message["role"] in _ANCHORS for message in log.messages)
+        anchors = sum(_anchors(log.messages))
         counts = {len(self._places[_OPEN]), len(self._places[_CLOSE])}
         if counts != {anchors} or _MARKS.sub("", marked) != self.text:
             raise ValueError("the model's chat template drops or rewrites one of these messages")
@@ -133,7 +134,7 @@ class Rendering:
     def span(self, turn: range, end_ids: Collection[int]) -> range:
         """The numbers of a turn's tokens, with its end token if it has one."""
         messages = self._marked.messages
-        anchors = sum(message["role"] in _ANCHORS for message in messages[: turn.start])
+        anchors = sum(_anchors(messages)[: turn.start])
         after = self._places[_CLOSE][anchors - 1] if anchors else 0
         until = [*self._places[_OPEN], len(self.text)][anchors]
         first = self.first_after(after + self._header_length(turn.start, self.text[after:until]))
@@ -157,6 +158,16 @@ class Rendering:
         before = replace(self._marked, messages=self._marked.messages[:number])
         header = _MARKS.sub("", self._renderer.text(before, is_prompt=True).rpartition(_CLOSE)[2])
         return int(Prefix.similarity(header, gap))
+
+
+def _anchors(messages: Sequence[Message]) -> list[bool]:
+    """Which messages get marks. Templates move and rewrite a system message that comes first."""
+    anchors = []
+    has_begun = False
+    for message in messages:
+        has_begun |= message["role"] != "system"
+        anchors.append(has_begun and message["role"] != "assistant")
+    return anchors
 
 
 def _broken(spelt: re.Match[str]) -> str:

@@ -20,7 +20,8 @@ def able_to_write(source: Pretrained, target: Pretrained, texts: Sequence[str]) 
         if new_source.pieces[len(source) :] == added:
             log.info(
                 "the tokenizer loses parts of the targets, so it gets %s: %r. vocab.extend=0 "
-                "leaves it as it is", count(len(added), "character"), "".join(added[:40]),
+                "leaves it as it is, as an export with --format peft needs",
+                count(len(added), "character"), "".join(added[:40]),
             )  # fmt: skip
             return Vocabulary({"source": new_source, "target": new_target})
     return Vocabulary({"source": source, "target": target})

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +78,8 @@ def loading(name: str, key: str) -> Iterator[None]:
 
 def read_config(name: str) -> Any:
     base = base_of(name)
-    return transformers_package().AutoConfig.from_pretrained(str(base), **options_for(base))
+    with nullcontext() if base == name else loading(base, f"the base of the adapter {name}"):
+        return transformers_package().AutoConfig.from_pretrained(str(base), **options_for(base))
 
 
 def read_tokenizer(name: str, **settings: Any) -> tuple[Any, Any]:

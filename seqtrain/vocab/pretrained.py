@@ -24,6 +24,8 @@ FEATURES = "preprocessor_config.json"
 SPELLINGS = "normalizer.json"
 TEMPLATE_ARGUMENTS = "template_arguments.json"
 _ADDED = "added_by_seqtrain.json"
+_TEMPLATE = "chat_template.jinja"
+_DEFAULT = "{{% set {name} = {name} | default({value!r}) %}}"
 _SETTINGS = (GENERATION, FEATURES, SPELLINGS, TEMPLATE_ARGUMENTS, hub.ADAPTER)
 _COUNT_FROM_TWO = ("roberta", "camembert", "mpnet", "longformer")  # their positions do
 
@@ -177,6 +179,9 @@ class Pretrained(Tokenizer):
             hub.ADAPTER,
         }:
             (folder / name).write_bytes(self._files[name])
+        if (arguments := self.settings(TEMPLATE_ARGUMENTS)) and _TEMPLATE in self._files:
+            defaults = (_DEFAULT.format(name=name, value=arguments[name]) for name in arguments)
+            (folder / _TEMPLATE).write_bytes("".join(defaults).encode() + self._files[_TEMPLATE])
 
     @functools.cached_property
     def identity(self) -> str:

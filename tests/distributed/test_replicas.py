@@ -54,7 +54,8 @@ def test_fsdp_keeps_cudnn_from_moving_a_recurrent_layers_weights(tmp_path, monke
     task, flattened = trainer_for(job_of("lstm", tmp_path)).replica.task, []
     monkeypatch.setattr("torch.distributed.fsdp.fully_shard", lambda *_, **__: None)
     monkeypatch.setattr("torch.distributed.device_mesh.init_device_mesh", lambda *_: None)
-    FullySharded(task, Alone())
+    monkeypatch.setattr("torch.distributed.broadcast", lambda *_: None)
+    FullySharded(task, Parallel(torch.device("cpu")), torch.float32)
     monkeypatch.setattr(nn.RNNBase, "flatten_parameters", lambda self: flattened.append(self))
     layers = [module for module in task.modules() if isinstance(module, nn.LSTM)]
     for layer in layers:

@@ -189,6 +189,10 @@ def test_an_adapter_is_trained_further(tmp_path, cli, refused):
     settings = json.loads(Path("again/adapter_config.json").read_text())
     assert settings["base_model_name_or_path"] == str(tmp_path / "tiny-llama")
     assert "is an adapter" in refused(*job, "model.name=adapter", "model.lora_rank=8")
+    Path("again/adapter_config.json").write_text(
+        json.dumps(settings | {"init_lora_weights": "pissa"})
+    )
+    assert "no plain LoRA adapter" in refused(*job, "model.name=again")
 
 
 def test_an_adapter_on_a_tied_layer_exports_right_and_a_wrong_export_is_not_kept(

@@ -75,3 +75,13 @@ def test_characters_that_the_targets_lose_are_added_unless_that_is_switched_off(
     keys = ["vocab.extend=0", "vocab.max_unknown_rate=1"]
     as_published = trainer_for([*job, *keys]).replica.task.vocabulary
     assert not as_published["target"].can_write("{fox}")
+
+
+def test_a_run_that_starts_from_another_keeps_its_rows_when_characters_are_added(tmp_path, cli):
+    job = job_for(tmp_path, "lossy t5", {"fox": "fox", "owl": "owl"})
+    cli(*job, "train.max_updates=1", "run.dir=run")
+    before = seqtrain.load("run").module.shared.weight
+    job_for(tmp_path, "lossy t5", {"fox": "{fox}", "owl": "owl"})
+    keys = ["+recipe=translation", *(key for key in job if key.startswith("data."))]
+    after = trainer_for([*keys, "train.init_from=run"]).replica.task.model.network.shared.weight
+    assert torch.equal(after[: len(before)], before) and after[len(before) :].std() > 0

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 import tokenizers
 import transformers
@@ -13,6 +14,7 @@ import seqtrain
 from seqtrain.data.messages import parse_chat
 from seqtrain.vocab.chat import ChatTemplate, Use
 from tests.jobs import write_table
+from tests.support import rows
 from tests.tiny_models import tiny_model
 
 PROMPT = "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
@@ -195,7 +197,7 @@ def test_what_is_not_used_is_named_or_refused(job, cli, refused, tmp_path):
     ]
     write_table(Path("chats.jsonl"), rated)
     shown = cli("check", *job).out
-    assert "keys that are not used: id" in shown and "messages that are not used: score" in shown
+    assert "keys that are not used: id" in shown and "fields that are not used: score" in shown
     assert "rows with the label false" in shown
     assert "does not use it" in refused(*job, "model.template_arguments.stile=curt")
     write_table(Path("chats.jsonl"), [{"prompt": "Hi", "chosen": HELLO, "rejected": HELLO}])
@@ -218,4 +220,46 @@ def test_a_model_learns_to_call_a_tool_and_to_stop(job, cli):
     asked = {"messages": calling[:1], "tools": TOOLS}
     assert model.predict(asked) == '<call>{"name": "rain", "arguments": {"days": 3}}'
     assert model.evaluate()["sequence_error"] == 0
-    assert "'style': 'curt'" in cli("export", "run", "--format=huggingface", "--output=out").out
+    cli("export", "run", "--format=huggingface", "--output=out")
+    exported = transformers.AutoTokenizer.from_pretrained("out")
+    assert exported.apply_chat_template(HELLO, tokenize=False).startswith("<turn>style\ncurt")
+    assert "curt" not in exported.apply_chat_template(HELLO, tokenize=False, style="long")
+    losses = [
+        json.loads(cli("evaluate", "model", "--path=chats.jsonl", "task.metrics=[]", *keys).out)[
+            "loss"
+        ]
+        for keys in ([], ["model.template_arguments.style=curt"])
+    ]
+    assert losses[0] != losses[1] == pytest.approx(rows("run", "valid")[0]["loss"])
+
+
+def test_a_later_system_message_has_no_loss_and_mixed_weights_in_a_turn_are_refused():
+    tokenizer = tokenizer_with(FULL)
+    template = ChatTemplate(tokenizer, {}, ())
+    log = parse_chat(json.dumps([*HELLO, said("system", "Secret"), HELLO[0]]))
+    trained = [id for id, use in template.context(log, None) if use & Use.LOSS]
+    assert tokenizer.decode(trained) == "Ho<end>"
+    log = parse_chat(json.dumps([HELLO[0], said("assistant", "Bad", weight=0)]))
+    with pytest.raises(ValueError, match="two replies in a row"):
+        template.context(log, HELLO[1])
+
+
+def test_a_context_joins_any_prompt_and_a_chosen_column_has_no_other_meaning(job, cli):
+    write_table(Path("chats.jsonl"), [{"question": "Why?", "context": "Rain.", "label": 0}])
+    shown = cli("check", *job, "data.columns.source=question", "data.columns.target=label").out
+    assert "Rain.<end>" in shown and f"{EMPTY}0<end>" in shown
+
+
+def test_calls_that_a_template_would_lose_are_refused_and_parquet_adds_no_arguments(
+    job, cli, refused
+):
+    write_table(
+        Path("chats.jsonl"),
+        [{"messages": [HELLO[0], said("assistant", "", tool_calls=[CALL] * 2)]}],
+    )
+    assert "no place for several tool calls" in refused(*job)
+    calls = ([{"function": {"name": "f", "arguments": {name: 1}}}] for name in "ab")
+    chats = [{"messages": [HELLO[0], said("assistant", "", tool_calls=each)]} for each in calls]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(chats), "chats.parquet")
+    tables = [f"data.{split}.path=chats.parquet" for split in ("train", "valid")]
+    assert '"arguments": {"a": 1}}' in cli("check", *job, *tables).out

@@ -15,7 +15,9 @@ def chosen(tokens, *keys, flops=None):
         parts=[SimpleNamespace(vocabulary=None, texts=SimpleNamespace(controls={}))],
         spread=lambda _: [SimpleNamespace(sources=[range(25)], ids={"target": range(25)})],
     )
-    return for_corpus(compose(["+recipe=translation", *keys]).config, corpus, flops)
+    hardware = SimpleNamespace(device_type="cpu", flops=(flops or 0) / 60)
+    budget = ["train.max_minutes=1"] if flops else []
+    return for_corpus(compose(["+recipe=translation", *budget, *keys]).config, corpus, hardware)
 
 
 @pytest.mark.parametrize(

@@ -18,12 +18,13 @@ from seqtrain.data.messages import (
     is_no,
     parse_arguments,
     parse_chat,
+    parse_reply,
     parse_tools,
     reply_as_text,
     unread_fields,
 )
 from seqtrain.errors import UserError
-from seqtrain.vocab.chat_log import ChatLog
+from seqtrain.vocab.chat_log import ChatLog, Message
 
 Reader = Callable[[Source], Iterator[Row]]
 _PAIRS = [
@@ -42,25 +43,33 @@ def read_chats(source: Source, read: Reader) -> Iterator[Row]:
     _refuse_preferences(table, read)
     log = _as_log(table, read)
     table = log or _with_known_columns(table, read)
+    chosen = {table.column(field).strip().casefold() for field in table.fields}
     unread: set[str] = set()
     for number, row in enumerate(read(table)):
         if row.skipped:
             yield source.skipped(row.line, row.skipped)
             continue
-        first, *answers = row.texts[: -len(_BESIDE)]
-        beside = dict(zip(_BESIDE, row.texts[-len(_BESIDE) :], strict=True))
+        texts, further = row.texts[: len(table.fields)], row.texts[len(table.fields) :]
+        first, *answers = texts
+        # A column that the user has chosen has no other meaning.
+        beside = {n: "" if n in chosen else text for n, text in zip(_BESIDE, further, strict=True)}
         if wanted > 1 and is_no(beside["label"]):
             yield source.skipped(row.line, "rows with the label false")
             continue
-        if table.column("source").strip().casefold() == "instruction":
-            first = "\n\n".join(filter(str.strip, [first, *(beside[name] for name in _GIVEN)]))
+        given = [beside[name] for name in _GIVEN if beside[name].strip()]
+        if given and is_conversation(first):
+            unread |= {name for name in _GIVEN if beside[name].strip()}
+        elif given:
+            first = "\n\n".join(filter(str.strip, [first, *given]))
         try:
             chat = _with_columns_beside(parse_chat(first) if first.strip() else ChatLog([]), beside)
             if is_whole := bool(log) or any(map(is_conversation, answers[:1])):
                 chat = _completed(chat, answers[0]) if answers else chat
                 chat, answers = _without_last_reply(chat, source, row.line, needs_one=wanted > 1)
+                replies = list(map(parse_reply, answers))
             else:
-                answers = [_reply(answer, beside) for answer in answers]
+                replies = [{"role": "assistant", "content": answer} for answer in answers]
+            answers = [_with_reasoning(reply, beside) for reply in replies]
             unread |= unread_fields(first) if number < _ROWS_FOR_FIELDS else set()
         except ValueError as error:
             source.bad_row(row.line, first, str(error))
@@ -68,7 +77,7 @@ def read_chats(source: Source, read: Reader) -> Iterator[Row]:
         is_plain = not (is_whole or is_conversation(first)) and chat == parse_chat(first)
         yield row._replace(texts=[first if is_plain else chat_as_text(chat), *answers][:wanted])
     if unread:
-        source.note(f"fields of messages that are not used: {', '.join(sorted(unread))}")
+        source.note(f"fields that are not used: {', '.join(sorted(unread))}")
 
 
 def _with_columns_beside(chat: ChatLog, beside: Mapping[str, str]) -> ChatLog:
@@ -79,18 +88,20 @@ def _with_columns_beside(chat: ChatLog, beside: Mapping[str, str]) -> ChatLog:
     return ChatLog(messages, tools, chat.arguments or parse_arguments(beside[ARGUMENTS]))
 
 
-def _reply(answer: str, beside: Mapping[str, str]) -> str:
-    message = {"role": "assistant", "content": answer}
+def _with_reasoning(reply: Message, beside: Mapping[str, str]) -> str:
     reasoning = next(filter(None, map(beside.get, REASONING)), None)
-    return reply_as_text(message | {"reasoning": reasoning} if reasoning and answer else message)
+    can_take = reasoning and reply["content"] and "reasoning" not in reply
+    return reply_as_text({**reply, "reasoning": reasoning} if can_take else reply)
 
 
 def _completed(prompt: ChatLog, completion: str) -> ChatLog:
     """Only the completion has a loss. It may repeat the prompt."""
     following = parse_chat(completion).messages
     asked = [message for message in prompt.messages if message["role"] != "system"]
-    if following[: len(asked)] == asked:
-        following = following[len(asked) :]
+    for repeated in (list(prompt.messages), asked):
+        if following[: len(repeated)] == repeated:
+            following = following[len(repeated) :]
+            break
     given = [{**m, "weight": 0} if m["role"] == "assistant" else m for m in prompt.messages]
     return replace(prompt, messages=[*given, *following])
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from seqtrain.data.files import EMPTY_ROWS, Row, UnclearColumns
 from seqtrain.data.formats.source import MAX_RECORD, Source
+from seqtrain.data.messages import without_nulls
 from seqtrain.data.strings import MAX_LINE
 from seqtrain.errors import UserError, import_extra
 
@@ -142,7 +143,10 @@ def read_parquet(source: Source) -> Iterator[Row]:
         optional = set(source.optional) & set(table.schema_arrow.names)
         batches = table.iter_batches(1024, columns=[*{key[0] for key in picker.keys} | optional])
         row_bytes = path.stat().st_size / max(1, table.metadata.num_rows)
-        for row in picker.rows(enumerate((r for batch in batches for r in batch.to_pylist()), 1)):
+        records = (record for batch in batches for record in batch.to_pylist())
+        if source.nested:  # Parquet gives every object all the keys that any has
+            records = ({k: without_nulls(v) for k, v in record.items()} for record in records)
+        for row in picker.rows(enumerate(records, 1)):
             if progress:
                 progress.advance(row_bytes)
             yield row

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -78,7 +79,8 @@ def _adapter(exported: Exported, folder: Path, usage: Usage) -> str:
     adapted = exported.model.network
     settings = copy.copy(adapted.peft_config["default"])
     published = source.settings(hub.ADAPTER)
-    base = settings.base_model_name_or_path = published.get("base_model_name_or_path", keys["name"])
+    base = published.get("base_model_name_or_path", keys["name"])
+    base = settings.base_model_name_or_path = os.path.abspath(base) if os.path.isdir(base) else base
     settings.revision = published.get("revision") if published else keys["revision"]
     options = f"revision={settings.revision!r}, " if settings.revision else ""
     options += f"dtype={exported.dtype!r}"

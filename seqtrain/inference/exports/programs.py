@@ -7,7 +7,7 @@ from seqtrain.models.pretrained.config import tokenizers
 from seqtrain.models.pretrained.whisper import Whisper
 from seqtrain.models.pretrained.wrappers import CausalLM, ChatLM, PretrainedEncoder
 from seqtrain.training.limits import max_output_positions
-from seqtrain.vocab.pretrained import TEMPLATE_ARGUMENTS, Pretrained
+from seqtrain.vocab.pretrained import Pretrained
 
 _GENERATE = """\
 source = transformers.AutoTokenizer.from_pretrained(folder)
@@ -36,8 +36,7 @@ result = ctranslate2.Generator(folder).generate_batch(
 ids = result[0].sequences_ids[0]"""
 _TEXT = 'source({text!r}, return_tensors="pt", return_token_type_ids=False)'
 _CHAT = """source.apply_chat_template(
-    [{"role": "user", "content": "Your text."}], add_generation_prompt=True, return_tensors="pt",
-    **%r,
+    [{"role": "user", "content": "Your text."}], add_generation_prompt=True, return_tensors="pt"
 )"""
 _EMBED = """\
 from sentence_transformers import SentenceTransformer
@@ -112,7 +111,7 @@ def _continuing(model: CausalLM, text: str, beams: int, cap: str) -> Usage:
     inputs = _TEXT.format(text=text + model.separator)
     ends = [model.target.eos_id]
     if isinstance(model, ChatLM):
-        inputs = (_CHAT % (model.target.settings(TEMPLATE_ARGUMENTS),)).replace("    **{},\n", "")
+        inputs = _CHAT
         ends += sorted(model.target.chat.other_end_ids)
     parts = {"inputs": inputs, "beams": beams, "cap": cap}
     generate = _GENERATE.format(

@@ -226,4 +226,4 @@ def _linears(specs: list[Any], *linears: nn.Linear) -> None:
 
 
 def _array(tensor: torch.Tensor) -> Any:
-    return tensor.detach().cpu().numpy()
+    return tensor.detach().cpu().numpy().copy()  # quantising works in place

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
     from seqtrain.models.pretrained.wrappers import Wrapper
 
+_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+_VARIANTS = ("alora_invocation_tokens", "layer_replication", "target_parameters", "arrow_config")
 _LONG_ANSWER = 512  # tokens that a language model may write, however short the prompt
 
 
@@ -93,9 +95,10 @@ class HubConfig(ModelConfig):
         """An adapter that is trained further keeps its shape."""
         if not (adapter := source.settings(hub.ADAPTER)):
             return None if self.lora_rank == "auto" else self.lora_rank
-        if adapter.get("peft_type") != "LORA":
+        changes_base = adapter.get("init_lora_weights", True) not in _PLAIN_STARTS
+        if adapter.get("peft_type") != "LORA" or changes_base or any(map(adapter.get, _VARIANTS)):
             raise UserError(
-                f"model.name: {self.name} is no LoRA adapter. Merge it with PEFT first."
+                f"model.name: {self.name} is no plain LoRA adapter. Merge it with PEFT first."
             )
         if self.lora_rank not in ("auto", adapter["r"]) or self.lora_alpha or self.lora_modules:
             raise UserError(

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-i7n8onev/run
+  dir: /tmp/seqtrain-1qle1tbd/run
   name: distill
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-i7n8onev/distilled.train.jsonl
+    path: /tmp/seqtrain-1qle1tbd/distilled.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-i7n8onev/distilled.valid.jsonl
+    path: /tmp/seqtrain-1qle1tbd/distilled.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -75,7 +75,7 @@ vocab:
   shared: true
   target_kind: null
   target_size: null
-  path: /tmp/seqtrain-i7n8onev/teacher
+  path: /tmp/seqtrain-1qle1tbd/teacher
   extend: null
   max_unknown_rate: 0.05
 model:
@@ -106,7 +106,7 @@ task:
   rouge_stemming: false
   merge_references: false
   consistency: 0.0
-  teacher: /tmp/seqtrain-i7n8onev/teacher
+  teacher: /tmp/seqtrain-1qle1tbd/teacher
   teacher_outputs: true
   teacher_weight: 0.5
   source_only: null

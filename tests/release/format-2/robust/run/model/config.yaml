@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-76iqhhz_/run
+  dir: /tmp/seqtrain-eytofolu/run
   name: robust_translation
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-76iqhhz_/robust.train.jsonl
+    path: /tmp/seqtrain-eytofolu/robust.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-76iqhhz_/robust.valid.jsonl
+    path: /tmp/seqtrain-eytofolu/robust.valid.jsonl
     limit: null
     tag: null
     columns: {}
