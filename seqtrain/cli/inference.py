@@ -1,4 +1,4 @@
-"""The commands that use a model: `predict`, `score`, `evaluate` and `export`."""
+"""The commands that use a model: `predict`, `translate`, `score`, `evaluate` and `export`."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from seqtrain.cli.shell import Parser
 from seqtrain.data.files import READING_KEYS
 from seqtrain.errors import UserError
+from seqtrain.progress import log
 from seqtrain.store.files import as_json
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ _KEYS = (
     "decode", "batch.valid_tokens", "parallel.device", "parallel.precision", "data.audio_dir",
     *READING_KEYS,
 )  # fmt: skip
+_DOCUMENTS = (".po", ".xlf", ".xliff", ".xlsx", ".md", ".html")
 _METRIC_KEYS = (
     "task.metrics",
     "task.bleu_tokenizer",
@@ -32,6 +34,8 @@ def _parser(command: Callable[[list[str]], None]) -> Parser:
     if command is not export:
         what += ", or a Hugging Face model's name or folder"
     parser.add_argument("run", type=Path, metavar="RUN", help=what)
+    if command is translate:
+        parser.add_argument("file", type=Path, metavar="FILE", help="a document, or a folder")
     parser.add_trust()
     if command is export:
         parser.add_argument("overrides", nargs="*", metavar="key=value", help="decode")
@@ -87,6 +91,8 @@ def predict(arguments: list[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     if options.path and options.input:
         parser.error("give --input or --path, not both")
+    if options.output and options.output.suffix.lower() in _DOCUMENTS:
+        parser.error(f"predict writes lines, not {options.output.suffix}. Use seqtrain translate")
     from seqtrain.inference import lines
     from seqtrain.inference.files import GivenFiles, PredictionInput
     from seqtrain.inference.loading import open_runner
@@ -96,6 +102,21 @@ def predict(arguments: list[str]) -> None:
     has_encoding = any(key.startswith("data.encoding") for key in options.overrides)
     rows = PredictionInput(given, runner.config, stdin_encoding=has_encoding)
     lines.predict(runner, rows, options.prefixes, options.output, options.jsonl)
+
+
+def translate(arguments: list[str]) -> None:
+    """Translate a catalogue, a table or a page, and write the same kind of file."""
+    parser = _parser(translate)
+    parser.add_argument("--output", type=Path, required=True, help="a file, or a new folder")
+    options = parser.parse_intermixed_args(arguments)
+    from seqtrain.inference.files import GivenFiles
+    from seqtrain.inference.loading import open_runner
+    from seqtrain.inference.translate import translate_path
+
+    runner = open_runner(*_load(options, GivenFiles(options.file, [])))
+    summary = translate_path(runner, options.file, options.output)
+    runner.log_findings()
+    log.info("%s", summary)
 
 
 def score(arguments: list[str]) -> None:

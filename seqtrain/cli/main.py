@@ -17,6 +17,7 @@ commands:
   seqtrain resume RUN [key=value ...]     go on from the newest whole checkpoint
   seqtrain compare RUN...                 print one table of several runs, or of a sweep
   seqtrain predict RUN [...]              write one output for each input line
+  seqtrain translate RUN FILE [...]       translate a document into the same kind of file
   seqtrain evaluate RUN [...]             print metrics as one JSON object
   seqtrain score RUN [...]                print the log-probability of given pairs
   seqtrain export RUN [...]               write the model in another format
@@ -30,6 +31,7 @@ _COMMANDS = {
     "resume": "training",
     "compare": "training",
     "predict": "inference",
+    "translate": "inference",
     "evaluate": "inference",
     "score": "inference",
     "export": "inference",

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, overload
 
 import torch
@@ -20,9 +21,11 @@ from seqtrain.inference.evaluate import corpus_of, evaluated
 from seqtrain.inference.files import GivenFiles
 from seqtrain.inference.loading import for_other_files
 from seqtrain.inference.runner import Runner
+from seqtrain.inference.translate import Summary, translate_path
 from seqtrain.keys import Keys
 from seqtrain.nn.weights import unwrapped
 from seqtrain.progress import quietly_but_for_warnings
+from seqtrain.store.files import Folder
 from seqtrain.tasks.contrastive import Contrastive
 from seqtrain.tasks.metrics import Metrics
 from seqtrain.tasks.task import Heatmap
@@ -98,6 +101,22 @@ class Model:
         runner.warn()
         outputs = runner.tasks[0].as_python(answers)
         return outputs[0] if _is_single(sources) else outputs
+
+    def translate_file(self, path: Folder, output: Folder, **options: Any) -> Summary:
+        """Do what `seqtrain translate` does.
+
+        Args:
+            path: A document, or a folder of them.
+            output: The file to write, or a new folder.
+            options: `decode.*` keys.
+        """
+        runner = self._runner(options)
+        config = replace(runner.config, data=for_other_files(runner.loaded))
+        runner = Runner(replace(runner.loaded, config=config), self._models)
+        with quietly_but_for_warnings():
+            summary = translate_path(runner, Path(path), Path(output))
+        runner.warn()
+        return summary
 
     def encode(self, sentences: Iterable[str], **options: Any) -> Array:
         """Return `[sentences, dim]` vectors of length 1, or one vector for a single string."""

@@ -85,7 +85,7 @@ def _clock(rank):
 def _held(self, lr):
     weights = hashlib.sha256()
     for parameter in self.replica.task.parameters():
-        weights.update(whole(parameter.detach()).numpy().tobytes())
+        weights.update(whole(parameter.detach()).float().numpy().tobytes())
     state = asdict(self.state)
     del state["metrics_bytes"]  # only rank 0 writes that file
     return {**state, "lr": lr, "weights": weights.hexdigest()}

@@ -33,6 +33,7 @@ def install(cards):
     torch.autograd.set_multithreading_enabled(False)
     torch.__future__.set_swap_module_params_on_conversion(True)
     torch.Tensor.pin_memory = lambda self: self
+    torch.compile = lambda function, **_: function  # the compiler cannot trace these tensors
     devices.visible_gpus = visible_gpus
     cuda = torch.cuda
     for name in (

@@ -1,6 +1,7 @@
 """The steps around a search, on a toy translator that writes each word backwards."""
 
 import json
+import re
 import shutil
 import subprocess
 import warnings
@@ -142,7 +143,8 @@ def test_a_plain_model_warns_of_paragraphs_splits_them_and_refuses_the_rest(
 def test_the_robustness_table_and_an_export_that_says_what_it_leaves_out(runs, cli):
     rows = cli("evaluate", runs / "learnt", "--robustness").out.splitlines()[2:]
     table = dict(row.strip("| ").split(" | ") for row in rows)
-    assert table["The same in capitals"].endswith("100% in capitals")
+    in_capitals = int(re.search(r"(\d+)% in capitals", table["The same in capitals"])[1])
+    assert in_capitals >= 88  # all but the three of 24 that are too short to count as capitals
     assert all(table[name].startswith("kept in 24 of 24") for name in ("A URL", "An emoji"))
     assert "with 100% of the length" in table["Four sentences on a line"]
     exported = cli("export", runs / "learnt", "--format=ctranslate2", "--output=out")

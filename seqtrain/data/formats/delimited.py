@@ -42,8 +42,16 @@ class Dialect:
         return re.compile(rf"{cell}(?:{mark}{cell})*+")
 
 
+def dialect_of(source: Source) -> Dialect:
+    return _find_dialect(source, _sample(source))
+
+
+def _sample(source: Source) -> list[str]:
+    return list(islice(read_lines(source.path, source.encoding), _SAMPLE_LINES))
+
+
 def read(source: Source) -> Iterator[Row]:
-    sample = list(islice(read_lines(source.path, source.encoding), _SAMPLE_LINES))
+    sample = _sample(source)
     if not any(map(str.strip, sample)) and len(sample) < _SAMPLE_LINES:
         return
     dialect = _find_dialect(source, sample)
@@ -51,7 +59,7 @@ def read(source: Source) -> Iterator[Row]:
     quotes = "quoted cells" if has_quotes else "no quoted cells"
     facts = ["delimited text", source.encoding, f"separated by {dialect.delimiter!r}", quotes]
     try:
-        yield from read_grid(source, _records(source, dialect), facts, dialect.delimiter)
+        yield from read_grid(source, records_of(source, dialect), facts, dialect.delimiter)
     except QuoteError as error:
         raise source.error(
             error.line,
@@ -60,7 +68,7 @@ def read(source: Source) -> Iterator[Row]:
         ) from None
 
 
-def _records(source: Source, dialect: Dialect) -> Iterator[Record]:
+def records_of(source: Source, dialect: Dialect) -> Iterator[Record]:
     """In a TSV, a quotation that runs over several whole rows looks like one quoted cell."""
     may_be_rows = source.format.quoting is None and dialect.delimiter not in ",;"
     warned = False

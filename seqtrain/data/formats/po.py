@@ -21,11 +21,11 @@ _ESCAPES = re.compile(r"((?:\\[0-7]{1,3}|\\x[0-9a-fA-F]{2}|\\a)+)|\\.")
 
 
 def read(source: Source) -> Iterator[Row]:
-    catalog = _parse(source)
+    catalog = parse(source)
     source.note("gettext PO", source.encoding)
     header = catalog.metadata
     codes = {"source": header.get("X-Source-Language", "en"), "target": header.get("Language", "")}
-    singular = _singular_form(header.get("Plural-Forms", ""))
+    singular = singular_form(header.get("Plural-Forms", ""))
     most_forms = None if len(source.fields) > 1 else 2  # alone, the original's plural comes once
     for entry in catalog:
         line = max(1, entry.linenum)
@@ -37,7 +37,7 @@ def read(source: Source) -> Iterator[Row]:
             yield Pair(line, entry.msgctxt, texts, codes, entry.fuzzy).row(source)
 
 
-def _parse(source: Source) -> Any:
+def parse(source: Source) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "copy.po")  # given a string, polib also ends a line at U+2028
         text = source.whole_text("PO")
@@ -67,7 +67,7 @@ def _in_polibs_form(text: str, encoding: str) -> str:
     return _STRINGS.sub(joined, text)
 
 
-def _singular_form(plural_forms: str) -> int:
+def singular_form(plural_forms: str) -> int:
     """Which form goes with the number 1. In Arabic, the first one goes with 0."""
     with suppress(ValueError, ArithmeticError):
         return int(gettext.c2py(plural_forms.partition("plural=")[2].partition(";")[0])(1))

@@ -1,0 +1,1 @@
+"""Files in, and the same kind of files out. Nothing here needs torch."""

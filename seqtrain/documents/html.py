@@ -1,0 +1,168 @@
+"""Translate the text of an HTML page. Its markup stays, character for character."""
+
+import html
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from html.parser import HTMLParser
+from itertools import accumulate, groupby, pairwise
+
+from seqtrain.documents.units import Job, Mark, Unit, paired, spelt, spliced
+
+_INLINE = (
+    "a", "abbr", "b", "bdi", "bdo", "big", "br", "cite", "code", "data", "del", "dfn", "em", "font",
+    "i", "img", "ins", "kbd", "mark", "q", "s", "samp", "small", "span", "strong", "sub", "sup",
+    "time", "tt", "u", "var", "wbr",
+)  # fmt: skip
+_VOID = (
+    "area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track",
+    "wbr",
+)  # fmt: skip
+KEPT = (
+    "script", "style", "code", "pre", "kbd", "samp", "var", "tt", "svg", "math", "textarea",
+    "template",
+)  # fmt: skip
+_CLOSED_BY_THE_NEXT = ("p", "li", "dt", "dd", "td", "th", "tr", "option")
+_ATTRIBUTE = re.compile(r"""\s([\w:-]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]+)""")
+_SHOWN = ("alt", "title", "placeholder", "aria-label")
+_CHARSET = re.compile(r"""(<meta\s[^<>]*charset\s*=\s*["']?)[\w-]+""", re.IGNORECASE)
+_SPACES = re.compile(r"[ \t\r\n\f]+")
+
+
+@dataclass
+class _Event:
+    start: int
+    tag: str | None  # None for text, and blank for a comment or the like
+    is_end: bool
+    is_kept: bool  # whether it is in, or is, an element that is not translated
+    is_inline: bool
+    end: int = 0
+
+
+class _Scanner(HTMLParser):
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self.events: list[_Event] = []
+        self._lines = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
+        self._open: list[tuple[str, bool]] = []  # each element, and whether it is kept
+        self.feed(text)
+        self.close()
+        starts = [*(event.start for event in self.events), len(text)]
+        for event, (_, end) in zip(self.events, pairwise(starts), strict=True):
+            event.end = end
+
+    def _add(self, tag: str | None, is_end: bool = False, is_kept: bool = False) -> None:
+        line, column = self.getpos()
+        is_kept |= bool(self._open) and self._open[-1][1]
+        is_inline = tag is None or tag in _INLINE
+        self.events.append(_Event(self._lines[line - 1] + column, tag, is_end, is_kept, is_inline))
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag in _CLOSED_BY_THE_NEXT and self._open and self._open[-1][0] == tag:
+            self._open.pop()
+        self.handle_startendtag(tag, attrs)
+        if tag not in _VOID:
+            self._open.append((tag, self.events[-1].is_kept))
+
+    def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        given = {name: (value or "").lower() for name, value in attrs}
+        is_marked = (
+            given.get("translate") == "no" or "notranslate" in given.get("class", "").split()
+        )
+        self._add(tag, is_kept=tag in KEPT or is_marked)
+
+    def handle_endtag(self, tag: str) -> None:
+        place = next((n for n in reversed(range(len(self._open))) if self._open[n][0] == tag), None)
+        if place is not None:
+            del self._open[place + 1 :]
+        self._add(tag, is_end=True)
+        if place is not None:
+            self._open.pop()
+
+    def handle_data(self, data: str) -> None:
+        self._add(None)
+
+    def handle_comment(self, data: str) -> None:
+        self._add("")
+
+    def handle_decl(self, decl: str) -> None:
+        self._add("")
+
+    def handle_pi(self, data: str) -> None:
+        self._add("")
+
+    def unknown_decl(self, data: str) -> None:
+        self._add("")
+
+
+def translate(job: Job) -> bytes:
+    page = _CHARSET.sub(r"\1utf-8", job.text("HTML"))
+    return translate_fragment(page, job).encode()
+
+
+def translate_fragment(page: str, job: Job) -> str:
+    page = _with_attributes(page, job)
+    groups = groupby(_Scanner(page).events, lambda event: event.is_inline)
+    runs = [list(run) for is_inline, run in groups if is_inline]
+    runs = [run for run in runs if any(_is_text(event, page) for event in run)]
+    units = [paired(_parts(run, page)) for run in runs]
+    edits = (
+        (run[0].start, run[-1].end, _written(result.parts, unit))
+        for run, unit, result in zip(runs, units, job.translate(units), strict=True)
+        if result.text != spelt(unit)
+    )
+    return spliced(page, edits)
+
+
+def _is_text(event: _Event, page: str) -> bool:
+    return event.tag is None and not event.is_kept and bool(page[event.start : event.end].strip())
+
+
+def _written(parts: Unit, original: Unit) -> str:
+    """A protected span is text too, so all is escaped but the page's own markup."""
+    markup = {part for part in original if isinstance(part, Mark)}
+    return "".join(
+        spelt([part]) if part in markup else html.escape(spelt([part]), quote=False)
+        for part in parts
+    )
+
+
+def _parts(run: list[_Event], page: str) -> Iterator[str | Mark | tuple[str, str, bool]]:
+    for is_kept, group in groupby(run, lambda event: event.is_kept):
+        events = list(group)
+        if is_kept:
+            yield Mark(page[events[0].start : events[-1].end])
+            continue
+        for event in events:
+            raw = page[event.start : event.end]
+            if event.tag is None:
+                yield from _text(raw, event is run[0], event is run[-1])
+            else:
+                yield Mark(raw) if event.tag in _VOID else (raw, event.tag, event.is_end)
+
+
+def _text(raw: str, is_first: bool, is_last: bool) -> Iterator[str | Mark]:
+    """Line breaks inside a sentence are only spaces. The indentation around it stays."""
+    start = len(raw) - len(raw.lstrip()) if is_first else 0
+    end = max(start, len(raw.rstrip())) if is_last else len(raw)
+    yield raw[:start]
+    yield html.unescape(_SPACES.sub(" ", raw[start:end]))
+    yield raw[end:]
+
+
+def _with_attributes(page: str, job: Job) -> str:
+    """Translate those that a reader sees, and name the page's new language."""
+    edits = []
+    shown = []
+    for event in _Scanner(page).events:
+        is_open = event.tag and not (event.is_end or event.is_kept)
+        for found in _ATTRIBUTE.finditer(page, event.start, event.end) if is_open else ():
+            value = found[2][1:-1] if found[2][0] in "\"'" else found[2]
+            if found[1].lower() in _SHOWN:
+                shown.append((found.span(2), html.unescape(value)))
+            elif (event.tag, found[1].lower()) == ("html", "lang") and job.languages[1]:
+                edits.append((*found.span(2), f'"{job.languages[1]}"'))
+    for (span, value), result in zip(shown, job.translate([[v] for _, v in shown]), strict=True):
+        if result.text != value:
+            edits.append((*span, f'"{html.escape(result.text)}"'))
+    return spliced(page, sorted(edits))

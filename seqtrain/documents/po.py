@@ -1,0 +1,83 @@
+"""Fill the empty entries of a gettext catalogue, and mark them as fuzzy."""
+
+import gettext
+from contextlib import suppress
+from typing import Any
+
+from babel import UnknownLocaleError
+from babel.messages.plurals import get_plural
+
+from seqtrain.data.formats.po import parse
+from seqtrain.data.languages import same_written_language
+from seqtrain.documents import accelerators
+from seqtrain.documents.units import Job
+from seqtrain.errors import UserError
+
+_TRIED_NUMBERS = 200
+
+
+def translate(job: Job) -> bytes:
+    catalog = parse(job.source)
+    _set_language(catalog.metadata, job)
+    entries = [e for e in catalog if not (e.obsolete or e.msgstr or any(e.msgstr_plural.values()))]
+    singulars = (
+        _singular_forms(catalog.metadata, job) if any(e.msgid_plural for e in entries) else []
+    )
+    mark = catalog.metadata.get("X-Accelerator-Marker") or accelerators.mark_of(
+        e.msgid for e in catalog
+    )
+    originals = list(dict.fromkeys(text for e in entries for text in (e.msgid, e.msgid_plural)))
+    plain = [accelerators.taken_out(original, mark) for original in originals]
+    results = dict(zip(originals, job.translate([[text] for text, _ in plain]), strict=True))
+    texts = {
+        original: accelerators.put_back(result.parts, str(mark), letter) if letter else result.text
+        for (original, result), (_, letter) in zip(results.items(), plain, strict=True)
+    }
+    for entry in entries:
+        if entry.msgid_plural:
+            forms = (
+                entry.msgid if is_singular else entry.msgid_plural for is_singular in singulars
+            )
+            entry.msgstr_plural = dict(enumerate(map(texts.__getitem__, forms)))
+        else:
+            entry.msgstr = texts[entry.msgid]
+        entry.fuzzy = True
+        if flags := dict.fromkeys(
+            [*results[entry.msgid].flags, *results[entry.msgid_plural].flags]
+        ):
+            entry.tcomment = f"{entry.tcomment}\nreview: {', '.join(flags)}".lstrip("\n")
+    catalog.metadata["Content-Type"] = "text/plain; charset=UTF-8"
+    return str(catalog).encode()
+
+
+def _set_language(header: dict[str, str], job: Job) -> None:
+    language = job.languages[1]
+    if not same_written_language(header.get("Language"), language):
+        raise UserError(
+            f"{job.source.path} is a catalogue for {header['Language']}, and the model writes "
+            f"{language}. Choose another model, or the template."
+        )
+    if language and not header.get("Language"):
+        header["Language"] = language.replace("-", "_")
+
+
+def _singular_forms(header: dict[str, Any], job: Job) -> list[bool]:
+    """For each plural form, whether it serves the number 1 alone. Only then may it lack a `%d`."""
+    if "INTEGER" in header.get("Plural-Forms", "INTEGER"):
+        with suppress(ValueError, UnknownLocaleError, KeyError):
+            header["Plural-Forms"] = get_plural(header["Language"]).plural_forms
+    try:
+        settings = dict(
+            part.strip().partition("=")[::2] for part in header["Plural-Forms"].split(";")
+        )
+        form_of = gettext.c2py(settings["plural"])
+        numbers = range(_TRIED_NUMBERS)
+        served = [
+            {n for n in numbers if form_of(n) == form} for form in range(int(settings["nplurals"]))
+        ]
+    except (KeyError, ValueError, ArithmeticError):
+        raise UserError(
+            f"{job.source.path} has plurals, and no valid Plural-Forms. Give it that header or a "
+            "Language, or train the model with data.target_language."
+        ) from None
+    return [own in ({1}, {0, 1}) for own in served]

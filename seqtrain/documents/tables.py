@@ -1,0 +1,84 @@
+"""Add a column with the translations to a table. The source column is found as in training."""
+
+import io
+import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from seqtrain.data.files import Row
+from seqtrain.data.formats import delimited, spreadsheet
+from seqtrain.data.formats.grid import Record, read_grid, width
+from seqtrain.documents.units import Job
+from seqtrain.errors import UserError, import_extra
+
+_FORMULA = ("=", "+", "-", "@")
+
+
+def translate_text(job: Job) -> bytes:
+    """The new cell goes at the end of its row's last line, so all others stay as they are."""
+    source = job.source
+    text = job.text("a table")
+    rows = list(delimited.read(source))
+    if not rows:
+        return text.encode()
+    dialect = delimited.dialect_of(source)
+    records = list(delimited.records_of(source, dialect))
+    cells = _new_cells(job, rows, records)
+    lines = re.findall(r"([^\n]*?)(\r?\n|\Z)" if "\n" in text else r"([^\r]*)(\r|\Z)", text)
+    lines = lines[:-1] if lines[-1] == ("", "") else lines
+    columns = max(len(own) for _, own in records)
+    for (first, own), (following, _) in pairwise([*records, (len(lines) + 1, [])]):
+        if first in cells:
+            content, end = lines[following - 2]
+            padding = dialect.delimiter * (columns - len(own) + 1)
+            lines[following - 2] = content + padding + _quoted(cells[first], dialect), end
+    written = "".join(content + end for content, end in lines)
+    is_plain_utf8 = source.encoding in ("utf-8", "ascii")
+    return written.encode("utf-8" if is_plain_utf8 else "utf-8-sig")  # which Excel needs
+
+
+def translate_workbook(job: Job) -> bytes:
+    path = job.source.path
+    openpyxl = import_extra("openpyxl", f"translating {path}", "documents")
+    for _ in spreadsheet.read(job.source):
+        pass  # it holds the file to its limits, and asks for data.sheet where that is unclear
+    book = openpyxl.load_workbook(path, rich_text=True)
+    filled = [sheet for sheet in book.worksheets if sheet.max_row > 1 or sheet["A1"].value]
+    wanted = job.source.format.sheet
+    sheets = [sheet for sheet in filled if wanted in (None, "all", sheet.title)]
+    if not sheets:
+        raise UserError(f"data.sheet: give the name of one of the sheets of {path}.")
+    for sheet in sheets:
+        rows = enumerate(sheet.iter_rows(), 1)
+        records = [(number, list(map(_shown, row))) for number, row in rows]
+        job.source.reading.header = None
+        read = list(read_grid(job.source, iter(records), [], "\t"))
+        column = sheet.max_column + 1
+        for number, text in _new_cells(job, read, records).items():
+            sheet.cell(number, column, text).data_type = "s"  # never a formula
+    saved = io.BytesIO()
+    book.save(saved)
+    return saved.getvalue()
+
+
+def _shown(cell: Any) -> str:
+    return "" if cell.value is None or cell.data_type == "f" else str(cell.value)
+
+
+def _new_cells(job: Job, rows: Iterable[Row], records: Sequence[Record]) -> dict[int, str]:
+    """By the line on which their row starts, the header's too."""
+    wanted = [row for row in rows if not row.skipped]
+    results = job.translate([[row.texts[0]] for row in wanted])
+    cells = {row.line: result.text for row, result in zip(wanted, results, strict=True)}
+    if header := job.source.reading.header:
+        name = job.languages[1] or "translation"
+        name = f"{name} (machine)" if name in header else name
+        cells |= {line: name for line, own in records if own == header and width(own)}
+    return cells
+
+
+def _quoted(text: str, dialect: delimited.Dialect) -> str:
+    text = f"'{text}" if text.lstrip().startswith(_FORMULA) else text
+    needs_quotes = dialect.delimiter in text or "\n" in text or (dialect.quoted and '"' in text)
+    return '"{}"'.format(text.replace('"', '""')) if needs_quotes else text

@@ -1,0 +1,170 @@
+"""Translate units with a model that only knows strings, and make sure that no mark is lost.
+
+A model with `decode.protect` gets each sentence whole, with short tags in place of its marks. Any
+other gets the text between the marks piece by piece, and so does one whose output is unusable.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import regex
+
+from seqtrain.documents import icu
+from seqtrain.documents.units import Mark, Translation, Unit, has_words
+from seqtrain.text import spans
+from seqtrain.text.output import Output
+
+IN_PIECES = "translated in pieces"
+_TAG = regex.compile(r"(</?g\d+>|\{\d+\})")
+_SPACE = regex.compile(r"(\s+)")
+_GLUE = regex.compile(r"[^\w\s]{1,3}")
+_REPEAT = regex.compile(r"\b(\w++)(?:\W++\1\b){2}")
+
+
+@dataclass
+class Translator:
+    """`search` gives one output for each text. `patterns` are those of further protected spans."""
+
+    search: Callable[[Sequence[str]], Sequence[Output]]
+    protects: bool
+    patterns: Sequence[str] = ()
+    units: int = 0
+    flagged: int = 0
+    flags: Counter[str] = field(default_factory=Counter)
+
+    def __call__(self, units: Sequence[Unit]) -> list[Translation]:
+        split = [list(self._lines(unit)) for unit in units]
+        done = iter(self._translate([line for lines in split for line in lines]))
+        results = [_joined([next(done) for _ in lines]) for lines in split]
+        self.units += sum(map(has_words, units))
+        self.flagged += sum(bool(result.flags) for result in results)
+        self.flags.update(flag for result in results for flag in result.flags)
+        return results
+
+    def _lines(self, unit: Unit) -> Iterator[Unit]:
+        """Cut it at line breaks and at ICU's syntax, which become lines without words."""
+        line: list[str | Mark] = []
+        for part in unit:
+            for piece in icu.pieces_of(part) if isinstance(part, str) else [[part]]:
+                if isinstance(piece, Mark):
+                    yield from (line, [piece])
+                    line = []
+                    continue
+                for inner in (each for given in piece for each in self._with_spans(given)):
+                    if isinstance(inner, str) and inner.isspace() and set(inner) & set("\n\r\t"):
+                        yield from (line, [inner])
+                        line = []
+                    else:
+                        line.append(inner)
+        yield line
+
+    def _with_spans(self, part: str | Mark) -> Iterator[str | Mark]:
+        """Yield its words, its white space, and a mark for each protected span."""
+        if isinstance(part, Mark):
+            yield part
+            return
+        found: list[tuple[int, int]] = []
+        for start, end in spans.find_spans(part, self.patterns):
+            if found and _GLUE.fullmatch(part, found[-1][1], start):  # as in `%d.%d`
+                start = found.pop()[0]
+            found.append((start, end))
+        done = 0
+        for start, end in found:
+            yield from filter(None, _SPACE.split(part[done:start]))
+            yield Mark(part[start:end])
+            done = end
+        yield from filter(None, _SPACE.split(part[done:]))
+
+    def _translate(self, lines: Sequence[Unit]) -> list[Translation]:
+        has_marks = [any(isinstance(part, Mark) for part in line) for line in lines]
+        whole = [n for n, line in enumerate(lines) if self.protects or not has_marks[n]]
+        results = dict(zip(whole, self._attempt([lines[n] for n in whole]), strict=True))
+        pieces = {n: _pieces(line) for n, line in enumerate(lines) if not results.get(n)}
+        flat = [piece for own in pieces.values() for piece in own]
+        done = iter(self._attempt(flat))
+        for number, own in pieces.items():
+            translated = [next(done) or Translation(piece, ("not translated",)) for piece in own]
+            is_cut = sum(map(has_words, own)) > 1
+            results[number] = _joined([*translated, Translation((), (IN_PIECES,) * is_cut)])
+        return [results[number] or Translation(()) for number in range(len(lines))]
+
+    def _attempt(self, lines: Sequence[Unit]) -> list[Translation | None]:
+        """None stands for an output that has lost, moved or made up a mark."""
+        asked = {number: _Tagged(line) for number, line in enumerate(lines) if has_words(line)}
+        texts = list(dict.fromkeys(tagged.text.strip() for tagged in asked.values()))
+        outputs = dict(zip(texts, self.search(texts), strict=True)) if texts else {}
+        return [
+            asked[n].restored(outputs[asked[n].text.strip()]) if n in asked else Translation(line)
+            for n, line in enumerate(lines)
+        ]
+
+
+class _Tagged:
+    """A line as the model gets it: `<g1>` and `</g1>` for a pair of marks, and `{2}` for others."""
+
+    def __init__(self, line: Unit) -> None:
+        marks = [part for part in line if isinstance(part, Mark)]
+        closed = {mark.closes for mark in marks} & set(marks)
+        tags: dict[Mark, str] = {}
+        for number, mark in enumerate(marks, 1):
+            if mark.closes and mark.closes in closed:
+                tags[mark] = tags[mark.closes].replace("<", "</")
+            else:
+                tags[mark] = f"<g{number}>" if mark in closed else f"{{{number}}}"
+        self._marks = {tag: mark for mark, tag in tags.items()}
+        self.text = "".join(tags[part] if isinstance(part, Mark) else part for part in line)
+
+    def restored(self, output: Output) -> Translation | None:
+        text = output.text.strip()
+        tags = _TAG.findall(text)
+        if not text or sorted(tags) != sorted(self._marks) or not self._may_stand(tags):
+            return None
+        words = _TAG.sub(" ", text)
+        source = _TAG.sub(" ", self.text)
+        if any(words.count(char) > source.count(char) for char in "%{}<>"):
+            return None  # it would be read as a further placeholder
+        core = self.text.strip()
+        before, _, after = self.text.partition(core)
+        parts = [self._marks.get(part, part) for part in _TAG.split(text) if part]
+        reasons = {
+            "a forced span or term": output.counts.forced_spans or output.counts.forced_terms,
+            "changed digits": _digits(words) != _digits(source),
+            "a repeat": _REPEAT.search(words) and not _REPEAT.search(source),
+            "the length cap": output.capped,
+        }
+        return Translation(
+            [before, *parts, after], tuple(flag for flag in reasons if reasons[flag])
+        )
+
+    def _may_stand(self, tags: list[str]) -> bool:
+        """Pairs have to nest, and `%s` has to keep its place among its kind."""
+        old = list(self._marks)
+        spelt = ([self._marks[tag].text for tag in order] for order in (old, tags))
+        pairs = ([tag for tag in order if tag[0] == "<"] for order in (old, tags))
+        structural = [tag for tag in old if _is_half_a_pair(self._marks[tag]) and tag[0] == "{"]
+        return (
+            spans.may_become(*spelt)
+            and spans.may_become(*pairs)
+            and (not structural or old == tags)
+        )
+
+
+def _is_half_a_pair(mark: Mark) -> bool:
+    return mark.opens or mark.closes is not None
+
+
+def _digits(text: str) -> list[int]:
+    return sorted(map(int, regex.findall(r"\d", text)))
+
+
+def _pieces(line: Unit) -> list[Unit]:
+    return [list(run) for _, run in groupby(line, lambda part: isinstance(part, Mark))]
+
+
+def _joined(translations: Sequence[Translation]) -> Translation:
+    parts = [part for each in translations for part in each.parts if part != ""]
+    runs = groupby(parts, lambda part: isinstance(part, str))
+    merged = [p for is_text, run in runs for p in (["".join(map(str, run))] if is_text else run)]
+    return Translation(merged, tuple(dict.fromkeys(f for each in translations for f in each.flags)))

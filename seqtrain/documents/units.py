@@ -1,0 +1,90 @@
+"""What a format hands to a translator: sentences, with the markup that stands inside them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from seqtrain.data.formats.source import Source
+from seqtrain.data.languages import Languages
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """Something that has to come out unchanged, exactly once.
+
+    Attributes:
+        text: How the file spells it.
+        opens: Whether a later mark closes it.
+        closes: The mark that it closes.
+        payload: Whatever else the format needs to write it.
+    """
+
+    text: str = ""
+    opens: bool = False
+    closes: "Mark | None" = None
+    payload: Any = None
+
+
+Unit = Sequence[str | Mark]
+
+
+@dataclass(frozen=True)
+class Translation:
+    """`flags` are reasons to review it."""
+
+    parts: Unit
+    flags: tuple[str, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return spelt(self.parts)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One file to translate."""
+
+    source: Source
+    languages: Languages  # of the model
+    translate: Callable[[Sequence[Unit]], list[Translation]]
+
+    def text(self, format: str) -> str:
+        """With its line ends as they are."""
+        return self.source.whole_text(format)
+
+
+def spelt(parts: Unit, escape: Callable[[str], str] = str) -> str:
+    return "".join(escape(part) if isinstance(part, str) else part.text for part in parts)
+
+
+def has_words(parts: Unit) -> bool:
+    return any(isinstance(part, str) and any(map(str.isalpha, part)) for part in parts)
+
+
+def paired(parts: Iterable[str | Mark | tuple[str, str, bool]]) -> list[str | Mark]:
+    """Turn each `(text, name, is_end)` into a mark. One without a partner stands alone."""
+    found: list[str | Mark] = []
+    opened: list[tuple[str, int]] = []  # names, and places in `found`
+    for part in parts:
+        if not isinstance(part, tuple):
+            found.append(part)
+            continue
+        text, name, is_end = part
+        start = None
+        if not is_end:
+            opened.append((name, len(found)))
+        elif opened and opened[-1][0] == name:
+            place = opened.pop()[1]
+            found[place] = start = Mark(spelt(found[place : place + 1]), opens=True)
+        found.append(Mark(text, closes=start))
+    return found
+
+
+def spliced(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    """Replace spans, which are in order, and leave every other character as it is."""
+    pieces = []
+    done = 0
+    for start, end, new in edits:
+        pieces += [text[done:start], new]
+        done = end
+    return "".join([*pieces, text[done:]])

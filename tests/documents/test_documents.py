@@ -1,0 +1,280 @@
+"""Files come back as the same kind, with their structure and without losing a mark."""
+
+import csv
+import io
+import random
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import openpyxl
+import polib
+import pytest
+from lxml import etree
+
+import seqtrain
+from seqtrain.data.files import Format, Reading
+from seqtrain.data.formats.source import Source
+from seqtrain.documents.formats import format_of
+from seqtrain.documents.translator import Translator
+from seqtrain.documents.units import Job, Mark
+from seqtrain.errors import UserError
+from seqtrain.text.output import Output
+from tests.support import ROOT
+
+
+def shouting(text):
+    """A translator that keeps its tags."""
+    return re.sub(r"</?g\d+>|(\w+)", lambda found: found[0].upper() if found[1] else found[0], text)
+
+
+def translator(model, protects=True):
+    return Translator(lambda texts: [Output(model(text)) for text in texts], protects)
+
+
+def translated(name, content, model=shouting, language="de", protects=True):
+    path = Path(name)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    source = Source(path, ("source",), Format(), Reading())
+    written = format_of(path)(Job(source, ("en", language), translator(model, protects)))
+    return written if isinstance(content, bytes) else written.decode()
+
+
+@pytest.mark.parametrize("protects", [True, False])
+def test_a_model_that_copies_gives_every_string_back(protects):
+    bits = [
+        "Datei",
+        "файл",
+        "文件",
+        "ملف",
+        "İ",
+        "%s",
+        "%d.%d",
+        "{0}",
+        "{name}",
+        "<b>",
+        "</b>",
+        "<g1>",
+    ]
+    bits += [" ", "  ", "\n", "\t", ".", "%", "#", "{", "}", "😀", "https://a.org/b", "283,82 €"]
+    bits += ["{n, plural, one {# a} other {# b {x}}}"]
+    chance = random.Random(0)
+    texts = ["".join(chance.choices(bits, k=chance.randint(0, 9))) for _ in range(1000)]
+    results = translator(str, protects)([[text] for text in texts])
+    assert [result.text for result in results] == texts
+
+
+@pytest.mark.parametrize(
+    ("model", "expected", "flags"),
+    [
+        (shouting, " COPY %s TO %d.%d\n  NOW ", ()),
+        (
+            lambda text: shouting(text).replace("{2}", ""),
+            " COPY %s TO %d.%d\n  NOW ",
+            ("translated in pieces",),
+        ),
+        (
+            lambda text: " ".join(reversed(text.split())),
+            " copy %s to %d.%d\n  now ",
+            ("translated in pieces",),
+        ),
+        (lambda text: f"{text} 5", " copy %s to %d.%d 5\n  now 5 ", ("changed digits",)),
+        (lambda text: "%", " copy %s to %d.%d\n  now ", ("not translated", "translated in pieces")),
+    ],
+)
+def test_no_output_loses_moves_or_adds_a_placeholder(model, expected, flags):
+    (result,) = translator(model)([[" copy %s to %d.%d\n  now "]])
+    assert (result.text, result.flags) == (expected, flags)
+
+
+def test_a_model_gets_a_whole_sentence_and_each_branch_of_a_plural():
+    seen = []
+    start = Mark("**", opens=True)
+    units = [["a ", start, "red", Mark("**", closes=start), " fox"]]
+    units.append(["{n, plural, =0 {no file} other {# files in {folder}}}"])
+    results = translator(lambda text: seen.append(text) or shouting(text))(units)
+    assert seen == ["a <g1>red</g1> fox", "no file", "{1} files in {2}"]
+    assert results[1].text == "{n, plural, =0 {NO FILE} other {# FILES IN {folder}}}"
+
+
+CATALOGUE = r"""msgid ""
+msgstr ""
+"Project-Id-Version: a 1\n"
+"PO-Revision-Date: 2020-01-01 00:00+0000\n"
+"Last-Translator: a <a@b.org>\n"
+"Language-Team: a\n"
+"MIME-Version: 1.0\n"
+"Content-Type: text/plain; charset=CHARSET\n"
+"Content-Transfer-Encoding: 8bit\n"
+"Plural-Forms: nplurals=INTEGER; plural=EXPRESSION;\n"
+
+# by a person
+msgid "_Open"
+msgstr "_Auf"
+
+#. for translators
+msgctxt "menu"
+msgid "Save _As"
+msgstr ""
+
+msgid "_Quit"
+msgstr ""
+
+#, c-format
+msgid "one file\n"
+msgid_plural "%d files\n"
+msgstr[0] ""
+msgstr[1] ""
+"""
+
+
+@pytest.mark.parametrize(
+    ("language", "forms"),
+    [("de", ["ONE FILE\n", "%d FILES\n"]), ("ru", ["%d FILES\n"] * 3), ("ja", ["%d FILES\n"])],
+)
+def test_a_catalogue_gets_only_its_empty_entries_filled(language, forms):
+    written = translated("a.pot", CATALOGUE, language=language)
+    by_hand, save, _, files = catalogue = polib.pofile(written)
+    assert (by_hand.msgstr, by_hand.fuzzy, by_hand.tcomment) == ("_Auf", False, "by a person")
+    assert (save.msgstr, save.fuzzy, save.msgctxt, save.comment) == (
+        "S_AVE AS",
+        True,
+        "menu",
+        "for translators",
+    )
+    assert list(files.msgstr_plural.values()) == forms and "c-format" in files.flags
+    assert catalogue.metadata["Language"] == language
+    if shutil.which("msgfmt"):
+        command = ["msgfmt", "--check", "--use-fuzzy", "--check-accelerators=_", "-o", "a.mo", "-"]
+        subprocess.run(command, input=written.encode(), check=True)
+    with pytest.raises(UserError, match="the model writes fr"):
+        translated("a.po", written, language="fr")
+
+
+def test_xliff_keeps_ids_segments_and_inline_tags():
+    units = """
+      <trans-unit id="1"><source>a <g id="1">red</g> <ph id="2">&lt;br&gt;</ph> %s fox</source>
+      </trans-unit>
+      <trans-unit id="2"><source>owl</source><target>Eule</target></trans-unit>
+      <trans-unit id="3" translate="no"><source>bee</source></trans-unit>
+      <trans-unit id="4"><source>a. b.</source><seg-source><mrk mtype="seg" mid="1">a.</mrk> <mrk mtype="seg" mid="2">b.</mrk></seg-source></trans-unit>"""  # noqa: E501
+    namespace = 'xmlns="urn:oasis:names:tc:xliff:document:1.2"'
+    written = translated(
+        "a.xlf", f'<xliff version="1.2" {namespace}><file><body>{units}</body></file></xliff>'
+    )
+    state = '<target state="needs-review-translation">'
+    assert f'{state}A <g id="1">RED</g> <ph id="2">&lt;br&gt;</ph> %s FOX</target>' in written
+    assert f'{state}<mrk mtype="seg" mid="1">A.</mrk> <mrk mtype="seg" mid="2">B.</mrk>' in written
+    assert "<target>Eule<" in written and "BEE" not in written and 'target-language="de"' in written
+
+    unit = '<unit id="u"><segment id="s"><source>a <pc id="1">fox</pc></source></segment></unit>'
+    root = etree.fromstring(
+        translated("b.xlf", f'<xliff version="2.0"><file>{unit}</file></xliff>'.encode())
+    )
+    assert etree.tostring(root.find(".//target")) == b'<target>A <pc id="1">FOX</pc></target>'
+    assert (root.get("trgLang"), root.find(".//segment").get("state")) == ("de", "initial")
+
+
+def test_a_table_gets_a_column_and_no_formula():
+    table = 'id;source;note\r\n1;"a; fox";"two\nlines"\r\n\r\n2;=owl\r\n'
+    written = translated("a.csv", table)
+    assert (
+        written == 'id;source;note;de\r\n1;"a; fox";"two\nlines";"A; FOX"\r\n\r\n2;=owl;;\'=OWL\r\n'
+    )
+    assert list(csv.reader(io.StringIO(written), delimiter=";"))[1][3] == "A; FOX"
+
+    book = openpyxl.Workbook()
+    for row in (["source", "sum"], ["fox", "=1+1"], [], ["owl", 2]):
+        book.active.append(row)
+    book.save(saved := io.BytesIO())
+    sheet = openpyxl.load_workbook(
+        io.BytesIO(translated("a.xlsx", saved.getvalue(), "={}".format))
+    ).active
+    assert list(sheet.values) == [
+        ("source", "sum", "de"),
+        ("fox", "=1+1", "=fox"),
+        (None,) * 3,
+        ("owl", 2, "=owl"),
+    ]
+    assert [cell.data_type for cell in sheet[2]] == ["s", "f", "s"]
+
+
+def test_json_keeps_all_but_its_messages():
+    text = '{ "b" : {"message": "a \\"fox\\"", "description": "for you"},\n'
+    text += '"@b": "note", "a": [1.10, "owl"]}'
+    assert translated("a.json", text) == text.replace("a \\", "A \\").replace("fox", "FOX").replace(
+        "owl", "OWL"
+    )
+
+
+def test_html_keeps_its_markup_and_what_is_not_to_be_translated():
+    page = (
+        "<!doctype html><html lang=en><title>{}</title><script>if (a<b) c()</script>\n"
+        '<p class="a">\n  {} <a href="x?a&amp;b" title="{}">{}</a> '
+        "<code>ls -l</code> &amp; &lt;b&gt;<br>\n"
+        '<p translate="no">Acme <b>one</b><p>{} <span translate="no">Acme</span><pre>as is</pre>'
+    )
+    words = ["fox", "a", "go", "red", "owl"]
+    expected = page.format(*map(str.upper, words)).replace("lang=en", 'lang="de"')
+    assert translated("a.html", page.format(*words)) == expected
+
+
+def test_markdown_keeps_code_links_and_structure():
+    page = (
+        "---\ntitle: a\n---\n# {0}\n\n> - {0} **{0}** `a*b` "
+        "[{0} _{0}_](http://a.org/b_(c)) [ref]  \n>   {0}\n\n"
+        "```sh\nls fox\n```\n\n| {0} | `a\\|b` |\n|---|---|\n| ![{0}](a.png) | {0} |\n\n"
+        "<div>{0}</div>\n\n[ref]: http://a.org\n"
+    )
+    assert translated("a.md", page.format("fox")) == page.format("FOX")
+    assert translated("b.md", "> a red\n> fox\n") == "> A RED FOX\n"
+    assert translated("c.md", "fox\n", lambda _: "1. *a*") == "1\\. \\*a\\*\n"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/fine-tuning.md", "docs/extending.md"])
+def test_the_manual_keeps_its_code_and_links(page, caplog):
+    from markdown_it import MarkdownIt
+
+    def fixed(text):
+        tokens = MarkdownIt().enable("table").parse(text)
+        every = [each for token in tokens for each in (token, *(token.children or ()))]
+        return [
+            (
+                t.type,
+                t.attrs.get("href"),
+                t.content if "code" in t.type or t.type == "fence" else "",
+            )
+            for t in every
+            if t.type not in ("text", "softbreak")
+        ]
+
+    text = (ROOT / page).read_text()
+    assert translated("a.md", text, str) == text
+    written = translated("a.md", text)
+    assert fixed(written) == fixed(text) and written.count(" THE ") > 0.9 * text.count(" the ") - 10
+
+
+def test_plain_text_keeps_its_paragraphs_and_indentation():
+    text = "Title\r\n\r\n  - one\r\n    a sentence that is long enough to have been\r\n"
+    text += "    wrapped here\r\n"
+    seen = []
+    assert translated("a.txt", text, lambda line: seen.append(line) or line.upper()) == text.upper()
+    assert seen[-1].endswith("have been wrapped here")
+
+
+def test_the_command_takes_files_and_folders(trained, cli, refused):
+    Path("site/deep").mkdir(parents=True)
+    Path("site/deep/a.md").write_text("# red fox\n\nowl `x` bee\n")
+    Path("site/b.json").write_text('{"a": "owl"}')
+    Path("site/c.png").write_bytes(b"")
+    said = cli("translate", trained, "site", "--output=out").err
+    model = seqtrain.load(trained)
+    title, owl, bee = model.predict(["red fox", "owl", "bee"])
+    assert Path("out/deep/a.md").read_text() == f"# {title}\n\n{owl} `x` {bee}\n"
+    assert "translated 3 units in 2 files; 1 to review" in said and "robust_translation" in said
+    assert model.translate_file("site/b.json", "b.json").units == 1
+    assert Path("b.json").read_text() == f'{{"a": "{owl}"}}'
+    assert "is also an input" in refused("translate", trained, "b.json", "--output=b.json")
+    assert "cannot write .png" in refused("translate", trained, "site/c.png", "--output=c.png")
+    assert "seqtrain translate" in refused("predict", trained, "--input=b.json", "--output=a.po")
