@@ -1,13 +1,17 @@
 """Translate the text of an HTML page. Its markup stays, character for character."""
 
+import codecs
 import html
 import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from html.parser import HTMLParser
 from itertools import accumulate, groupby, pairwise
 
 from seqtrain.documents.units import Job, Mark, Unit, paired, spelt, spliced
+from seqtrain.errors import UserError
 
 _INLINE = (
     "a", "abbr", "b", "bdi", "bdo", "big", "br", "cite", "code", "data", "del", "dfn", "em", "font",
@@ -22,10 +26,11 @@ KEPT = (
     "script", "style", "code", "pre", "kbd", "samp", "var", "tt", "svg", "math", "textarea",
     "template",
 )  # fmt: skip
-_CLOSED_BY_THE_NEXT = ("p", "li", "dt", "dd", "td", "th", "tr", "option")
+_SIBLINGS = (("li",), ("dt", "dd"), ("td", "th"), ("tr",), ("option",))
 _ATTRIBUTE = re.compile(r"""\s([\w:-]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]+)""")
 _SHOWN = ("alt", "title", "placeholder", "aria-label")
-_CHARSET = re.compile(r"""(<meta\s[^<>]*charset\s*=\s*["']?)[\w-]+""", re.IGNORECASE)
+_CHARSET = re.compile(r"""(<meta\s[^<>]*charset\s*=\s*["']?)([\w-]+)""", re.IGNORECASE)
+_TEMPLATE = re.compile(r"(\{\{[^{}]*+\}\}|\{%[^{}]*?%\}|<\?.{0,9999}?\?>|<%[^%]*+%>)", re.DOTALL)
 _SPACES = re.compile(r"[ \t\r\n\f]+")
 
 
@@ -45,7 +50,8 @@ class _Scanner(HTMLParser):
         self.events: list[_Event] = []
         self._lines = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
         self._open: list[tuple[str, bool]] = []  # each element, and whether it is kept
-        self.feed(text)
+        self._depths = Counter[str]()
+        self.feed(_TEMPLATE.sub(lambda code: re.sub(".", "x", code[0]), text))
         self.close()
         starts = [*(event.start for event in self.events), len(text)]
         for event, (_, end) in zip(self.events, pairwise(starts), strict=True):
@@ -58,11 +64,15 @@ class _Scanner(HTMLParser):
         self.events.append(_Event(self._lines[line - 1] + column, tag, is_end, is_kept, is_inline))
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag in _CLOSED_BY_THE_NEXT and self._open and self._open[-1][0] == tag:
-            self._open.pop()
+        while self._open and _ends_before(self._open[-1][0], tag):
+            self._close()
         self.handle_startendtag(tag, attrs)
         if tag not in _VOID:
             self._open.append((tag, self.events[-1].is_kept))
+            self._depths[tag] += 1
+
+    def _close(self) -> None:
+        self._depths[self._open.pop()[0]] -= 1
 
     def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         given = {name: (value or "").lower() for name, value in attrs}
@@ -72,12 +82,11 @@ class _Scanner(HTMLParser):
         self._add(tag, is_kept=tag in KEPT or is_marked)
 
     def handle_endtag(self, tag: str) -> None:
-        place = next((n for n in reversed(range(len(self._open))) if self._open[n][0] == tag), None)
-        if place is not None:
-            del self._open[place + 1 :]
+        while self._depths[tag] and self._open[-1][0] != tag:
+            self._close()
         self._add(tag, is_end=True)
-        if place is not None:
-            self._open.pop()
+        if self._depths[tag]:
+            self._close()
 
     def handle_data(self, data: str) -> None:
         self._add(None)
@@ -95,14 +104,37 @@ class _Scanner(HTMLParser):
         self._add("")
 
 
+def _ends_before(opened: str, tag: str) -> bool:
+    """Whether an element without its end tag ends where this one starts."""
+    if opened == "p":
+        return tag not in (*_INLINE, "input", "button", "label", "select", "svg", "script")
+    return any(opened in kind and tag in kind for kind in _SIBLINGS)
+
+
+def _events(page: str, job: Job) -> list[_Event]:
+    try:
+        return _Scanner(page).events
+    except AssertionError as error:  # which is how the parser refuses a broken declaration
+        raise UserError(f"{job.source.path}: not valid HTML ({error}). Fix it.") from None
+
+
+def kept_spans(page: str, job: Job) -> list[range]:
+    return [range(event.start, event.end) for event in _events(page, job) if event.is_kept]
+
+
 def translate(job: Job) -> bytes:
+    source = job.source
+    if (declared := _CHARSET.search(source.start)) and source.format.encoding == "utf-8":
+        with suppress(LookupError):
+            format = replace(source.format, encoding=codecs.lookup(declared[2]).name)
+            job = replace(job, source=replace(source, format=format))
     page = _CHARSET.sub(r"\1utf-8", job.text("HTML"))
     return translate_fragment(page, job).encode()
 
 
 def translate_fragment(page: str, job: Job) -> str:
     page = _with_attributes(page, job)
-    groups = groupby(_Scanner(page).events, lambda event: event.is_inline)
+    groups = groupby(_events(page, job), lambda event: event.is_inline)
     runs = [list(run) for is_inline, run in groups if is_inline]
     runs = [run for run in runs if any(_is_text(event, page) for event in run)]
     units = [paired(_parts(run, page)) for run in runs]
@@ -146,7 +178,8 @@ def _text(raw: str, is_first: bool, is_last: bool) -> Iterator[str | Mark]:
     start = len(raw) - len(raw.lstrip()) if is_first else 0
     end = max(start, len(raw.rstrip())) if is_last else len(raw)
     yield raw[:start]
-    yield html.unescape(_SPACES.sub(" ", raw[start:end]))
+    for number, piece in enumerate(_TEMPLATE.split(raw[start:end])):
+        yield Mark(piece, is_ordered=True) if number % 2 else html.unescape(_SPACES.sub(" ", piece))
     yield raw[end:]
 
 
@@ -154,11 +187,12 @@ def _with_attributes(page: str, job: Job) -> str:
     """Translate those that a reader sees, and name the page's new language."""
     edits = []
     shown = []
-    for event in _Scanner(page).events:
-        is_open = event.tag and not (event.is_end or event.is_kept)
-        for found in _ATTRIBUTE.finditer(page, event.start, event.end) if is_open else ():
+    for event in _events(page, job):
+        if not event.tag or event.is_end or event.is_kept:
+            continue
+        for found in _ATTRIBUTE.finditer(page, event.start, event.end):
             value = found[2][1:-1] if found[2][0] in "\"'" else found[2]
-            if found[1].lower() in _SHOWN:
+            if found[1].lower() in _SHOWN and not _TEMPLATE.search(value):
                 shown.append((found.span(2), html.unescape(value)))
             elif (event.tag, found[1].lower()) == ("html", "lang") and job.languages[1]:
                 edits.append((*found.span(2), f'"{job.languages[1]}"'))

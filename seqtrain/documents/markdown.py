@@ -12,7 +12,9 @@ from seqtrain.documents.units import Job, Mark, Unit, has_words, paired, spelt, 
 from seqtrain.errors import import_extra
 from seqtrain.progress import log
 
-_FRONT_MATTER = re.compile(r"(---|\+\+\+)\r?\n\w.*?\n\1[ \t]*\r?\n", re.DOTALL)
+_FRONT_MATTER = re.compile(
+    r"""(---|\+\+\+)\r?\n(?:\s*#[^\n]*\n)*\s*[\w"-]+ ?[:=].*?\n\1[ \t]*\r?\n""", re.DOTALL
+)
 _INLINE = regex.compile(
     r"(?P<kept>\\[^\w\s]|&#?\w+;|(?P<ticks>(?<!`)`++).+?(?<!`)(?P=ticks)(?!`)|<!--.*?-->|^\[[ xX]\]"
     rf"|<(?P<code>{'|'.join(html.KEPT)})\b.*?</(?P=code)>"
@@ -21,6 +23,9 @@ _INLINE = regex.compile(
     r"|(?P<stress>\*++|~~|(?<!\w)_++|_++(?!\w))",
     regex.DOTALL,
 )
+# Lines of extensions that the parser takes for prose: alerts, containers, formulas and templates.
+_MARKER_LINE = re.compile(r"\[!\w+\]$|:::|!!!|\?\?\?|\$\$|\{[%{].*[%}]\}$")
+_FOOTNOTE = re.compile(r"\[\^[^\]]+\]:\s*")
 _HARD_BREAK = re.compile(r"( {2,}|\\)$")
 _STARTS_A_BLOCK = re.compile(r"^(\d*)((?<=\d)[.)](?= )|(?<!\d)(?:[-+#=](?= |$)|>))")
 _SPECIAL = re.compile(r"[\\`*\[\]<|]|(?<!\w)_|_(?!\w)")
@@ -36,7 +41,14 @@ def translate(job: Job) -> bytes:
     definitions: dict[str, Any] = {}
     tokens = parser.parse(page, definitions)
     lines = [0, *(found.end() for found in re.finditer(r"\r\n?|\n", page)), len(page)]
-    places = list(_prose(tokens, page, lines))
+    blocks = [range(*(lines[n] for n in t.map)) for t in tokens if t.type == "html_block"]
+    only_html = spliced(
+        re.sub(".", "x", page), ((b.start, b.stop, page[b.start : b.stop]) for b in blocks)
+    )
+    kept = bytearray(len(page))  # an element may be open over several blocks
+    for span in html.kept_spans(only_html, job):
+        kept[span.start : span.stop] = b"\1" * len(span)
+    places = [place for place in _prose(tokens, page, lines) if not kept[place[0]]]
     units = [paired(_parts(content, definitions)) for _, _, content in places]
     edits = []
     for (first, last, content), unit, result in zip(
@@ -49,9 +61,15 @@ def translate(job: Job) -> bytes:
             edits.append((first, last, written))
         else:
             log.warning("%s: %r is left as it is, to keep its marks", job.source.path, content[:60])
-    for token in (token for token in tokens if token.type == "html_block" and not token.level):
-        first, last = (lines[number] for number in token.map)
-        edits.append((first, last, html.translate_fragment(page[first:last], job)))
+            job.count_as_left()
+    for block in blocks:
+        fragment = page[block.start : block.stop]
+        if kept[block.start]:
+            continue
+        if fragment.lstrip().startswith("<"):
+            edits.append((block.start, block.stop, html.translate_fragment(fragment, job)))
+        else:  # its lines begin with the marks of a quotation or a list
+            job.count_as_left()
     return (text[:start] + spliced(page, sorted(edits))).encode()
 
 
@@ -65,20 +83,34 @@ def _prose(tokens: list[Any], page: str, lines: list[int]) -> Iterator[tuple[int
             continue
         done = max(done, lines[token.map[0]])
         rows = (token.content.replace("|", "\\|") if in_table else token.content).split("\n")
-        start = None
-        texts = []
-        for number, row in enumerate(rows, 1):
-            text = _HARD_BREAK.sub("", row).strip() if number < len(rows) else row.strip()
+        spans = []
+        for row in rows:
+            text = _HARD_BREAK.sub("", row).strip() if row is not rows[-1] else row.strip()
             found = page.find(text, done, lines[token.map[1]])
             if found < 0:  # the parser has changed a tab or a NUL
                 break
-            start = found if start is None else start
             done = found + len(text)
-            texts.append(text)
-            if number == len(rows) or _HARD_BREAK.search(row):
-                yield start, done, " ".join(texts)
-                start = None
-                texts = []
+            spans.append((found, text, bool(_HARD_BREAK.search(row))))
+        for run in _sentences(spans):
+            yield run[0][0], run[-1][0] + len(run[-1][1]), " ".join(text for _, text in run)
+
+
+def _sentences(rows: list[tuple[int, str, bool]]) -> Iterator[list[tuple[int, str]]]:
+    """Group a paragraph's rows, each with its place and whether a hard break follows."""
+    runs: list[list[tuple[int, str]]] = [[]]
+    in_formula = False
+    for place, text, is_broken in rows:
+        if in_formula or _MARKER_LINE.match(text):
+            in_formula ^= text.count("$$") == 1
+            runs.append([])
+            continue
+        if label := _FOOTNOTE.match(text):
+            runs.append([])
+        skipped = label.end() if label else 0
+        runs[-1].append((place + skipped, text[skipped:]))
+        if is_broken:
+            runs.append([])
+    return filter(None, runs)
 
 
 def _parts(
@@ -117,12 +149,15 @@ def _end_of_label(content: str, start: int, definitions: dict[str, Any]) -> int 
 
 def _written(parts: Unit, original: str) -> str:
     """Emphasis has to touch its words, and the model's own signs stay text."""
-    parts = list(parts)
-    for place, part in enumerate(parts):
-        if isinstance(part, str):
-            before, after = parts[max(0, place - 1)], parts[min(len(parts) - 1, place + 1)]
-            part = part.lstrip() if isinstance(before, Mark) and before.opens else part
-            parts[place] = part.rstrip() if isinstance(after, Mark) and after.closes else part
+    split = (regex.split(r"(^ | $)", part) if isinstance(part, str) else [part] for part in parts)
+    parts = [part for own in split for part in own if part != ""]
+    for place in range(len(parts) - 1):
+        first, second = parts[place : place + 2]
+        opens_on_a_space = isinstance(first, Mark) and first.opens and second == " "
+        if opens_on_a_space or (first == " " and isinstance(second, Mark) and second.closes):
+            parts[place : place + 2] = second, first
+    pairs = zip(parts, [None, *parts], strict=False)
+    parts = [part for part, before in pairs if not part == before == " "]
     written = spelt(parts, lambda text: _SPECIAL.sub(r"\\\g<0>", text))
     return written if _STARTS_A_BLOCK.match(original) else _STARTS_A_BLOCK.sub(r"\1\\\2", written)
 

@@ -9,7 +9,7 @@ from babel.messages.plurals import get_plural
 
 from seqtrain.data.formats.po import parse
 from seqtrain.data.languages import same_written_language
-from seqtrain.documents import accelerators
+from seqtrain.documents.accelerators import Accelerators
 from seqtrain.documents.units import Job
 from seqtrain.errors import UserError
 
@@ -23,14 +23,13 @@ def translate(job: Job) -> bytes:
     singulars = (
         _singular_forms(catalog.metadata, job) if any(e.msgid_plural for e in entries) else []
     )
-    mark = catalog.metadata.get("X-Accelerator-Marker") or accelerators.mark_of(
-        e.msgid for e in catalog
-    )
+    declared = catalog.metadata.get("X-Accelerator-Marker")
+    accelerators = Accelerators([entry.msgid for entry in catalog], declared)
     originals = list(dict.fromkeys(text for e in entries for text in (e.msgid, e.msgid_plural)))
-    plain = [accelerators.taken_out(original, mark) for original in originals]
+    plain = [accelerators.taken_out(original) for original in originals]
     results = dict(zip(originals, job.translate([[text] for text, _ in plain]), strict=True))
     texts = {
-        original: accelerators.put_back(result.parts, str(mark), letter) if letter else result.text
+        original: accelerators.put_back(result.parts, letter) if letter else result.text
         for (original, result), (_, letter) in zip(results.items(), plain, strict=True)
     }
     for entry in entries:

@@ -1,5 +1,6 @@
 """Add a column with the translations to a table. The source column is found as in training."""
 
+import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,7 @@ from seqtrain.data.files import Row
 from seqtrain.data.formats import delimited, spreadsheet
 from seqtrain.data.formats.grid import Record, read_grid, width
 from seqtrain.documents.units import Job
-from seqtrain.errors import UserError, import_extra
+from seqtrain.errors import import_extra
 
 _FORMULA = ("=", "+", "-", "@")
 
@@ -25,6 +26,11 @@ def translate_text(job: Job) -> bytes:
     dialect = delimited.dialect_of(source)
     records = list(delimited.records_of(source, dialect))
     cells = _new_cells(job, rows, records)
+    is_one_column = all(len(own) == 1 for _, own in records)
+    if is_one_column and source.path.suffix.lower() == ".csv":  # which shows no separator
+        saved = io.StringIO()
+        csv.writer(saved).writerows([*own, _as_text(cells.get(n, ""))] for n, own in records)
+        return saved.getvalue().encode("utf-8-sig")
     lines = re.findall(r"([^\n]*?)(\r?\n|\Z)" if "\n" in text else r"([^\r]*)(\r|\Z)", text)
     lines = lines[:-1] if lines[-1] == ("", "") else lines
     columns = max(len(own) for _, own in records)
@@ -41,20 +47,17 @@ def translate_text(job: Job) -> bytes:
 def translate_workbook(job: Job) -> bytes:
     path = job.source.path
     openpyxl = import_extra("openpyxl", f"translating {path}", "documents")
-    for _ in spreadsheet.read(job.source):
-        pass  # it holds the file to its limits, and asks for data.sheet where that is unclear
+    names = [sheet.name for sheet in spreadsheet.chosen_sheets(job.source)]
     book = openpyxl.load_workbook(path, rich_text=True)
-    filled = [sheet for sheet in book.worksheets if sheet.max_row > 1 or sheet["A1"].value]
-    wanted = job.source.format.sheet
-    sheets = [sheet for sheet in filled if wanted in (None, "all", sheet.title)]
-    if not sheets:
-        raise UserError(f"data.sheet: give the name of one of the sheets of {path}.")
-    for sheet in sheets:
+    for sheet in (book[name] for name in names):
         rows = enumerate(sheet.iter_rows(), 1)
         records = [(number, list(map(_shown, row))) for number, row in rows]
         job.source.reading.header = None
         read = list(read_grid(job.source, iter(records), [], "\t"))
-        column = sheet.max_column + 1
+        filled = (
+            cell.column for row in sheet.iter_rows() for cell in row if cell.value is not None
+        )
+        column = max(filled, default=0) + 1
         for number, text in _new_cells(job, read, records).items():
             sheet.cell(number, column, text).data_type = "s"  # never a formula
     saved = io.BytesIO()
@@ -78,7 +81,12 @@ def _new_cells(job: Job, rows: Iterable[Row], records: Sequence[Record]) -> dict
     return cells
 
 
+def _as_text(text: str) -> str:
+    return f"'{text}" if text.lstrip().startswith(_FORMULA) else text
+
+
 def _quoted(text: str, dialect: delimited.Dialect) -> str:
-    text = f"'{text}" if text.lstrip().startswith(_FORMULA) else text
-    needs_quotes = dialect.delimiter in text or "\n" in text or (dialect.quoted and '"' in text)
+    text = _as_text(text)
+    signs = [dialect.delimiter, "\n", "\r", *(['"'] if dialect.quoted else [])]
+    needs_quotes = any(sign in text for sign in signs)
     return '"{}"'.format(text.replace('"', '""')) if needs_quotes else text

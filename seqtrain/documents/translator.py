@@ -17,6 +17,8 @@ from seqtrain.text import spans
 from seqtrain.text.output import Output
 
 IN_PIECES = "translated in pieces"
+_LEFT = "not translated"
+_OF_MESSAGE_FILES = r"%#@\w+@|\$t\([^()]*\)|%\w+%|%[nSq]\b"  # further placeholders
 _TAG = regex.compile(r"(</?g\d+>|\{\d+\})")
 _SPACE = regex.compile(r"(\s+)")
 _GLUE = regex.compile(r"[^\w\s]{1,3}")
@@ -43,21 +45,24 @@ class Translator:
         self.flags.update(flag for result in results for flag in result.flags)
         return results
 
+    def count_as_left(self) -> None:
+        self.flagged += 1
+        self.flags[_LEFT] += 1
+
     def _lines(self, unit: Unit) -> Iterator[Unit]:
         """Cut it at line breaks and at ICU's syntax, which become lines without words."""
         line: list[str | Mark] = []
-        for part in unit:
-            for piece in icu.pieces_of(part) if isinstance(part, str) else [[part]]:
-                if isinstance(piece, Mark):
-                    yield from (line, [piece])
+        for piece in icu.pieces_of(unit):
+            if isinstance(piece, Mark):
+                yield from (line, [piece])
+                line = []
+                continue
+            for part in (each for given in piece for each in self._with_spans(given)):
+                if isinstance(part, str) and set(part) & set("\n\r\t"):
+                    yield from (line, [part])
                     line = []
-                    continue
-                for inner in (each for given in piece for each in self._with_spans(given)):
-                    if isinstance(inner, str) and inner.isspace() and set(inner) & set("\n\r\t"):
-                        yield from (line, [inner])
-                        line = []
-                    else:
-                        line.append(inner)
+                else:
+                    line.append(part)
         yield line
 
     def _with_spans(self, part: str | Mark) -> Iterator[str | Mark]:
@@ -66,7 +71,7 @@ class Translator:
             yield part
             return
         found: list[tuple[int, int]] = []
-        for start, end in spans.find_spans(part, self.patterns):
+        for start, end in spans.find_spans(part, [_OF_MESSAGE_FILES, *self.patterns]):
             if found and _GLUE.fullmatch(part, found[-1][1], start):  # as in `%d.%d`
                 start = found.pop()[0]
             found.append((start, end))
@@ -85,9 +90,10 @@ class Translator:
         flat = [piece for own in pieces.values() for piece in own]
         done = iter(self._attempt(flat))
         for number, own in pieces.items():
-            translated = [next(done) or Translation(piece, ("not translated",)) for piece in own]
-            is_cut = sum(map(has_words, own)) > 1
-            results[number] = _joined([*translated, Translation((), (IN_PIECES,) * is_cut)])
+            translated = [next(done) or Translation(piece, (_LEFT,)) for piece in own]
+            if sum(map(has_words, own)) > 1:
+                translated.append(Translation((), (IN_PIECES,)))
+            results[number] = _joined(translated)
         return [results[number] or Translation(()) for number in range(len(lines))]
 
     def _attempt(self, lines: Sequence[Unit]) -> list[Translation | None]:
@@ -152,7 +158,7 @@ class _Tagged:
 
 
 def _is_half_a_pair(mark: Mark) -> bool:
-    return mark.opens or mark.closes is not None
+    return mark.is_ordered or mark.opens or mark.closes is not None
 
 
 def _digits(text: str) -> list[int]:

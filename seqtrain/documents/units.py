@@ -16,12 +16,14 @@ class Mark:
         text: How the file spells it.
         opens: Whether a later mark closes it.
         closes: The mark that it closes.
+        is_ordered: Whether no mark of its sentence may change places.
         payload: Whatever else the format needs to write it.
     """
 
     text: str = ""
     opens: bool = False
     closes: "Mark | None" = None
+    is_ordered: bool = False
     payload: Any = None
 
 
@@ -47,6 +49,7 @@ class Job:
     source: Source
     languages: Languages  # of the model
     translate: Callable[[Sequence[Unit]], list[Translation]]
+    count_as_left: Callable[[], None]  # a unit that the format could not take
 
     def text(self, format: str) -> str:
         """With its line ends as they are."""

@@ -10,6 +10,7 @@ from seqtrain.documents.units import Job, Mark, Unit
 from seqtrain.errors import UserError, import_extra
 
 _ENCLOSING = ("g", "pc", "mrk")  # what the others hold is markup
+_HALVES = ("bpt", "ept", "bx", "ex", "sc", "ec", "sm", "em")
 
 
 def translate(job: Job) -> bytes:
@@ -59,6 +60,9 @@ def _gaps(unit: Any) -> Iterator[tuple[Any, Any]]:
         source.addnext(target)
         target.tail = source.tail
         source.tail = unit.text
+    is_a_copy = [*target.itertext()] == [*source.itertext()]
+    if is_a_copy and target.get("state") in ("new", "needs-translation"):
+        _fill(target, ())
     originals = _segments(source)
     if originals and not _has_text(target) and not _segments(target):
         target.text = source.text
@@ -98,7 +102,7 @@ def _parts(element: Any) -> Iterator[str | Mark]:
             yield from _parts(child)
             yield Mark(closes=start)
         else:
-            yield Mark(payload=child)
+            yield Mark(is_ordered=_name(child) in _HALVES, payload=child)
         yield child.tail or ""
 
 

@@ -54,7 +54,9 @@ def translate_path(runner: Runner, path: Path, output: Path) -> Summary:
 
         def translated(file: Path) -> bytes:
             search.file = file
-            job = Job(_source(runner, file), config.data.languages, translator)
+            job = Job(
+                _source(runner, file), config.data.languages, translator, translator.count_as_left
+            )
             return format_of(file)(job)
 
         if path.is_dir():

@@ -16,6 +16,7 @@ from lxml import etree
 import seqtrain
 from seqtrain.data.files import Format, Reading
 from seqtrain.data.formats.source import Source
+from seqtrain.documents.accelerators import Accelerators
 from seqtrain.documents.formats import format_of
 from seqtrain.documents.translator import Translator
 from seqtrain.documents.units import Job, Mark
@@ -37,7 +38,8 @@ def translated(name, content, model=shouting, language="de", protects=True):
     path = Path(name)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     source = Source(path, ("source",), Format(), Reading())
-    written = format_of(path)(Job(source, ("en", language), translator(model, protects)))
+    engine = translator(model, protects)
+    written = format_of(path)(Job(source, ("en", language), engine, engine.count_as_left))
     return written if isinstance(content, bytes) else written.decode()
 
 
@@ -278,3 +280,42 @@ def test_the_command_takes_files_and_folders(trained, cli, refused):
     assert "is also an input" in refused("translate", trained, "b.json", "--output=b.json")
     assert "cannot write .png" in refused("translate", trained, "site/c.png", "--output=c.png")
     assert "seqtrain translate" in refused("predict", trained, "--input=b.json", "--output=a.po")
+
+
+def xliff(source, target=""):
+    unit = f'<trans-unit id="1"><source>{source}</source>{target}</trans-unit>'
+    return f'<xliff version="1.2"><file><body>{unit}</body></file></xliff>'
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "a.md",
+            "> [!NOTE]\n> FOX\n\n[^1]: FOX\n[^2]: FOX\n\n::: tip\nFOX\n:::\n\n$$\n\\alpha\n$$\n",
+        ),
+        ("a.md", '<div translate="no">\n\nAcme\n\n</div>\n\n- FOX\n\n  <div>FOX</div>\n'),
+        ("a.md", "---\n# note\ntitle: a\n---\n<div>\n<pre>\nls a\n\nls b\n</pre>\n</div>\n\nFOX\n"),
+        ("a.html", "<p>{% if a > b %}FOX{% endif %} <?php echo $a->b; ?> FOX</p>"),
+        ("a.html", "<p translate=no>Acme<div>FOX</div><dt translate=no>Acme<dd>FOX"),
+        ("a.json", '["FOX %n %#@n@ $t(common.ok) %folder%"]'),
+    ],
+)
+def test_only_the_prose_changes(name, text):
+    assert translated(name, text.replace("FOX", "fox")) == text
+
+
+def test_further_habits_of_real_files():
+    plural = '{n, plural, =0 {now} other {<x id="a"/> foxes}}'
+    assert '=0 {NOW} other {<x id="a"/> FOXES}}</target>' in translated("a.xlf", xliff(plural))
+    assert ">FOX<" in translated("a.xlf", xliff("fox", '<target state="new">fox</target>'))
+    assert translated("a.csv", "source\nfox\n").lstrip("\ufeff") == "source,de\r\nfox,FOX\r\n"
+    assert translated("a.md", "a **b** c\n", lambda _: "x<g1> y </g1>z") == "x **y** z\n"
+    page = '<meta charset="windows-1251"><p>лиса'
+    assert translated("a.html", page.encode("cp1251")).decode() == '<meta charset="utf-8"><p>ЛИСА'
+    menu = Accelerators(["Sa_ve all", "_Open", "Zoom _1", "Invalid user_id"])
+    assert list(map(menu.taken_out, ["Sa_ve all", "Zoom _1", "Invalid user_id"])) == [
+        ("Save all", "v"),
+        ("Zoom 1", "1"),
+        ("Invalid user_id", ""),
+    ]

@@ -21,17 +21,22 @@ _DAMAGE = (
 
 
 def read(source: Source) -> Iterator[Row]:
+    sheets = chosen_sheets(source)
+    for sheet in (sheet for sheet in sheets if sheet.start is not None):
+        rows = _rows(source, sheet)
+        yield from (row._replace(id=sheet.name) for row in rows) if len(sheets) > 1 else rows
+
+
+def chosen_sheets(source: Source) -> list[Any]:
+    """The sheets that `data.sheet` stands for, of a workbook that is within the limits."""
     _check_archive(source)
     calamine = import_extra("python_calamine", f"reading {source.path}", "spreadsheet")
     try:
         with source.path.open("rb") as stream:  # without a name, it goes by the content
             workbook = calamine.CalamineWorkbook.from_filelike(stream)
-            sheets = _choose_sheets(source, workbook, calamine.SheetVisibleEnum.Visible)
+            return _choose_sheets(source, workbook, calamine.SheetVisibleEnum.Visible)
     except calamine.CalamineError as error:
         raise UserError(f"{source.path} is a damaged workbook ({error}). Save it again.") from None
-    for sheet in (sheet for sheet in sheets if sheet.start is not None):
-        rows = _rows(source, sheet)
-        yield from (row._replace(id=sheet.name) for row in rows) if len(sheets) > 1 else rows
 
 
 def _rows(source: Source, sheet: Any) -> Iterator[Row]:
