@@ -34,6 +34,7 @@ _SPECIAL = re.compile(r"[\\`*\[\]<|]|(?<!\w)_|_(?!\w)")
 def translate(job: Job) -> bytes:
     library = import_extra("markdown_it", f"translating {job.source.path}", "documents")
     parser = library.MarkdownIt().enable(["table", "strikethrough"])
+    parser.block.ruler.before("reference", "footnote", _footnote)
     text = job.text("Markdown")
     front = _FRONT_MATTER.match(text)
     start = front.end() if front else 0
@@ -71,6 +72,14 @@ def translate(job: Job) -> bytes:
         else:  # its lines begin with the marks of a quotation or a list
             job.count_as_left()
     return (text[:start] + spliced(page, sorted(edits))).encode()
+
+
+def _footnote(state: Any, line: int, *rest: Any) -> bool:
+    """A rule for the parser, which would take a footnote of one word for a link's target."""
+    from markdown_it.rules_block import paragraph
+
+    start = state.bMarks[line] + state.tShift[line]
+    return bool(_FOOTNOTE.match(state.src, start)) and paragraph(state, line, *rest)
 
 
 def _prose(tokens: list[Any], page: str, lines: list[int]) -> Iterator[tuple[int, int, str]]:
