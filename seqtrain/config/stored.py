@@ -39,9 +39,8 @@ def write_config(folder: Path, stored: Stored) -> None:
 
 def _without_training_code(keys: Keys) -> Keys:
     """A model is used without the optimizer, the schedule and the callbacks that have made it."""
-    if keys.get("optim._target_"):
+    if keys.get("optim._target_") or keys.get("schedule._target_"):
         keys = outside(keys, "optim") | option_defaults("optim", "adamw") | {"optim.lr": 0.0}
-    if keys.get("schedule._target_"):
         keys = outside(keys, "schedule") | option_defaults("schedule", "constant")
     return outside(keys, "train.callbacks")
 
