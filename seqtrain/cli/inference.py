@@ -108,13 +108,17 @@ def translate(arguments: list[str]) -> None:
     """Translate a catalogue, a table or a page, and write the same kind of file."""
     parser = _parser(translate)
     parser.add_argument("--output", type=Path, required=True, help="a file, or a new folder")
+    parser.add_argument(
+        "--review-below", type=float, metavar="CHRF",
+        help="mark the units with a lower confidence, and those with flags",
+    )  # fmt: skip
     options = parser.parse_intermixed_args(arguments)
     from seqtrain.inference.files import GivenFiles
     from seqtrain.inference.loading import open_runner
     from seqtrain.inference.translate import translate_path
 
     runner = open_runner(*_load(options, GivenFiles(options.file, [])))
-    summary = translate_path(runner, options.file, options.output)
+    summary = translate_path(runner, options.file, options.output, options.review_below)
     runner.log_findings()
     log.info("%s", summary)
 

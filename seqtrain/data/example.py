@@ -27,7 +27,7 @@ class Example:
     spelling: Sequence[str] = ()  # of each source token, if `decode.replace_unk` needs it
     update_seed: int = 0  # of the update that has drawn it; 0 outside training
     label_names: Collection[str] = RESERVED
-    text: str | None = None  # its whole source, if there are steps around the search
+    text: str | None = None  # its whole source, for the steps around the search and for review
 
     @property
     def seed(self) -> int:

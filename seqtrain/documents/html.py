@@ -138,12 +138,20 @@ def translate_fragment(page: str, job: Job) -> str:
     runs = [list(run) for is_inline, run in groups if is_inline]
     runs = [run for run in runs if any(_is_text(event, page) for event in run)]
     units = [paired(_parts(run, page)) for run in runs]
-    edits = (
-        (run[0].start, run[-1].end, _written(result.parts, unit))
-        for run, unit, result in zip(runs, units, job.translate(units), strict=True)
-        if result.text != spelt(unit)
-    )
+    edits = []
+    for run, unit, result in zip(runs, units, job.translate(units), strict=True):
+        start, end = run[0].start, run[-1].end
+        text = page[start:end] if result.text == spelt(unit) else _written(result.parts, unit)
+        if page[end : end + len("</title")].lower() == "</title":  # which would show a comment
+            job.log_note(result)
+        else:
+            text += comment(job.note_on(result))
+        edits.append((start, end, text))
     return spliced(page, edits)
+
+
+def comment(note: str) -> str:
+    return f"<!-- {note} -->" if note else ""
 
 
 def _is_text(event: _Event, page: str) -> bool:
@@ -197,6 +205,7 @@ def _with_attributes(page: str, job: Job) -> str:
             elif (event.tag, found[1].lower()) == ("html", "lang") and job.languages[1]:
                 edits.append((*found.span(2), f'"{job.languages[1]}"'))
     for (span, value), result in zip(shown, job.translate([[v] for _, v in shown]), strict=True):
+        job.log_note(result)
         if result.text != value:
             edits.append((*span, f'"{html.escape(result.text)}"'))
     return spliced(page, sorted(edits))

@@ -55,11 +55,14 @@ def translate(job: Job) -> bytes:
     for (first, last, content), unit, result in zip(
         places, units, job.translate(units), strict=True
     ):
-        if not has_words(unit) or result.text == content:
+        if not has_words(unit):
+            continue
+        if result.text == content:
+            edits.append((last, last, html.comment(job.note_on(result))))
             continue
         written = _written(result.parts, content)
         if _structure(parser, written, definitions) == _structure(parser, content, definitions):
-            edits.append((first, last, written))
+            edits.append((first, last, written + html.comment(job.note_on(result))))
         else:
             log.warning("%s: %r is left as it is, to keep its marks", job.source.path, content[:60])
             job.count_as_left()

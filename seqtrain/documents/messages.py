@@ -25,6 +25,8 @@ def translate(job: Job) -> bytes:
     places = [found.span(1) for found in _STRING.finditer(text) if not found[2]]
     wanted = [(place, value) for place, value in zip(places, values, strict=True) if value]
     results = job.translate([[value] for _, value in wanted])
+    for result in results:
+        job.log_note(result)
     edits = (
         (*place, json.dumps(result.text, ensure_ascii=False))
         for (place, value), result in zip(wanted, results, strict=True)

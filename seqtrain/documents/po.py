@@ -1,6 +1,7 @@
 """Fill the empty entries of a gettext catalogue, and mark them as fuzzy."""
 
 import gettext
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -9,11 +10,13 @@ from babel.messages.plurals import get_plural
 
 from seqtrain.data.formats.po import parse
 from seqtrain.data.languages import same_written_language
-from seqtrain.documents.accelerators import Accelerators
-from seqtrain.documents.units import Job
+from seqtrain.documents.translator import joined
+from seqtrain.documents.units import Job, Mark, Unit, spelt
 from seqtrain.errors import UserError
+from seqtrain.text.accelerators import Accelerator, Accelerators
 
 _TRIED_NUMBERS = 200
+_NUMBERED_FORMATS = {"qt-format", "qt-plural-format", "kde-format"}
 
 
 def translate(job: Job) -> bytes:
@@ -24,13 +27,19 @@ def translate(job: Job) -> bytes:
         _singular_forms(catalog.metadata, job) if any(e.msgid_plural for e in entries) else []
     )
     declared = catalog.metadata.get("X-Accelerator-Marker")
-    accelerators = Accelerators([entry.msgid for entry in catalog], declared)
+    accelerators = Accelerators.of([entry.msgid for entry in catalog], declared)
     originals = list(dict.fromkeys(text for e in entries for text in (e.msgid, e.msgid_plural)))
     plain = [accelerators.taken_out(original) for original in originals]
-    results = dict(zip(originals, job.translate([[text] for text, _ in plain]), strict=True))
+    in_qt_format = [e for e in entries if _NUMBERED_FORMATS.intersection(e.flags)]
+    numbered = {text for entry in in_qt_format for text in (entry.msgid, entry.msgid_plural)}
+    units = [
+        _with_arguments(text) if original in numbered else [text]
+        for original, (text, _) in zip(originals, plain, strict=True)
+    ]
+    results = dict(zip(originals, job.translate(units), strict=True))
     texts = {
-        original: accelerators.put_back(result.parts, letter) if letter else result.text
-        for (original, result), (_, letter) in zip(results.items(), plain, strict=True)
+        original: _with_accelerator(result.parts, accelerator) if accelerator else result.text
+        for (original, result), (_, accelerator) in zip(results.items(), plain, strict=True)
     }
     for entry in entries:
         if entry.msgid_plural:
@@ -41,12 +50,22 @@ def translate(job: Job) -> bytes:
         else:
             entry.msgstr = texts[entry.msgid]
         entry.fuzzy = True
-        if flags := dict.fromkeys(
-            [*results[entry.msgid].flags, *results[entry.msgid_plural].flags]
-        ):
-            entry.tcomment = f"{entry.tcomment}\nreview: {', '.join(flags)}".lstrip("\n")
+        if note := joined([results[entry.msgid], results[entry.msgid_plural]]).note:
+            entry.tcomment = f"{entry.tcomment}\n{note}".lstrip("\n")
     catalog.metadata["Content-Type"] = "text/plain; charset=UTF-8"
     return str(catalog).encode()
+
+
+def _with_arguments(text: str) -> Unit:
+    """Here `%1` is one, even if the model's corpus has it for a percentage."""
+    return [Mark(p) if n % 2 else p for n, p in enumerate(re.split(r"(%L?\d+)", text))]
+
+
+def _with_accelerator(parts: Unit, accelerator: Accelerator) -> str:
+    """It never goes into a placeholder."""
+    parts = [*parts, ""]
+    texts = iter(accelerator.put_into([part for part in parts if isinstance(part, str)]))
+    return spelt([next(texts) if isinstance(part, str) else part for part in parts])
 
 
 def _set_language(header: dict[str, str], job: Job) -> None:

@@ -29,7 +29,9 @@ def translate_text(job: Job) -> bytes:
     is_one_column = all(len(own) == 1 for _, own in records)
     if is_one_column and source.path.suffix.lower() == ".csv":  # which shows no separator
         saved = io.StringIO()
-        csv.writer(saved).writerows([*own, _as_text(cells.get(n, ""))] for n, own in records)
+        csv.writer(saved).writerows(
+            [*own, *map(_as_text, cells.get(n, [""]))] for n, own in records
+        )
         return saved.getvalue().encode("utf-8-sig")
     lines = re.findall(r"([^\n]*?)(\r?\n|\Z)" if "\n" in text else r"([^\r]*)(\r|\Z)", text)
     lines = lines[:-1] if lines[-1] == ("", "") else lines
@@ -38,7 +40,8 @@ def translate_text(job: Job) -> bytes:
         if first in cells:
             content, end = lines[following - 2]
             padding = dialect.delimiter * (columns - len(own) + 1)
-            lines[following - 2] = content + padding + _quoted(cells[first], dialect), end
+            added = dialect.delimiter.join(_quoted(cell, dialect) for cell in cells[first])
+            lines[following - 2] = content + padding + added, end
     written = "".join(content + end for content, end in lines)
     is_plain_utf8 = source.encoding in ("utf-8", "ascii")
     return written.encode("utf-8" if is_plain_utf8 else "utf-8-sig")  # which Excel needs
@@ -58,8 +61,9 @@ def translate_workbook(job: Job) -> bytes:
             cell.column for row in sheet.iter_rows() for cell in row if cell.value is not None
         )
         column = max(filled, default=0) + 1
-        for number, text in _new_cells(job, read, records).items():
-            sheet.cell(number, column, text).data_type = "s"  # never a formula
+        for number, texts in _new_cells(job, read, records).items():
+            for place, text in enumerate(texts, column):
+                sheet.cell(number, place, text).data_type = "s"  # never a formula
     saved = io.BytesIO()
     book.save(saved)
     return saved.getvalue()
@@ -69,16 +73,17 @@ def _shown(cell: Any) -> str:
     return "" if cell.value is None or cell.data_type == "f" else str(cell.value)
 
 
-def _new_cells(job: Job, rows: Iterable[Row], records: Sequence[Record]) -> dict[int, str]:
-    """By the line on which their row starts, the header's too."""
+def _new_cells(job: Job, rows: Iterable[Row], records: Sequence[Record]) -> dict[int, list[str]]:
+    """By the line on which their row starts, the header's too. A reviewer gets a second column."""
     wanted = [row for row in rows if not row.skipped]
     results = job.translate([[row.texts[0]] for row in wanted])
-    cells = {row.line: result.text for row, result in zip(wanted, results, strict=True)}
+    cells = {row.line: [r.text, r.note] for row, r in zip(wanted, results, strict=True)}
     if header := job.source.reading.header:
         name = job.languages[1] or "translation"
         name = f"{name} (machine)" if name in header else name
-        cells |= {line: name for line, own in records if own == header and width(own)}
-    return cells
+        cells |= {line: [name, "review"] for line, own in records if own == header and width(own)}
+    columns = 1 if job.review_below is None else 2
+    return {line: own[:columns] for line, own in cells.items()}
 
 
 def _as_text(text: str) -> str:

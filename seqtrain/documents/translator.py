@@ -6,32 +6,33 @@ other gets the text between the marks piece by piece, and so does one whose outp
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 import regex
 
-from seqtrain.documents import icu
 from seqtrain.documents.units import Mark, Translation, Unit, has_words
-from seqtrain.text import spans
+from seqtrain.text import icu, spans
 from seqtrain.text.output import Output
+from seqtrain.text.review import Reviewer
 
 IN_PIECES = "translated in pieces"
 _LEFT = "not translated"
-_OF_MESSAGE_FILES = r"%#@\w+@|\$t\([^()]*\)|%\w+%|%[nSq]\b"  # further placeholders
+_WEAK = "low confidence"
+_STAND_IN = "\ufffc"
 _TAG = regex.compile(r"(</?g\d+>|\{\d+\})")
 _SPACE = regex.compile(r"(\s+)")
-_GLUE = regex.compile(r"[^\w\s]{1,3}")
-_REPEAT = regex.compile(r"\b(\w++)(?:\W++\1\b){2}")
 
 
 @dataclass
 class Translator:
-    """`search` gives one output for each text. `patterns` are those of further protected spans."""
+    """`search` gives one output for each text. `protects` says whether it keeps tags."""
 
     search: Callable[[Sequence[str]], Sequence[Output]]
     protects: bool
-    patterns: Sequence[str] = ()
+    protection: spans.Protection = field(default_factory=spans.Protection)
+    review: Reviewer = field(default_factory=Reviewer)
+    review_below: float | None = None
     units: int = 0
     flagged: int = 0
     flags: Counter[str] = field(default_factory=Counter)
@@ -39,7 +40,7 @@ class Translator:
     def __call__(self, units: Sequence[Unit]) -> list[Translation]:
         split = [list(self._lines(unit)) for unit in units]
         done = iter(self._translate([line for lines in split for line in lines]))
-        results = [_joined([next(done) for _ in lines]) for lines in split]
+        results = [self._judged(joined([next(done) for _ in lines])) for lines in split]
         self.units += sum(map(has_words, units))
         self.flagged += sum(bool(result.flags) for result in results)
         self.flags.update(flag for result in results for flag in result.flags)
@@ -49,34 +50,30 @@ class Translator:
         self.flagged += 1
         self.flags[_LEFT] += 1
 
+    def _judged(self, result: Translation) -> Translation:
+        is_weak = result.confidence is not None and result.confidence < (self.review_below or 0)
+        return replace(result, flags=(*result.flags, _WEAK)) if is_weak else result
+
     def _lines(self, unit: Unit) -> Iterator[Unit]:
         """Cut it at line breaks and at ICU's syntax, which become lines without words."""
-        line: list[str | Mark] = []
-        for piece in icu.pieces_of(unit):
-            if isinstance(piece, Mark):
-                yield from (line, [piece])
-                line = []
-                continue
-            for part in (each for given in piece for each in self._with_spans(given)):
+        for syntax, branch in _branches(unit):
+            yield [Mark(syntax)] if syntax else []
+            line: list[str | Mark] = []
+            for part in (each for given in branch for each in self._with_spans(given)):
                 if isinstance(part, str) and set(part) & set("\n\r\t"):
                     yield from (line, [part])
                     line = []
                 else:
                     line.append(part)
-        yield line
+            yield line
 
     def _with_spans(self, part: str | Mark) -> Iterator[str | Mark]:
         """Yield its words, its white space, and a mark for each protected span."""
         if isinstance(part, Mark):
             yield part
             return
-        found: list[tuple[int, int]] = []
-        for start, end in spans.find_spans(part, [_OF_MESSAGE_FILES, *self.patterns]):
-            if found and _GLUE.fullmatch(part, found[-1][1], start):  # as in `%d.%d`
-                start = found.pop()[0]
-            found.append((start, end))
         done = 0
-        for start, end in found:
+        for start, end in self.protection.spans(part):
             yield from filter(None, _SPACE.split(part[done:start]))
             yield Mark(part[start:end])
             done = end
@@ -93,7 +90,7 @@ class Translator:
             translated = [next(done) or Translation(piece, (_LEFT,)) for piece in own]
             if sum(map(has_words, own)) > 1:
                 translated.append(Translation((), (IN_PIECES,)))
-            results[number] = _joined(translated)
+            results[number] = joined(translated)
         return [results[number] or Translation(()) for number in range(len(lines))]
 
     def _attempt(self, lines: Sequence[Unit]) -> list[Translation | None]:
@@ -102,7 +99,9 @@ class Translator:
         texts = list(dict.fromkeys(tagged.text.strip() for tagged in asked.values()))
         outputs = dict(zip(texts, self.search(texts), strict=True)) if texts else {}
         return [
-            asked[n].restored(outputs[asked[n].text.strip()]) if n in asked else Translation(line)
+            asked[n].restored(outputs[asked[n].text.strip()], self.review)
+            if n in asked
+            else Translation(line)
             for n, line in enumerate(lines)
         ]
 
@@ -122,7 +121,7 @@ class _Tagged:
         self._marks = {tag: mark for mark, tag in tags.items()}
         self.text = "".join(tags[part] if isinstance(part, Mark) else part for part in line)
 
-    def restored(self, output: Output) -> Translation | None:
+    def restored(self, output: Output, reviewer: Reviewer) -> Translation | None:
         text = output.text.strip()
         tags = _TAG.findall(text)
         if not text or sorted(tags) != sorted(self._marks) or not self._may_stand(tags):
@@ -134,15 +133,8 @@ class _Tagged:
         core = self.text.strip()
         before, _, after = self.text.partition(core)
         parts = [self._marks.get(part, part) for part in _TAG.split(text) if part]
-        reasons = {
-            "a forced span or term": output.counts.forced_spans or output.counts.forced_terms,
-            "changed digits": _digits(words) != _digits(source),
-            "a repeat": _REPEAT.search(words) and not _REPEAT.search(source),
-            "the length cap": output.capped,
-        }
-        return Translation(
-            [before, *parts, after], tuple(flag for flag in reasons if reasons[flag])
-        )
+        review = reviewer(core, output)
+        return Translation([before, *parts, after], review.flags, review.confidence)
 
     def _may_stand(self, tags: list[str]) -> bool:
         """Pairs have to nest, and `%s` has to keep its place among its kind."""
@@ -161,16 +153,29 @@ def _is_half_a_pair(mark: Mark) -> bool:
     return mark.is_ordered or mark.opens or mark.closes is not None
 
 
-def _digits(text: str) -> list[int]:
-    return sorted(map(int, regex.findall(r"\d", text)))
+def _branches(unit: Unit) -> Iterator[tuple[str, Unit]]:
+    """Marks may stand inside a branch, so the whole unit is parsed with a character for each."""
+    texts = (regex.split(f"({_STAND_IN})", p) if isinstance(p, str) else [p] for p in unit)
+    parts = [Mark(_STAND_IN) if part == _STAND_IN else part for own in texts for part in own]
+    marks = (part for part in parts if isinstance(part, Mark))
+    whole = "".join(part if isinstance(part, str) else _STAND_IN for part in parts)
+    for piece in icu.pieces_of(whole):
+        signs = f"{_STAND_IN}#" if piece.in_plural else _STAND_IN
+        branch: list[str | Mark] = []
+        for number, part in enumerate(regex.split(f"([{signs}])", piece.text)):
+            is_sign = number % 2
+            branch.append(part if not is_sign else Mark(part) if part == "#" else next(marks))
+        yield piece.syntax, branch
 
 
 def _pieces(line: Unit) -> list[Unit]:
     return [list(run) for _, run in groupby(line, lambda part: isinstance(part, Mark))]
 
 
-def _joined(translations: Sequence[Translation]) -> Translation:
+def joined(translations: Sequence[Translation]) -> Translation:
     parts = [part for each in translations for part in each.parts if part != ""]
     runs = groupby(parts, lambda part: isinstance(part, str))
     merged = [p for is_text, run in runs for p in (["".join(map(str, run))] if is_text else run)]
-    return Translation(merged, tuple(dict.fromkeys(f for each in translations for f in each.flags)))
+    flags = dict.fromkeys(flag for each in translations for flag in each.flags)
+    known = [each.confidence for each in translations if each.confidence is not None]
+    return Translation(merged, tuple(flags), min(known, default=None))

@@ -6,6 +6,7 @@ from typing import Any
 
 from seqtrain.data.formats.source import Source
 from seqtrain.data.languages import Languages
+from seqtrain.progress import log
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +33,17 @@ Unit = Sequence[str | Mark]
 
 @dataclass(frozen=True)
 class Translation:
-    """`flags` are reasons to review it."""
+    """`flags` are reasons to review it, and `confidence` is that of its weakest line."""
 
     parts: Unit
     flags: tuple[str, ...] = ()
+    confidence: float | None = None
+
+    @property
+    def note(self) -> str:
+        """For the reviewer, if there is a reason."""
+        expected = "" if self.confidence is None else f" (confidence {self.confidence:.0f})"
+        return f"review: {', '.join(self.flags)}{expected}" if self.flags else ""
 
     @property
     def text(self) -> str:
@@ -50,6 +58,16 @@ class Job:
     languages: Languages  # of the model
     translate: Callable[[Sequence[Unit]], list[Translation]]
     count_as_left: Callable[[], None]  # a unit that the format could not take
+    review_below: float | None = None
+
+    def note_on(self, translation: Translation) -> str:
+        """For a file that is ready to publish, where only a reviewer wants notes."""
+        return "" if self.review_below is None else translation.note
+
+    def log_note(self, translation: Translation) -> None:
+        """For a format that has no place for it."""
+        if note := self.note_on(translation):
+            log.warning("%s, at %r: %s", self.source.path, translation.text[:60], note)
 
     def text(self, format: str) -> str:
         """With its line ends as they are."""

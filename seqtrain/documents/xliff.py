@@ -26,6 +26,8 @@ def translate(job: Job) -> bytes:
     results = job.translate([list(_parts(original)) for original, _ in gaps])
     for (_, target), result in zip(gaps, results, strict=True):
         _fill(target, result.parts)
+        if result.note:
+            _add_note(target, result.note)
     return bytes(etree.tostring(root.getroottree(), encoding="utf-8", xml_declaration=True)) + b"\n"
 
 
@@ -77,6 +79,19 @@ def _gaps(unit: Any) -> Iterator[tuple[Any, Any]]:
     elif gaps:
         target.set("state", "needs-review-translation")
     yield from gaps
+
+
+def _add_note(target: Any, text: str) -> None:
+    """In 1.2 it ends the unit. In 2.0 it is among the notes that stand before all else."""
+    unit = next(target.iterancestors("{*}trans-unit", "{*}unit"), target.getparent())
+    namespace = unit.tag.removesuffix(_name(unit))
+    parent = unit.find("{*}notes") if _name(unit) == "unit" else unit
+    if parent is None:
+        parent = unit.makeelement(f"{namespace}notes")
+        next(unit.iterchildren("{*}originalData", "{*}segment", "{*}ignorable")).addprevious(parent)
+    note = unit.makeelement(f"{namespace}note")
+    note.text = text
+    parent.append(note)
 
 
 def _segments(side: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -254,10 +255,14 @@ class Checkpoints:
             found = self._best.restore() if self.parallel.is_main else None
         return self.parallel.of_main(found)
 
-    def keep_as_best(self, update: int, score: float | None) -> None:
+    def keep_as_best(
+        self, update: int, score: float | None, confidence: dict[str, Any] | None
+    ) -> None:
         """Make the weights of a checkpoint those of `model/`."""
         with writing(self.folder, self.parallel, patient=True):  # a large one takes long
             if self.parallel.is_main:
+                if confidence:
+                    self._best.keep_confidence(confidence)
                 self._best.keep_as_best(update, score)
 
     @contextmanager

@@ -6,6 +6,8 @@ from seqtrain.engine.schedule import fitting_warmup
 from seqtrain.engine.selector import Selector
 from seqtrain.engine.state import Validations
 
+_NOTABLE_COST = 0.2  # BLEU or chrF
+
 
 def diagnose(selector: Selector, updates: int, warmup: int | None) -> Iterator[str]:
     seen, best_by = selector.seen, selector.best_by
@@ -23,6 +25,11 @@ def diagnose(selector: Selector, updates: int, warmup: int | None) -> Iterator[s
         yield (
             f"{seen.capped_share:.0%} of the last validation's outputs hit the length cap. Train "
             "for longer, or raise decode.max_length if the references are that long."
+        )
+    if min(seen.steps_gain.values(), default=0) < -_NOTABLE_COST:
+        yield (
+            "the steps on text lower the validation score. To find the one that does, run "
+            "seqtrain evaluate with decode.split_sentences, protect or fold_capitals set to false."
         )
     first = seen.first
     if seen.before and seen.best == seen.before.get(best_by):
@@ -51,3 +58,9 @@ def before_and_after(seen: Validations) -> Iterator[str]:
         label = f"valid/{name}" if name else "valid"
         if name or changes not in list(sets.values())[1:]:  # the first set has both names
             yield f"{label}, before and after update {seen.after['update']}: {', '.join(changes)}"
+
+
+def with_and_without_steps(seen: Validations) -> Iterator[str]:
+    if seen.steps_gain:
+        changes = ", ".join(f"{name} {gain:+.2f}" for name, gain in seen.steps_gain.items())
+        yield f"valid, with the steps on text against without: {changes}"

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from seqtrain.engine.state import Validations
-from seqtrain.tasks.metrics import FLOORS, Metrics
+from seqtrain.tasks.metrics import FLOORS, WITHOUT_STEPS, Metrics
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Selector:
         if is_best and seen.best_update != update:  # a better one has gone, with its checkpoint
             seen.best = score
             seen.best_update = update
+        if is_best:
+            seen.steps_gain = _steps_gain(metrics)
         return Verdict(score if math.isfinite(score) else None, is_best)
 
     def is_at_floor(self, score: float = math.nan) -> bool:
@@ -84,3 +86,8 @@ class Selector:
             self.seen.before = scores
         elif self.seen.before and self.seen.best_update in (0, update):
             self.seen.after = {"update": update, **scores}
+
+
+def _steps_gain(metrics: Metrics) -> dict[str, float]:
+    names = (name for name in metrics if name + WITHOUT_STEPS in metrics and "/" not in name)
+    return {name: float(metrics[name]) - float(metrics[name + WITHOUT_STEPS]) for name in names}

@@ -28,6 +28,7 @@ class Validations:
     first: dict[str, float] = field(default_factory=dict)  # its update, loss and score
     before: dict[str, float] = field(default_factory=dict)  # the starting model's metrics
     after: dict[str, float] = field(default_factory=dict)  # the best trained one's, or the last's
+    steps_gain: dict[str, float] = field(default_factory=dict)  # of the best, by metric
     lowest_loss: float | None = None
     last_loss: float | None = None
     capped_share: float = 0.0  # at the latest, as is the next

@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
+from typing import Any
 
 import torch
 
@@ -13,7 +14,7 @@ from seqtrain.distributed.failures import DoesNotFit
 from seqtrain.distributed.signals import StopRequest
 from seqtrain.engine.callbacks import Callbacks
 from seqtrain.engine.checkpoints import Checkpoints, writing
-from seqtrain.engine.evaluation import Evaluator
+from seqtrain.engine.evaluation import Evaluation, Evaluator
 from seqtrain.engine.fast_path import FastPath
 from seqtrain.engine.feeder import UpdateSpec
 from seqtrain.engine.loggers.reporter import Reporter
@@ -62,6 +63,7 @@ class Trainer:
     state: State
     stop: StopRequest
     callbacks: Callbacks
+    calibrate: Callable[[Evaluation], dict[str, Any] | None]  # the confidence of outputs
     fast_paths: Sequence[FastPath] = ()
     ideal_seconds: float | None = None  # on GPUs: for the matrix products of a target token
     notes: Sequence[str] = ()  # on its first weights, for the plan
@@ -275,8 +277,8 @@ class Trainer:
                 self.checkpoints.save(state, self.step.token_limits)
         self._saved_at = time.monotonic()
 
-    def _evaluate(self, split: str, sets: Mapping[str | None, Corpus]) -> Metrics:
-        """Return the first set's metrics by their names, and any named set's as `set/name`."""
+    def _evaluate(self, split: str, sets: Mapping[str | None, Corpus]) -> Evaluation:
+        """Return that of the first set, with any named set's metrics added as `set/name`."""
         metrics: Metrics = {}
         with self.replica.unsharded() as task:
             results = {name: self.evaluator(task, corpus, split) for name, corpus in sets.items()}
@@ -289,11 +291,12 @@ class Trainer:
                     self.reporter.evaluation(split, self.state, result, name)
             metrics = result.metrics | metrics
             metrics |= {f"{name}/{key}": value for key, value in result.metrics.items() if name}
-        return metrics
+        return replace(next(iter(results.values())), metrics=metrics)
 
     def _validate(self) -> None:
         state = self.state
-        metrics = self._evaluate("valid", self.valid)
+        validation = self._evaluate("valid", self.valid)
+        metrics = validation.metrics
         saved = self.checkpoints.best_model()
         is_warm = self.settings.schedule.is_warm(state.update, self._progress())
         verdict = self.selector.observe(
@@ -302,7 +305,7 @@ class Trainer:
         if verdict.is_best:
             if not self.checkpoints.has(state.update):
                 self._save()
-            self.checkpoints.keep_as_best(state.update, verdict.score)
+            self.checkpoints.keep_as_best(state.update, verdict.score, self.calibrate(validation))
             if self.reporter:
                 self.reporter.best(state.update, metrics)
         state.validation_due = False

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import torch
@@ -33,6 +35,10 @@ class Generator:
         self.vocabulary = batcher.vocabulary
         self.decoding = decoding
 
+    @cached_property
+    def steps(self) -> TextSteps:
+        return TextSteps(self, self.vocabulary, self.decoding)
+
     @property
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
@@ -54,7 +60,13 @@ class Generator:
             return in_windows(self.search, windows)
         if not self.decoding.steps or any(example.text is None for example in examples):
             return self.search(examples)
-        return TextSteps(self, self.vocabulary, self.decoding).candidates(examples)
+        return self.steps.candidates(examples)
+
+    def without_steps(self, examples: Sequence[Example]) -> list[str | None]:
+        """Return the best text of a plain search, for those that the steps alter."""
+        is_altered = [bool(e.text and self.steps.alters(e.text)) for e in examples]
+        found = iter(self.search(list(compress(examples, is_altered))))
+        return [next(found)[0].text if altered else None for altered in is_altered]
 
     def log_probs(self, pairs: Sequence[Example]) -> list[float]:
         return [scores[:, 0].sum().item() for scores in self.token_scores(pairs)]
@@ -130,7 +142,9 @@ class Generator:
             text = self._text(example, hypothesis.ids)
             # Two beams can spell one text in different pieces. Equal samples both count.
             value = hypothesis.score(decoding.length_penalty) if hypothesis.is_finite else math.nan
-            output = Output(text, hypothesis.capped, value)
+            output = Output(
+                text, hypothesis.capped, value, hypothesis.log_prob, len(hypothesis.ids) + 1
+            )
             outputs.setdefault(number if decoding.sample else text, output)
             if len(outputs) == decoding.candidates:
                 break

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 
 from seqtrain.data.example import Example
 from seqtrain.data.ragged import Array
 from seqtrain.errors import UserError
 from seqtrain.generation.generator import Generator
 from seqtrain.text.output import Output
+from seqtrain.text.review import Reviewer
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Hypothesis:
         log_prob: The natural log-probability of all its tokens.
         tokens: Its tokens as the vocabulary spells them. The last is EOS.
         token_log_probs: The log-probability of each.
+        confidence: The chrF to expect of an output, from 0 to 100, if the model is calibrated.
+        flags: Reasons to review an output, such as `changed digits`.
     """
 
     text: str
@@ -28,6 +30,8 @@ class Hypothesis:
     log_prob: float
     tokens: list[str]
     token_log_probs: list[float]
+    confidence: float | None = None
+    flags: tuple[str, ...] = ()
 
 
 def scored(
@@ -55,7 +59,10 @@ def scored(
 
 
 def n_best(
-    generator: Generator, examples: Sequence[Example], encode: Callable[[str], Array]
+    generator: Generator,
+    examples: Sequence[Example],
+    encode: Callable[[str], Array],
+    review: Reviewer,
 ) -> list[tuple[Output, list[Hypothesis]]]:
     """Return each example's first output, and all of them with their scores.
 
@@ -69,7 +76,10 @@ def n_best(
     found = generator.candidates(examples)
     outputs = [(o.text, pairs(e, o)) for e, own in zip(examples, found, strict=True) for o in own]
     hypotheses = iter(scored(generator, outputs))
-    lists = [list(islice(hypotheses, len(own))) for own in found]
+    lists = [
+        [replace(next(hypotheses), **vars(review(example.text, output))) for output in own]
+        for example, own in zip(examples, found, strict=True)
+    ]
     if not generator.decoding.mbr:
         lists = [sorted(own, key=lambda hypothesis: -hypothesis.score) for own in lists]
     return [(own[0], listed) for own, listed in zip(found, lists, strict=True)]

@@ -50,9 +50,6 @@ class Findings:
         if steps.forced_spans:
             spans = count(steps.spans, "protected span")
             yield f"{steps.forced_spans:,} of {spans} had to be forced into the output"
-        if steps.whole_messages:
-            messages = _were(steps.whole_messages, "ICU plural or select message")
-            yield f"{messages} kept whole, and so not translated"
         if self.truncated.number:
             yield (
                 f"{_were(self.truncated.number, 'input')} cut to decode.max_input_length, or to "

@@ -1,5 +1,6 @@
 """Turn raw inputs into examples, just as training has turned its own."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
 from seqtrain.inference.findings import Findings
-from seqtrain.text.segments import is_in_capitals
+from seqtrain.text.capitals import Capitals
 from seqtrain.training.limits import input_limits, too_long
 from seqtrain.training.loading import Loaded
 from seqtrain.training.sources import source_tag
@@ -32,6 +33,7 @@ class Inputs:
         self.fields = tuple(self.types)
         self.limits = input_limits(config, vocabulary)
         self._labels = config.fields("evaluate").labels
+        self._is_text_pair = config.fields("evaluate").is_text_pair
         self.file: Path | None = None
         self.places: Mapping[int, str] = {}  # of the current rows of a table, by their index
         self.audio_dir = config.data.audio_dir
@@ -90,17 +92,15 @@ class Inputs:
             spelling = [""] * len(tag) + self.vocabulary["source"].spell(
                 self._clean(first, row[first])
             )
-        text = self._with_line_breaks(first, row[first]) if decode.steps else None
+        text = self._for_steps(first, row[first]) if decode.steps or self._is_text_pair else None
         labels = {"target", "prefix"} - set(self.fields)
         return Example(index, ids, spelling, label_names=labels, text=text)
 
-    def _with_line_breaks(self, name: str, text: str) -> str:
-        """gettext wants a translation to begin and end with a line break if its message does."""
-        if not (self.config.decode.protect and self.config.data.normalize and text.strip()):
+    def _for_steps(self, name: str, text: str) -> str:
+        """A message keeps the white space at its ends, which its program may rely on."""
+        if not (self.config.decode.protect and self.config.data.normalize):
             return self._clean(name, text)
-        edges = text[: -len(text.lstrip())], text[len(text.rstrip()) :]
-        before, after = (edge if "\n" in edge else "" for edge in edges)
-        return before + self._clean(name, text) + after
+        return unicodedata.normalize("NFC", text)
 
     def _note_unknown(self, index: int, ids: Array) -> None:
         decode = self.config.decode
@@ -114,7 +114,8 @@ class Inputs:
         usual = self.usual_length
         if not usual or decode.split_sentences:
             return
-        if decode.fold_capitals and text and is_in_capitals(text):  # capitals take many more tokens
-            tokens = len(self.encode(self.fields[0], text.lower())[0])
+        capitals = Capitals(spellings=self.vocabulary.conventions.spellings)
+        if decode.fold_capitals and text and capitals.are_all_of(text):  # they take more tokens
+            tokens = len(self.encode(self.fields[0], capitals.folded(text))[0])
         if tokens > max(_FAR_LONGER * usual, usual + 10):
             self.findings.far_longer.add(self.origin(index))

@@ -102,19 +102,22 @@ class Model:
         outputs = runner.tasks[0].as_python(answers)
         return outputs[0] if _is_single(sources) else outputs
 
-    def translate_file(self, path: Folder, output: Folder, **options: Any) -> Summary:
+    def translate_file(
+        self, path: Folder, output: Folder, *, review_below: float | None = None, **options: Any
+    ) -> Summary:
         """Do what `seqtrain translate` does.
 
         Args:
             path: A document, or a folder of them.
             output: The file to write, or a new folder.
+            review_below: Mark the units with a lower confidence than this, and those with flags.
             options: `decode.*` keys.
         """
         runner = self._runner(options)
         config = replace(runner.config, data=for_other_files(runner.loaded))
         runner = Runner(replace(runner.loaded, config=config), self._models)
         with quietly_but_for_warnings():
-            summary = translate_path(runner, Path(path), Path(output))
+            summary = translate_path(runner, Path(path), Path(output), review_below)
         runner.warn()
         return summary
 

@@ -16,6 +16,7 @@ from seqtrain.store.files import as_json, write_text
 from seqtrain.tasks.metrics import Summed, built_in_metrics
 from seqtrain.text.glossary import times_used
 from seqtrain.text.output import StepCounts
+from seqtrain.text.segmenter import casing_of
 
 Random = np.random.Generator
 MOST_LINES = 1000
@@ -101,9 +102,11 @@ class Robustness:
         return f"{self._score('bleu', outputs, references):.1f} BLEU for {clean:.1f}"
 
     def _capitals(self) -> str:
-        outputs = self._translate("capitals", [source.upper() for source in self.sources])
+        languages = zip(("source", "target"), self.runner.config.data.languages, strict=True)
+        source, target = (casing_of(*side, self.runner.vocabulary) for side in languages)
+        outputs = self._translate("capitals", list(map(source.upper, self.sources)))
         share = np.mean([output == output.upper() for output in outputs])
-        scores = self._scores(outputs, [reference.upper() for reference in self.references])
+        scores = self._scores(outputs, list(map(target.upper, self.references)))
         return f"{scores}; {share:.0%} in capitals"
 
     def _paragraphs(self) -> str:
@@ -125,8 +128,8 @@ class Robustness:
             words.insert(int(random.integers(len(words) + 1)), item)
             sources.append(" ".join(words))
         pairs = list(zip(self._translate(what, sources), items, strict=True))
-        kept = sum(output.count(item) == 1 for output, item in pairs)
-        rests = [" ".join(output.replace(item, " ").split()) for output, item in pairs]
+        kept = sum(o.count(i) == s.count(i) for (o, i), s in zip(pairs, sources, strict=True))
+        rests = [" ".join(output.replace(item, " ", 1).split()) for output, item in pairs]
         forced = self.runner.findings.steps.forced_spans
         rest = self._against(rests, range(len(items)))
         return f"kept in {kept} of {len(items)}, {forced} forced; the rest has {rest}"

@@ -14,6 +14,7 @@ from torch import nn
 from seqtrain.config.compose import with_values
 from seqtrain.data.example import Example
 from seqtrain.data.plan import split_over_ranks
+from seqtrain.data.ragged import Array
 from seqtrain.distributed.devices import pass_tokens
 from seqtrain.distributed.group import Parallel
 from seqtrain.engine.evaluation import in_batches
@@ -27,6 +28,7 @@ from seqtrain.progress import log
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.tasks.task import Task
 from seqtrain.text.output import Output, is_finite
+from seqtrain.text.review import Reviewer
 from seqtrain.text.steps import SentenceTooLong
 from seqtrain.training import build
 from seqtrain.training.limits import too_long
@@ -60,6 +62,7 @@ class Runner:
         self.token_limits = TokenLimits(limit, limit)
         self.inputs = Inputs(loaded)
         self.findings = self.inputs.findings
+        self.review = Reviewer(loaded.confidence, loaded.vocabulary.conventions.scripts)
         self.loaded = loaded
         self._models = models
 
@@ -135,8 +138,11 @@ class Runner:
         return answers
 
     def n_best(self, examples: Sequence[Example]) -> list[list[Hypothesis]]:
+        def encode(text: str) -> Array:
+            return self.inputs.encode("target", text)[0]
+
         def work(task: Seq2Seq, batch: Sequence[Example]) -> list[tuple[Output, list[Hypothesis]]]:
-            return n_best(task.generator, batch, lambda text: self.inputs.encode("target", text)[0])
+            return n_best(task.generator, batch, encode, self.review)
 
         found = self._map(work, examples, self.seq2seq().hypotheses)
         self.findings.add_outputs(first for first, _ in found)

@@ -42,20 +42,29 @@ class Summary:
         )
 
 
-def translate_path(runner: Runner, path: Path, output: Path) -> Summary:
+def translate_path(runner: Runner, path: Path, output: Path, review_below: float | None) -> Summary:
     config = runner.config
     if not config.fields("evaluate").is_text_pair:
         raise UserError("translate needs a model that turns one text into another.")
+    if review_below is not None:
+        _check_threshold(runner, review_below)
     files = _files_in(path) if path.is_dir() else [regular_file(path, "the input")]
     outputs = outputs_beside(files, [runner.loaded])
     with Progress("translating", unit="texts") as progress:
         search = _Search(runner, progress)
-        translator = Translator(search, config.decode.protect, config.decode.protect_patterns)
+        protection = runner.seq2seq().generator.steps.segmenter.protection
+        translator = Translator(
+            search, config.decode.protect, protection, runner.review, review_below
+        )
 
         def translated(file: Path) -> bytes:
             search.file = file
             job = Job(
-                _source(runner, file), config.data.languages, translator, translator.count_as_left
+                _source(runner, file),
+                config.data.languages,
+                translator,
+                translator.count_as_left,
+                review_below,
             )
             return format_of(file)(job)
 
@@ -76,6 +85,17 @@ def translate_path(runner: Runner, path: Path, output: Path) -> Summary:
             "between them. One from +recipe=robust_translation gets whole sentences."
         )
     return Summary(len(files), translator.units, translator.flagged, dict(+translator.flags))
+
+
+def _check_threshold(runner: Runner, review_below: float) -> None:
+    if not (review_below == 0 or 1 < review_below <= 100):
+        raise UserError("--review-below is a chrF from 0 to 100, such as 50, and not a share.")
+    if review_below and not runner.loaded.confidence:
+        raise UserError(
+            "--review-below needs a confidence, which this model lacks. A run that starts from it "
+            "with train.init_from gets one, if it has task.metrics and 10 validation pairs. "
+            "--review-below 0 marks only the units with flags."
+        )
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from seqtrain.nn.tensor_files import load_tensors, save_tensors
 from seqtrain.progress import Progress, count
 from seqtrain.store.config_file import read_config_file
 from seqtrain.store.kinds import find_model, find_run
-from seqtrain.store.layout import CONFIG, FROZEN, GLOSSARY, WEIGHTS
+from seqtrain.store.layout import CONFIDENCE, CONFIG, FROZEN, GLOSSARY, WEIGHTS
 from seqtrain.store.outputs import Outputs
 from seqtrain.store.run_folder import RunFolder, read_checkpoint
 from seqtrain.vocab.vocabulary import Vocabulary
@@ -55,7 +55,7 @@ def average(run: Path, last: int | None, folder: Path) -> list[int]:
         mean = load_tensors(find_model(run) / WEIGHTS) | mean
     with outputs.folder(folder) as partial:
         vocabulary.save(partial)
-        for name in (name for name in (CONFIG, GLOSSARY) if (run / name).exists()):
+        for name in (name for name in (CONFIG, GLOSSARY, CONFIDENCE) if (run / name).exists()):
             shutil.copyfile(run / name, partial / name)
         save_tensors(mean, partial / WEIGHTS)
     return updates

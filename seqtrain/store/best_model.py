@@ -13,10 +13,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from seqtrain.progress import log
 from seqtrain.store.files import DamagedError, checksum, read_json, staged, write_json
-from seqtrain.store.layout import BEST, CONFIG, FROZEN, GLOSSARY, WEIGHTS
+from seqtrain.store.layout import BEST, CONFIDENCE, CONFIG, FROZEN, GLOSSARY, WEIGHTS
 from seqtrain.store.run_folder import RunFolder, read_record
 
 
@@ -47,7 +48,8 @@ class BestModel:
 
     def open(self, update: int | None, score: float | None) -> None:
         """Take over the folder, given the best update and score that the checkpoint knows of."""
-        paths = [self.run / CONFIG, self.run / GLOSSARY, *(self.run / "vocab").iterdir()]
+        own = (self.run / name for name in (CONFIG, GLOSSARY, CONFIDENCE))
+        paths = [*own, *(self.run / "vocab").iterdir()]
         self._files = {path.name: path.read_bytes() for path in paths if path.is_file()}
         self._best = self._identify(update, score)
         if self._best is None:
@@ -73,6 +75,11 @@ class BestModel:
         stored = _one_checksum(_weights_checksums(self.run.checkpoint(update)))
         self._best = Best(update, score, stored)
         self._write(self._best, with_weights=True)
+
+    def keep_confidence(self, confidence: dict[str, Any]) -> None:
+        """It goes with the next weights. The run has a copy, to write the folder again from."""
+        write_json(self.run / CONFIDENCE, confidence)
+        self._files[CONFIDENCE] = (self.run / CONFIDENCE).read_bytes()
 
     def free_name(self) -> Path:
         """For a model that is kept beside this one."""
@@ -131,7 +138,7 @@ class BestModel:
 
     def _set_aside(self) -> None:
         """Keep whatever else someone has put here, such as an average of checkpoints."""
-        own = {*self._files, BEST}
+        own = {*self._files, BEST, CONFIDENCE}
         if all(path.name in own or path.name[0] == "." for path in self.path.glob("*")):
             return
         kept = self.path.rename(self.free_name())

@@ -11,6 +11,7 @@ METRICS = "metrics.jsonl"
 BEST = "best.json"
 REPORT = "data_report.json"
 GLOSSARY = "stored-glossary.jsonl"
+CONFIDENCE = "confidence.json"
 FROZEN = "frozen"  # in a checkpoint's record: the hash of the weights that it leaves out
 ENTRIES = (
     CONFIG, "train.log", METRICS, REPORT, "tensorboard", "checkpoints",

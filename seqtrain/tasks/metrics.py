@@ -22,6 +22,7 @@ Metrics = dict[str, float | str]
 
 NORMALIZED_WER = "wer_normalized"
 BY_TOKEN = ("loss", "ppl", "draft_ppl", "accuracy")  # so they depend on the vocabulary
+WITHOUT_STEPS = "_without_steps"  # ends the name of a score that a plain search has
 HIGHER_IS_BETTER = frozenset(
     {"accuracy", "bleu", "bleu_lc", "chrf", "rouge1", "rouge2", "rougeL", "rougeLsum", "spearman"}
 )

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from seqtrain.data.corpus import TAG
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
-from seqtrain.tasks.metrics import Metric, Metrics, Statistics, Summed
+from seqtrain.tasks.metrics import WITHOUT_STEPS, Metric, Metrics, Statistics, Summed
 from seqtrain.text.output import Output
 
 
@@ -95,6 +95,15 @@ class Scorer:
                 self.results[metric.name] = result
             scores |= result.scores
         return scores
+
+    def without_steps(self, outputs: Sequence[Output], texts: Sequence[Fields]) -> Metrics:
+        """BLEU and chrF as they would be, if the steps on text have altered any source."""
+        if all(output.without_steps is None for output in outputs):
+            return {}
+        plain = [o if o.without_steps is None else Output(o.without_steps) for o in outputs]
+        quick = replace(self, metrics=[m for m in self.metrics if m.name in ("bleu", "chrf")])
+        found = quick.statistics(plain, texts)
+        return {name + WITHOUT_STEPS: statistics.of() for name, statistics in found.items()}
 
     def statistics(
         self, outputs: Sequence[Output], texts: Sequence[Fields]

@@ -155,8 +155,11 @@ class Seq2Seq(Task):
             answers = [found[0] for found in lists]
         else:  # a search that was widened for one metric must not change the others
             answers = self.answers(examples)
-        pairs = zip(answers, lists, strict=True)
-        return [replace(best, candidates=list(map(str, found))) for best, found in pairs]
+        plain = self.generator.without_steps(examples)
+        return [
+            replace(best, candidates=list(map(str, found)), without_steps=text)
+            for best, found, text in zip(answers, lists, plain, strict=True)
+        ]
 
     def predicted_as(self, texts: Sequence[Fields]) -> list[int]:
         return self.scorer.firsts(texts)
@@ -196,6 +199,7 @@ class Seq2Seq(Task):
         if not self.scorer.metrics:
             return scores
         scores |= self.output_metrics(outputs, texts)
+        scores |= self.scorer.without_steps(outputs, texts)
         scores["capped"] = sum(output.capped for output in outputs)
         counts = sum((output.counts for output in outputs), StepCounts())
         if self.generator.decoding.protect:

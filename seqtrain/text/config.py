@@ -7,6 +7,7 @@ from typing import Literal
 
 import regex
 
+from seqtrain.data.languages import Languages
 from seqtrain.errors import UserError
 from seqtrain.keys import Auto, Idle, Section, rules
 from seqtrain.text.glossary import Glossary
@@ -101,11 +102,12 @@ class DecodeConfig(Section):
 
 @dataclass(kw_only=True)
 class Decoding(DecodeConfig):
-    """The keys as a task gets them, with the limits of its model and the glossary's terms."""
+    """The keys as a task gets them, with its model's limits and languages, and the glossary."""
 
     max_positions: int | None = None  # of an output
     max_source_length: int | None = None
     terms: Glossary | None = None
+    languages: Languages = None, None
 
     def cap(self, source_length: int) -> int:
         cap = super().cap(source_length)

@@ -13,7 +13,6 @@ from seqtrain.data.example import Example
 class StepCounts:
     spans: int = 0  # that were to be kept as they are
     forced_spans: int = 0
-    whole_messages: int = 0  # ICU messages among the spans
     terms: int = 0  # of a glossary
     forced_terms: int = 0
     cut_sentences: int = 0
@@ -29,17 +28,23 @@ class Output:
     Attributes:
         capped: Whether it has reached the length cap.
         score: Its score in the search, or NaN if the model's numbers were not finite.
+        log_prob: That of all the tokens that the model has written.
+        tokens: Their number, with EOS.
         counts: What the steps around the search have to report.
         segments: If there were such steps, each source and output as the model has seen them.
         candidates: The best texts, if a metric asks for them.
+        without_steps: In a validation, the text of a search without the steps, if they matter.
     """
 
     text: str
     capped: bool = False
     score: float = field(default=0.0, compare=False)
+    log_prob: float = field(default=0.0, compare=False)
+    tokens: int = field(default=0, compare=False)
     counts: StepCounts = field(default=StepCounts(), compare=False)
     segments: Sequence[tuple[Example, str]] = field(default=(), compare=False)
     candidates: Sequence[str] = field(default=(), compare=False)
+    without_steps: str | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return self.text

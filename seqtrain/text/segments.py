@@ -1,24 +1,22 @@
-"""Cut an input into segments as the model gets them, and turn its outputs back into text."""
+"""A segment as the model gets it, and how its output turns back into text."""
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 import regex
 
+from seqtrain.data.casing import Casing
 from seqtrain.data.scripts import UNSPACED
-from seqtrain.data.transforms.lexicon import Span
-from seqtrain.data.transforms.markers import MARKERS, PLACEHOLDERS, with_hint
+from seqtrain.data.transforms.markers import PLACEHOLDERS
 from seqtrain.text import spans
-from seqtrain.text.glossary import Glossary, times_used
-from seqtrain.text.sentences import sentence_starts
+from seqtrain.text.accelerators import Accelerator, without_marks
+from seqtrain.text.glossary import times_used
+from seqtrain.text.numbers import numbers_in
 
 _PLACEHOLDER = regex.compile(f"[{PLACEHOLDERS}]")
 _SYNTAX = "%{}<>"  # a stray one in an output would be read as a further placeholder or tag
 _NEEDS_NO_SPACE = regex.compile(rf"[\s>\u3000-\u303f\uff00-\uffef{UNSPACED}]")
-_FEWEST_CAPITALS = 4
 
 
 @dataclass(frozen=True)
@@ -27,19 +25,27 @@ class Segment:
 
     Attributes:
         source: What the model reads, with placeholders and hints.
-        space: The white space that stood before it.
+        space: The white space or syntax that stood before it.
         items: The text that each placeholder stands for, in the source's order.
         terms: The target terms that it asks for.
-        in_capitals: Whether it has been put into lower case, so that its output is put back.
+        capitals: How to put its output into capitals, if it has been put into lower case.
+        accelerator: What has been taken out of it, to go into its output.
+        numbers: Those that its output has to have.
+        fallback: What to translate in its place, if the output lacks one of them.
         markers: The characters that are the steps' own, and never part of an output.
+        stray_marks: Those of accelerators that it lacks, so that its output must not have them.
     """
 
     source: str
     space: str = ""
     items: dict[str, str] = field(default_factory=dict)
     terms: Sequence[str] = ()
-    in_capitals: bool = False
+    capitals: Casing | None = None
+    accelerator: Accelerator | None = None
+    numbers: Sequence[str] = ()
+    fallback: Sequence["Segment"] = ()
     markers: str = ""
+    stray_marks: str = ""
 
     @property
     def needs_model(self) -> bool:
@@ -48,6 +54,7 @@ class Segment:
 
     def cleaned(self, output: str) -> str:
         """Remove each marker that is foreign, repeated or out of order."""
+        output = without_marks(output, self.stray_marks)
         kept = list(dict.fromkeys(char for char in output if char in self.items))
         items = [self.items[placeholder] for placeholder in kept]
         if len(kept) < len(self.items) or not spans.may_become(list(self.items.values()), items):
@@ -71,10 +78,14 @@ class Segment:
         asked = Counter(self.terms)
         return [term for term in asked for _ in range(asked[term] - times_used(term, output))]
 
+    def missing_numbers(self, output: str) -> int:
+        return (Counter(self.numbers) - numbers_in(output)).total()
+
     def faults(self, output: str) -> int:
         """How much would have to be forced."""
         output = self.cleaned(output)
-        return len(self.missing_items(output)) + len(self.missing_terms(output))
+        missing = [*self.missing_items(output), *self.missing_terms(output)]
+        return len(missing) + self.missing_numbers(output)
 
     def restored(self, output: str) -> str:
         def item(match: regex.Match[str]) -> str:
@@ -93,7 +104,12 @@ class Segment:
         def touches_a_new_word(in_output: int, in_source: int) -> bool:
             return _is_wordlike(output, in_output) and not _is_wordlike(self.source, in_source)
 
-        output = output.upper() if self.in_capitals else output
+        output = self.capitals.upper(output) if self.capitals else output
+        if self.accelerator:
+            (output,) = self.accelerator.put_into([output])
+        for placeholder in self.items:
+            if f".{placeholder}" in self.source:  # as in `report.%s`
+                output = output.replace(f". {placeholder}", f".{placeholder}")
         return _PLACEHOLDER.sub(item, output) if self.items else output
 
 
@@ -112,85 +128,11 @@ def _longest_in_order(placeholders: Sequence[str]) -> list[str]:
 
 def joined(segments: Sequence[Segment], outputs: Sequence[str]) -> str:
     """Sentences of a script without spaces get one if their translations need it."""
-    parts: list[str] = []
-    for segment, output in zip(segments, outputs, strict=True):
-        ends = (parts[-1][-1:] + output[:1]) if parts and output else ""
-        is_glued = ends and not segment.space and not _NEEDS_NO_SPACE.search(ends)
-        parts += [" " if is_glued and ends[0] in ".!?" else segment.space, output]
-    return "".join(parts)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Segmenter:
-    """`unknown` gives the characters of a text that the model's vocabulary lacks."""
-
-    split_sentences: bool
-    protect: bool
-    patterns: Sequence[str]
-    fold_capitals: bool
-    glossary: Glossary | None
-    unknown: Callable[[str], list[str]]
-
-    def __call__(self, text: str) -> list[Segment]:
-        """White space at the end is a last segment, without a source."""
-        found = spans.find_spans(text, self.patterns) if self.protect else []
-        span_starts = [start for start, _ in found]
-
-        def is_inside_a_span(place: int) -> bool:
-            before = bisect_left(span_starts, place)
-            return bool(before) and place < found[before - 1][1]
-
-        starts = sentence_starts(text) if self.split_sentences else ()
-        cuts = [0, *(start for start in starts if not is_inside_a_span(start)), len(text)]
-        segments: list[Segment] = []
-        done = 0
-        for start, end in pairwise(cuts):
-            sentence = text[start:end].strip()
-            start = text.index(sentence, start)
-            own = found[bisect_left(span_starts, start) : bisect_left(span_starts, end)]
-            own = [(first - start, min(last - start, len(sentence))) for first, last in own]
-            segments += self._of_sentence(sentence, text[done:start], own)
-            done = start + len(sentence)
-        return [*segments, Segment("", text[done:])] if text[done:] else segments
-
-    def _of_sentence(self, text: str, space: str, found: list[Span]) -> Iterator[Segment]:
-        in_capitals = self.fold_capitals and is_in_capitals(_masked(text, found, " " * len(found)))
-        if self.protect:
-            lacking = set(self.unknown(text.lower() if in_capitals else text))
-            lacking = {c for c in text if (c.lower() if in_capitals else c) in lacking}
-            found = spans.merged([*found, *spans.unknown_spans(text, lacking)])
-        # A sentence with more items than there are placeholders is translated in parts.
-        most = len(PLACEHOLDERS)
-        done = 0
-        for first in range(0, max(1, len(found)), most):
-            own = found[first : first + most]
-            end = own[-1][1] if first + most < len(found) else len(text)
-            start = min([end - len(text[done:end].lstrip()), *(span[0] for span in own[:1])])
-            shifted = [(a - start, b - start) for a, b in own]
-            yield self._segment(text[start:end], space + text[done:start], shifted, in_capitals)
-            space = ""
-            done = end
-
-    def _segment(self, text: str, space: str, found: list[Span], in_capitals: bool) -> Segment:
-        items = {p: text[start:end] for p, (start, end) in zip(PLACEHOLDERS, found, strict=False)}
-        source = _masked(text, found, PLACEHOLDERS)
-        source = source.lower() if in_capitals else source
-        terms = list(self.glossary.find(source)) if self.glossary else []
-        for (start, end), term in reversed(terms):
-            source = with_hint(source, start, end, term)
-        markers = MARKERS if self.protect or terms else ""
-        return Segment(source, space, items, [term for _, term in terms], in_capitals, markers)
-
-
-def _masked(text: str, found: Sequence[Span], placeholders: str) -> str:
     parts = []
-    done = 0
-    for (start, end), placeholder in zip(found, placeholders, strict=False):
-        parts += [text[done:start], placeholder]
-        done = end
-    return "".join([*parts, text[done:]])
-
-
-def is_in_capitals(text: str) -> bool:
-    """German keeps its ß even in capitals."""
-    return text.replace("ß", "").isupper() and sum(map(str.isupper, text)) >= _FEWEST_CAPITALS
+    before = ("", "")  # the last characters of the previous source and output
+    for segment, output in zip(segments, outputs, strict=True):
+        has_new_stop = before[1] in tuple(".!?") and not before[0].isascii()
+        needs_space = has_new_stop and output and not _NEEDS_NO_SPACE.match(output)
+        parts += [segment.space or (" " if needs_space else ""), output]
+        before = segment.items.get(segment.source[-1:], segment.source)[-1:], output[-1:]
+    return "".join(parts)

@@ -5,7 +5,7 @@ Nothing here needs torch, so any engine can do the searching.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from seqtrain.errors import UserError
 from seqtrain.text import forcing
 from seqtrain.text.config import Decoding
 from seqtrain.text.output import Output, StepCounts
-from seqtrain.text.segments import Segment, Segmenter, joined
-from seqtrain.text.spans import is_icu_message
+from seqtrain.text.segmenter import Segmenter
+from seqtrain.text.segments import Segment, joined
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _SCORED_TOKENS = 2048  # in one pass
@@ -31,6 +31,11 @@ class SentenceTooLong(UserError):
         )
         self.index = index
         self.limit = limit
+
+
+class _Result(NamedTuple):
+    segment: Segment
+    outputs: list[Output]
 
 
 class Engine(Protocol):
@@ -47,25 +52,40 @@ class TextSteps:
         self._decoding = decoding
         self._source = vocabulary["source"]
         self._target = vocabulary["target"]
-        self._segments_of = Segmenter(
-            split_sentences=bool(decoding.split_sentences),
-            protect=decoding.protect,
-            patterns=decoding.protect_patterns,
-            fold_capitals=decoding.fold_capitals,
-            glossary=decoding.terms,
-            unknown=self._source.unknown,
-        )
+        self.segmenter = Segmenter(decoding, vocabulary)
+
+    def alters(self, text: str) -> bool:
+        """Whether its output may be another than without the steps."""
+        first, *others = self.segmenter(text)
+        return bool(others or first.numbers or first.source != text)
 
     def candidates(self, examples: Sequence[Example]) -> list[list[Output]]:
-        inputs = [self._segments_of(example.text or "") for example in examples]
+        inputs = [self.segmenter(example.text or "") for example in examples]
         asked = [
             (segment, self._example(example, segment, is_first=not number))
             for example, segments in zip(examples, inputs, strict=True)
             for number, segment in enumerate(segments)
         ]
-        # Its batches need no more memory than the one that it was given.
-        found = iter(self._search(asked, sum(example.size for example in examples)))
-        return [self._joined(segments, [next(found) for _ in segments]) for segments in inputs]
+        tokens = sum(example.size for example in examples)  # so that it needs no more memory
+        found = iter(self._with_numbers(asked, self._search(asked, tokens), tokens))
+        return [self._joined([r for _ in segments for r in next(found)]) for segments in inputs]
+
+    def _with_numbers(
+        self, asked: Sequence[tuple[Segment, Example]], found: Sequence[list[Output]], tokens: int
+    ) -> list[list[_Result]]:
+        """A segment whose output lacks a number gives way to its fallback."""
+        results = [[_Result(segment, own)] for (segment, _), own in zip(asked, found, strict=True)]
+        again = []
+        for place, (segment, example) in enumerate(asked):
+            if segment.fallback and segment.missing_numbers(found[place][0].text):
+                results[place] = []
+                first, *others = segment.fallback
+                for number, part in enumerate([replace(first, space=segment.space), *others]):
+                    again.append((place, part, self._example(example, part, is_first=not number)))
+        lists = self._search([(part, example) for _, part, example in again], tokens)
+        for (place, part, _), outputs in zip(again, lists, strict=True):
+            results[place].append(_Result(part, outputs))
+        return results
 
     def _example(self, whole: Example, segment: Segment, is_first: bool) -> Example:
         name, source = next(iter(whole.ids.items()))
@@ -133,21 +153,22 @@ class TextSteps:
         scores = [score for cut in cuts for score in self._engine.log_probs(pairs[cut])]
         return texts[int(np.argmax(scores))]
 
-    def _joined(self, segments: Sequence[Segment], lists: Sequence[list[Output]]) -> list[Output]:
-        items = [item for segment in segments for item in segment.items.values()]
+    def _joined(self, results: Sequence[_Result]) -> list[Output]:
+        segments = [result.segment for result in results]
         asked = StepCounts(
-            spans=len(items),
-            whole_messages=sum(map(is_icu_message, items)),
+            spans=sum(len(segment.items) for segment in segments),
             terms=sum(len(segment.terms) for segment in segments),
         )
         outputs = []
-        for chosen in self._combinations(lists):
+        for chosen in self._combinations([result.outputs for result in results]):
             texts = [s.restored(o.text) for s, o in zip(segments, chosen, strict=True)]
             outputs.append(
                 Output(
                     joined(segments, texts),
                     capped=any(output.capped for output in chosen),
                     score=sum(output.score for output in chosen),
+                    log_prob=sum(output.log_prob for output in chosen),
+                    tokens=sum(output.tokens for output in chosen),
                     counts=sum((output.counts for output in chosen), asked),
                     segments=[pair for output in chosen for pair in output.segments],
                 )

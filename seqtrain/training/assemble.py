@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ from seqtrain.store.layout import FROZEN, WEIGHTS
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.tasks.task import Task
 from seqtrain.training import build
+from seqtrain.training.calibration import calibrate
 from seqtrain.training.corpora import Data
 from seqtrain.training.distillation import add_teachers_term
 from seqtrain.training.fast_paths import attach_fast_paths
@@ -125,6 +127,7 @@ def assemble(
         state=state,
         stop=stop,
         callbacks=callbacks,
+        calibrate=partial(calibrate, config, task),
         fast_paths=fast_paths,
         notes=built.notes,
     )

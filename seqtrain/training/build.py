@@ -25,7 +25,7 @@ from seqtrain.tasks.keys import WritingConfig
 from seqtrain.tasks.seq2seq import Settings
 from seqtrain.tasks.task import Task
 from seqtrain.text.config import Decoding
-from seqtrain.text.glossary import read_glossary
+from seqtrain.training.glossaries import glossary_of
 from seqtrain.training.limits import input_limits, max_output_positions
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -52,12 +52,12 @@ def outline_model(config: Config, vocabulary: Vocabulary, stored: Path | None) -
 
 
 def build_task(config: Config, model: nn.Module, vocabulary: Vocabulary) -> Task:
-    glossary = config.decode.glossary
     decoding = Decoding(
         **asdict(config.decode),
         max_positions=max_output_positions(config, vocabulary),
         max_source_length=input_limits(config, vocabulary).get(config.data.sources[0]),
-        terms=read_glossary(glossary, config.data.format()) if glossary else None,
+        terms=glossary_of(config),
+        languages=config.data.languages,
     )
     with seeded(config.seed + 1):
         offered = {

@@ -65,27 +65,32 @@ def evaluation_corpus(
     )
     parts = [part_of(selection, vocabulary, policy) for selection in selections]
     for part in parts:
-        if refuses and (rows := long_inputs(part, bool(decode.split_sentences))):
+        if refuses and (rows := long_inputs(part, config)):
             row, limit = next(iter(rows.items()))
             raise too_long(part.texts.origin(row), limit)
     return Corpus(parts)
 
 
-def long_inputs(part: Part, splits_sentences: bool) -> dict[int, int]:
+def long_inputs(part: Part, config: Config) -> dict[int, int]:
     """The rows that a model would read only in part, each with the limit that it is over."""
     limits = part.policy.max_length
     return {
         int(row): limits[field]
         for field in part.fields.inputs
         for row in part.truncated.get(f"{field} too long", ())
-        if not (splits_sentences and _sentences_fit(part, field, row, limits[field]))
+        if not (
+            config.decode.split_sentences
+            and _sentences_fit(
+                part.read(row)[field], limits[field], part.vocabulary, config.data.source_language
+            )
+        )
     }
 
 
-def _sentences_fit(part: Part, field: str, row: int, limit: int) -> bool:
-    text = part.read(row)[field]
-    cuts = pairwise([0, *sentence_starts(text), len(text)])
-    return all(len(part.vocabulary["source"].encode(text[a:b].strip())) <= limit for a, b in cuts)
+def _sentences_fit(text: str, limit: int, vocabulary: Vocabulary, language: str | None) -> bool:
+    starts = sentence_starts(text, language, vocabulary.conventions.abbreviations)
+    sentences = (text[start:end].strip() for start, end in pairwise([0, *starts, len(text)]))
+    return all(len(vocabulary["source"].encode(sentence)) <= limit for sentence in sentences)
 
 
 def plan_of(config: Config, train: Corpus, tokens: int) -> Plan:

@@ -236,7 +236,7 @@ class _Writer:
         corpus = evaluation_corpus(cutting, [inputs], loaded.vocabulary)
         if self._may_cut:
             return corpus, {}
-        return corpus, long_inputs(corpus.parts[0], bool(config.decode.split_sentences))
+        return corpus, long_inputs(corpus.parts[0], config)
 
     def _write(self, inputs: Selection, rows: Array, folder: Path) -> None:
         chosen = np.zeros_like(inputs.chosen)

@@ -8,12 +8,18 @@ from seqtrain.errors import UserError
 from seqtrain.store.files import as_json, write_text
 from seqtrain.store.layout import GLOSSARY
 from seqtrain.store.run_folder import RunFolder
-from seqtrain.text.glossary import read_glossary
+from seqtrain.text.glossary import Glossary
+from seqtrain.text.glossary_file import read_glossary
+
+
+def glossary_of(config: Config) -> Glossary | None:
+    path = config.decode.glossary
+    return read_glossary(path, config.data.format(), config.data.languages) if path else None
 
 
 def terms_of(config: Config) -> dict[str, str]:
-    path = config.decode.glossary
-    return read_glossary(path, config.data.format()).terms if path else {}
+    glossary = glossary_of(config)
+    return glossary.terms if glossary else {}
 
 
 def store_glossary(config: Config, folder: Path) -> None:

@@ -12,7 +12,7 @@ from seqtrain.distributed.failures import DoesNotFit, RestartSmaller
 from seqtrain.distributed.group import Parallel
 from seqtrain.distributed.signals import on_stop_signals
 from seqtrain.engine.checkpoints import writing
-from seqtrain.engine.diagnosis import before_and_after, diagnose
+from seqtrain.engine.diagnosis import before_and_after, diagnose, with_and_without_steps
 from seqtrain.engine.fast_path import keeping_compiled_code
 from seqtrain.engine.generators import preserved_generators
 from seqtrain.engine.loggers.logger import Logger
@@ -49,7 +49,8 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
             profile if prepared.stored.config.run.profile else nullcontext(lambda: None) as step,
         ):
             best_update = trainer.run(step)
-    for line in before_and_after(trainer.state.validations):
+    seen = trainer.state.validations
+    for line in (*before_and_after(seen), *with_and_without_steps(seen)):
         log.info("%s", line)
     for cause in diagnose(trainer.selector, trainer.state.update, trainer.settings.schedule.warmup):
         log.warning("%s", cause)

@@ -60,12 +60,12 @@ def _elsewhere(config: Config) -> Iterator[Languages]:
     source, target = (keys.get(f"{side}_language") for side in ("source", "target"))
     yield standard_code(source or ""), standard_code(target or "")
     if config.train.init_from:
-        yield _of_model(config.train.init_from, "train.init_from")
+        yield languages_of_model(config.train.init_from, "train.init_from")
     if config.distillation:
-        yield _of_model(config.distillation.teachers[0], "task.teacher")
+        yield languages_of_model(config.distillation.teachers[0], "task.teacher")
 
 
-def _of_model(path: str, key: str) -> Languages:
+def languages_of_model(path: str, key: str) -> Languages:
     keys, _ = read_config_file(find_model(Path(path), key))
     source, target = (standard_code(keys[name] or "") for name in LANGUAGE_KEYS)
     return source, target
@@ -89,7 +89,7 @@ def _check(config: Config, sources: Sources, languages: Languages) -> None:
                     f"language its own entry in data.corpora, with a tag. {_UNLESS_MEANT}"
                 )
     for teacher in config.distillation.teachers if config.distillation else []:
-        if not agree(theirs := _of_model(teacher, "task.teacher"), languages):
+        if not agree(theirs := languages_of_model(teacher, "task.teacher"), languages):
             raise _mismatch(f"task.teacher: {teacher}", theirs, languages)
 
 
@@ -98,7 +98,7 @@ def _check_inherited_words(config: Config, languages: Languages) -> None:
     if not config.train.init_from:
         return
     folder = find_model(Path(config.train.init_from), "train.init_from")
-    theirs = _of_model(config.train.init_from, "train.init_from")
+    theirs = languages_of_model(config.train.init_from, "train.init_from")
     inherited = {
         "glossary": str(folder.absolute() / GLOSSARY),
         "prefix": read_config_file(folder)[0]["decode.prefix"],

@@ -23,6 +23,7 @@ from seqtrain.store.files import Folder
 from seqtrain.store.kinds import find_model
 from seqtrain.store.layout import FROZEN, STATE, WEIGHTS
 from seqtrain.store.run_folder import read_checkpoint
+from seqtrain.text.review import Confidence
 from seqtrain.training import build
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -35,6 +36,7 @@ class Loaded:
     task_weights: dict[str, Tensor]  # by their stored names
     record: Record = field(default_factory=Record)
     folders: tuple[Path, ...] = ()  # of its models
+    confidence: Confidence | None = None
 
     def on_devices(self) -> list[nn.Module]:
         """One model for each of `parallel.devices`. Threads on a CPU share the same one."""
@@ -53,7 +55,7 @@ class Loaded:
 
 
 def ensemble_of(members: Sequence[Loaded], folders: Sequence[Folder]) -> Loaded:
-    """It has the search settings of the first, and the steps on text of them all."""
+    """It has the search settings and confidence of the first, and the steps on text of them all."""
     if len(members) == 1:
         return members[0]
     models = []
@@ -109,7 +111,10 @@ def load_folder(path: Path, trust: bool | Collection[str]) -> Loaded:
     files = _weights_of_checkpoint(path, folder) if is_checkpoint else [folder / WEIGHTS]
     model = build.build_model(config, vocabulary, files[0])
     task_weights = load_weights(model, *files)
-    return Loaded(config, vocabulary, model.eval(), task_weights, stored.record, (folder,))
+    confidence = Confidence.load(folder)
+    return Loaded(
+        config, vocabulary, model.eval(), task_weights, stored.record, (folder,), confidence
+    )
 
 
 def _weights_of_checkpoint(checkpoint: Path, run: Path) -> list[Path]:

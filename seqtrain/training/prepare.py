@@ -19,11 +19,12 @@ from seqtrain.errors import UserError
 from seqtrain.progress import Progress, count, log
 from seqtrain.store.config_file import Record
 from seqtrain.store.files import DamagedError, read_json, remove, staged, write_json
-from seqtrain.store.layout import GLOSSARY, REPORT
+from seqtrain.store.layout import CONFIDENCE, GLOSSARY, REPORT
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.tasks.metrics import require_short_for_ter
 from seqtrain.tasks.scoring import split_texts
 from seqtrain.training.code import changed_code, code_fingerprints
+from seqtrain.training.conventions import with_conventions
 from seqtrain.training.corpora import Data, open_data, plan_of, training_corpus
 from seqtrain.training.distillation import Teaching, with_teacher
 from seqtrain.training.glossaries import require_same_glossary, store_glossary
@@ -57,6 +58,7 @@ def prepare(config: Config, hardware: Hardware, teach: Teaching = with_teacher) 
     if "slips" not in config.data.allow:
         _refuse_slips(given)
     vocabulary = build_vocabulary(config, given.train, given.tags)
+    vocabulary = with_conventions(vocabulary, config, given.train, languages)
     check_markers(config, vocabulary)
     sources = teach(config, given)
     with Progress("planning"):
@@ -203,7 +205,7 @@ def _check_coverage(report: Report, most: float) -> None:
 
 def clear_start(folder: RunFolder) -> None:
     """Remove what a start has left that never reached an update."""
-    for name in ("vocab", "model", "train.log", GLOSSARY):
+    for name in ("vocab", "model", "train.log", GLOSSARY, CONFIDENCE):
         remove(folder / name)
 
 

@@ -176,7 +176,8 @@ def _has_sentences(corpus: Corpus) -> bool:
         (part, row) for part in corpus.parts for row in part.rows[:: 1 + len(part.rows) // 1000]
     ]
     sources, targets = zip(*(part.read(int(row)).values() for part, row in rows), strict=True)
-    paragraphs = np.mean([any(sentence_starts(text[:2000])) for text in sources])
+    abbreviations = set(corpus.parts[0].vocabulary.conventions.abbreviations)
+    paragraphs = np.mean([any(sentence_starts(s[:2000], None, abbreviations)) for s in sources])
     lengths = np.log([list(map(len, sources)), list(map(len, targets))])
     goes_along = lengths.std(1).all() and np.corrcoef(lengths)[0, 1] > 0.5
     is_translation = any(part.texts.languages for part in corpus.parts)

@@ -7,6 +7,7 @@ from typing import Any
 
 from seqtrain.errors import UserError, suggestion
 from seqtrain.store.files import damaged, read_json, write_json
+from seqtrain.vocab.conventions import Conventions
 from seqtrain.vocab.pretrained import Pretrained
 from seqtrain.vocab.splitters import symbols_from_bytes
 from seqtrain.vocab.subwords import Subwords
@@ -22,8 +23,11 @@ class Vocabulary(Mapping[str, Tokenizer]):
     special tokens, and no text ever becomes one.
     """
 
-    def __init__(self, tokenizers: Mapping[str, Tokenizer]) -> None:
+    def __init__(
+        self, tokenizers: Mapping[str, Tokenizer], conventions: Conventions | None = None
+    ) -> None:
         self._tokenizers = dict(tokenizers)
+        self.conventions = conventions or Conventions()
 
     def __getitem__(self, side: str) -> Tokenizer:
         return self._tokenizers[side]
@@ -45,7 +49,8 @@ class Vocabulary(Mapping[str, Tokenizer]):
 
     def trusting(self, keys: dict[str, Any]) -> "Vocabulary":
         trusted = {id(tokenizer): tokenizer.trusting(keys) for tokenizer in self.values()}
-        return Vocabulary({side: trusted[id(tokenizer)] for side, tokenizer in self.items()})
+        sides = {side: trusted[id(tokenizer)] for side, tokenizer in self.items()}
+        return Vocabulary(sides, self.conventions)
 
     def tag_ids(self, tag: str | None) -> list[int]:
         """The ids that go before a source with this tag."""
@@ -64,6 +69,7 @@ class Vocabulary(Mapping[str, Tokenizer]):
             name = ("shared" if self.shared else side) + tokenizer.suffix
             (folder / name).write_bytes(tokenizer.to_bytes())
             index[side] = {"file": name, "sha256": tokenizer.digest}
+        self.conventions.save(folder)
         write_json(folder / INDEX, {"sides": index})
 
     @classmethod
@@ -79,7 +85,7 @@ class Vocabulary(Mapping[str, Tokenizer]):
             sides = {side: sides[side] for side in ("source", "target")}
         except (KeyError, TypeError, AttributeError, ValueError, RuntimeError) as error:
             raise damaged(folder / INDEX, f"it lacks {error}") from None
-        return cls(sides)
+        return cls(sides, Conventions.load(folder))
 
     @classmethod
     def supplied(cls, path: Path) -> "Vocabulary":

@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import openpyxl
@@ -16,12 +17,14 @@ from lxml import etree
 import seqtrain
 from seqtrain.data.files import Format, Reading
 from seqtrain.data.formats.source import Source
-from seqtrain.documents.accelerators import Accelerators
 from seqtrain.documents.formats import format_of
 from seqtrain.documents.translator import Translator
 from seqtrain.documents.units import Job, Mark
 from seqtrain.errors import UserError
+from seqtrain.progress import log
+from seqtrain.text.accelerators import Accelerators
 from seqtrain.text.output import Output
+from seqtrain.text.review import Review
 from tests.support import ROOT
 
 
@@ -313,9 +316,45 @@ def test_further_habits_of_real_files():
     assert translated("a.md", "a **b** c\n", lambda _: "x<g1> y </g1>z") == "x **y** z\n"
     page = '<meta charset="windows-1251"><p>лиса'
     assert translated("a.html", page.encode("cp1251")).decode() == '<meta charset="utf-8"><p>ЛИСА'
-    menu = Accelerators(["Sa_ve all", "_Open", "Zoom _1", "Invalid user_id"])
-    assert list(map(menu.taken_out, ["Sa_ve all", "Zoom _1", "Invalid user_id"])) == [
+    menu = Accelerators.of(["Sa_ve all", "_Open", "Zoom _1", "Invalid user_id"])
+    found = map(menu.taken_out, ["Sa_ve all", "Zoom _1", "Invalid user_id"])
+    assert [(text, accelerator and accelerator.letter) for text, accelerator in found] == [
         ("Save all", "v"),
         ("Zoom 1", "1"),
-        ("Invalid user_id", ""),
+        ("Invalid user_id", None),
     ]
+
+
+NOTE = "review: low confidence (confidence 20)"
+SECOND_XLIFF = '<xliff version="2.0"><file><unit id="u">{}</unit></file></xliff>'
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "marked"),
+    [
+        ("a.po", 'msgid "fox"\nmsgstr ""\n\nmsgid "owl"\nmsgstr ""\n',
+         f'# {NOTE}\n#, fuzzy\nmsgid "fox"'),
+        ("a.xlf", xliff("fox"), f"FOX</target><note>{NOTE}</note>"),
+        (
+            "a.xlf",
+            SECOND_XLIFF.format("<segment><source>fox</source></segment>"),
+            f'<unit id="u"><notes><note>{NOTE}</note></notes><segment',
+        ),
+        ("a.tsv", "source\tid\nfox\t1\nowl\t2\n",
+         f"de\treview\nfox\t1\tFOX\t{NOTE}\nowl\t2\tOWL\t\n"),
+        ("a.md", "# fox\n\nowl\n", f"# FOX<!-- {NOTE} -->\n\nOWL\n"),
+        ("a.html", "<title>fox</title><p>fox<p>owl", f"FOX</title><p>FOX<!-- {NOTE} --><p>OWL"),
+        ("a.json", '["fox", "owl"]', f"a.json, at 'FOX': {NOTE}"),
+    ],
+)  # fmt: skip
+def test_weak_units_are_marked_in_the_formats_own_way(name, text, marked, monkeypatch):
+    def review(source, output):
+        return Review((), 20 if source == "fox" else 70)
+
+    said = []
+    monkeypatch.setattr(log, "warning", lambda message, *values: said.append(message % values))
+    Path(name).write_text(text)
+    engine = replace(translator(shouting), review=review, review_below=50)
+    source = Source(Path(name), ("source",), Format(), Reading())
+    written = format_of(source.path)(Job(source, ("en", "de"), engine, engine.count_as_left, 50))
+    assert marked in "".join([written.decode(), *said]) and b"70" not in written

@@ -7,17 +7,13 @@ from hypothesis import strategies as st
 from seqtrain.data.files import Format
 from seqtrain.errors import UserError
 from seqtrain.text import forcing
-from seqtrain.text.glossary import Glossary, read_glossary, times_used
-from seqtrain.text.segments import Segmenter, joined
-from seqtrain.text.spans import find_spans
+from seqtrain.text.glossary import Glossary, times_used
+from seqtrain.text.glossary_file import read_glossary
+from seqtrain.text.segments import joined
+from seqtrain.text.spans import Protection
+from tests.text.engines import segments
 
-
-def segments(text, **changes):
-    def unknown(text):
-        return [char for char in text if char in "Ł\n"]
-
-    keys = {"split_sentences": True, "protect": True, "fold_capitals": True, "glossary": None}
-    return Segmenter(**keys | {"patterns": [], "unknown": unknown} | changes)(text)
+find_spans = Protection().spans
 
 
 @pytest.mark.parametrize(
@@ -28,6 +24,8 @@ def segments(text, **changes):
         "${HOME}", "$HOME", "&nbsp;", '<a href="x.y">', "</b>", "<br/>", "<1>", "👩🏽‍💻", "🇪🇺", "1️⃣",
         "AB-12345", "x7k9p2", "550e8400-e29b-41d4", "1234567", "1,234,567.89", "⓵",
         "{n, plural, one {# file. Yes} other {# files}}",
+        "%d.%d", "{name}.{ext}", "%q", "%+v", "%S", "%folder%", "[X6X]", "&&", "`make test`",
+        "/etc/app/settings.conf", "~/a.b", "file.txt", "*.PNG", "page.php?Id=3", "--dry-run",
     ],
 )  # fmt: skip
 def test_an_item_is_found_whole_and_without_the_punctuation_around_it(item):
@@ -37,18 +35,22 @@ def test_an_item_is_found_whole_and_without_the_punctuation_around_it(item):
 
 @pytest.mark.parametrize(
     "text",
-    ["50 % der, 50%ige", "in the 1990s", "100-lětny 20-year", "a < b > c", "z.B. 3.14 in 2020"],
-)
+    [
+        "50 % der, 50%ige", "in the 1990s", "100-lětny 20-year", "a < b > c", "z.B. 3.14 in 2020",
+        "a 5-year-old in his mid-20s plays 1-on-1", "and/or in/out/up", "`a' and `b'",
+    ],
+)  # fmt: skip
 def test_ordinary_text_has_no_items(text):
     assert not find_spans(text)
 
 
-def test_sentences_part_at_their_ends_and_not_at_ordinals_or_inside_items():
+def test_sentences_part_at_their_ends_and_in_each_branch_but_not_at_ordinals():
     text = (
         "Am 3. Mai kam er bzw. sie.  Gut?\n{n, select, a {Ja. Nein} other {Ja}} Ende. 你好。再见。"
     )
     assert [segment.source for segment in segments(text)] == [
-        "Am 3. Mai kam er bzw. sie.", "Gut?", "⓵ Ende.", "你好。", "再见。",
+        "Am 3. Mai kam er bzw. sie.",
+        "Gut?", "Ja.", "Nein", "Ja", "Ende.", "你好。", "再见。",
     ]  # fmt: skip
     assert joined(segments("你好。再见。"), ["Hello.", "Bye."]) == "Hello. Bye."
 
@@ -107,11 +109,11 @@ def test_whole_pairs_of_tags_may_swap_but_not_cross():
     assert segment.faults("⓶x⓵ ⓷y⓸") == segment.faults("⓵x⓷ ⓶y⓸") == 1
 
 
-def test_the_longest_term_matches_whole_words_in_any_case():
+def test_the_longest_term_matches_whole_words_in_any_case_unless_it_is_in_capitals():
     glossary = Glossary({"red": "rot", "Red Fox": "Rotfuchs", ".NET": "DotNet", "狐": "fox"})
-    text = "RED fox, reddish red foxes in .net 红狐"
+    text = "RED fox, reddish red foxes in .NET or .net 红狐"
     found = [(text[start:end], term) for (start, end), term in glossary.find(text)]
-    assert found == [("RED fox", "Rotfuchs"), ("red", "rot"), (".net", "DotNet"), ("狐", "fox")]
+    assert found == [("RED fox", "Rotfuchs"), ("red", "rot"), (".NET", "DotNet"), ("狐", "fox")]
     assert times_used("Haus", "Hauses, haus, Rathaus") == 2
 
 
@@ -143,3 +145,30 @@ def test_any_kind_of_space_in_a_term_matches_any_other():
     found = list(glossary.find("a big house, a red\u202ffox"))
     assert found == [((2, 11), "Villa"), ((15, 22), "Rotfuchs")]
     assert times_used("großes\xa0Haus", "ein großes Haus") == 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "en,fr,de\nfox,renard,Fuchs\n",
+        "ID,English,German\n1,fox,Fuchs\n",
+        "de-DE\ten-US\nFuchs\tfox\n",
+        "Our terms\n\nGerman;French;English\nFuchs;renard;fox\n",
+        '{"fr": "renard", "de": "Fuchs", "en": "fox"}\n',
+        '<tmx><header srclang="de"/><body><tu>'
+        '<tuv xml:lang="de"><seg>Fuchs</seg></tuv><tuv xml:lang="fr"><seg>renard</seg></tuv>'
+        '<tuv xml:lang="en"><seg>fox</seg></tuv></tu></body></tmx>',
+    ],
+)
+def test_a_glossarys_columns_go_by_the_models_languages(tmp_path, content):
+    (path := tmp_path / "terms").write_text(content)
+    assert read_glossary(str(path), Format(), ("en", "de")).terms == {"fox": "Fuchs"}
+    with pytest.raises(UserError, match="the model is en to it"):
+        read_glossary(str(path), Format(), ("en", "it"))
+
+
+@pytest.mark.parametrize("content", ["en,fr,de\nfox,renard,Fuchs\n", "1,fox,Fuchs\n2,owl,Eule\n"])
+def test_unclear_columns_of_a_glossary_are_refused(tmp_path, content):
+    (path := tmp_path / "terms.csv").write_text(content)
+    with pytest.raises(UserError, match="source and target"):
+        read_glossary(str(path), Format())

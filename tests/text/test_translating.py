@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import warnings
+from pathlib import Path
 
 import polib
 import pytest
@@ -15,7 +16,7 @@ from tests.support import TINY, toy_pairs, write_lines, write_split
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore:.*forced", "ignore:.*kept whole"),
+    pytest.mark.filterwarnings("ignore:.*forced"),
 ]
 MESSAGES = {
     "c-format": ["%s fox runs %d here", "%d%% red %s. Owl %5.2f now!\n", "%2$s bee %1$s"],
@@ -90,9 +91,7 @@ def test_gettext_accepts_even_an_untrained_models_translations(runs, options):
     assert checked.returncode == 0, checked.stderr
 
 
-def test_what_is_forced_or_kept_whole_is_counted_in_every_output_of_an_ensemble(
-    runs, tmp_path, cli
-):
+def test_what_is_forced_is_counted_in_every_output_of_an_ensemble(runs, tmp_path, cli):
     icu = "{n, plural, one {# fox} other {# foxes}}"
     lines = write_lines(tmp_path / "in", [f"Red {icu} here. <b>Owl</b> 😀 now.", ""])
     result = cli(
@@ -107,10 +106,13 @@ def test_what_is_forced_or_kept_whole_is_counted_in_every_output_of_an_ensemble(
     hypotheses = json.loads(result.out.splitlines()[0])["hypotheses"]
     assert len({hypothesis["text"] for hypothesis in hypotheses}) == 3
     for text in (hypothesis["text"] for hypothesis in hypotheses):
-        assert [text.count(item) for item in (icu, "<b>", "</b>", "😀")] == [1] * 4
+        assert [text.count(item) for item in ("{n, plural, one {", "} other {", "<b>", "😀")] == [
+            1
+        ] * 4
+        assert text.count("#") == 2
         assert text.index("<b>") < text.index("</b>")
-    assert "of 4 protected spans had to be forced" in result.err
-    assert "1 ICU plural or select message was kept whole" in result.err
+    assert "of 5 protected spans had to be forced" in result.err
+    assert all("a forced span or term" in hypothesis["flags"] for hypothesis in hypotheses)
 
 
 @pytest.mark.parametrize("run", ["learnt", "random"])
@@ -149,3 +151,24 @@ def test_the_robustness_table_and_an_export_that_says_what_it_leaves_out(runs, c
     assert "with 100% of the length" in table["Four sentences on a line"]
     exported = cli("export", runs / "learnt", "--format=ctranslate2", "--output=out")
     assert "decode.protect" in exported.err and "decode.protect" in exported.out.splitlines()[0]
+
+
+def test_a_model_says_what_to_review_and_a_run_what_the_steps_cost(runs, tmp_path, cli, refused):
+    texts = ["Red fox runs.", "Лиса бежит."]
+    good, foreign = (found[0] for found in seqtrain.load(runs / "learnt").n_best(texts, 1))
+    assert good.confidence > 80 and not good.flags
+    assert (foreign.confidence, foreign.flags) == (0, ("an unknown script",))
+    assert seqtrain.load(runs / "random").n_best(texts, 1)[0][0].confidence < 30
+
+    page = write_lines(tmp_path / "a.md", [f"{text}\n" for text in texts])
+    said = cli("translate", runs / "learnt", page, "--output=b.md", "--review-below=50").err
+    assert "1 to review" in said and Path("b.md").read_text().count("<!-- review") == 1
+    assert "0 to 100" in refused(
+        "translate", runs / "learnt", page, "--output=c.md", "--review-below=0.5"
+    )
+
+    shouted = write_split(tmp_path, "valid", [(s.upper(), t.upper()) for s, t in sentences(24, 1)])
+    data = [*write_split(tmp_path, "train", sentences(50, 0)), *shouted]
+    start = [f"train.init_from={runs / 'learnt'}", "train.max_updates=1", "run.dir=run"]
+    log = cli("+recipe=robust_translation", *start, *data).err
+    assert float(re.search(r"steps on text against without: .*chrf (\S+)", log)[1]) > 30

@@ -8,6 +8,7 @@ from typing import Any
 
 from seqtrain.data.files import EMPTY_ROWS, Row, UnclearColumns
 from seqtrain.data.formats.source import MAX_RECORD, Source
+from seqtrain.data.languages import named_language
 from seqtrain.data.messages import without_nulls
 from seqtrain.data.strings import MAX_LINE
 from seqtrain.errors import UserError, import_extra
@@ -50,6 +51,7 @@ class _Picker:
     def choose_keys(self, record: dict[str, Any], where: str) -> None:
         """Any key of a chat may matter, so those that are left are named."""
         source = self.source
+        source.reading.codes |= dict.fromkeys(filter(named_language, record))
         self.keys = _find_keys(source, record, where)
         used = {name.casefold() for name in (*(key[0] for key in self.keys), *source.optional)}
         if source.nested and (left := [name for name in record if name.casefold() not in used]):

@@ -20,6 +20,7 @@ def read(source: Source) -> Iterator[Row]:
             continue
         variants = _variants(unit.element)
         seen |= dict.fromkeys(variants)
+        source.reading.codes |= dict.fromkeys(variants)
         wanted = _languages(source, declared, list(seen))
         codes = [find_code(source, unit.line, language, variants) for language in wanted]
         if chosen is None and all(codes):

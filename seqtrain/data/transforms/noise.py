@@ -3,6 +3,7 @@
 import regex
 from numpy.random import Generator
 
+from seqtrain.data.casing import Casing
 from seqtrain.data.transforms.lexicon import WORD
 from seqtrain.data.transforms.transform import Draw, Pair, PairTransform
 
@@ -13,13 +14,13 @@ _SHORTEST_FOR_TYPO = 3
 
 class Upper(PairTransform):
     def change(self, source: str, target: str, random: Generator, draw: Draw) -> Pair:
-        return source.upper(), target.upper()
+        return Casing.of_text(source).upper(source), Casing.of_text(target).upper(target)
 
 
 class Lower(PairTransform):
     def change(self, source: str, target: str, random: Generator, draw: Draw) -> Pair:
         """The target keeps its case, so the model learns to restore it."""
-        return source.lower(), target
+        return Casing.of_text(source).lower(source), target
 
 
 class Title(PairTransform):

@@ -16,6 +16,7 @@ from seqtrain.progress import log
 from seqtrain.store.files import one_line, write_text
 from seqtrain.store.layout import METRICS
 from seqtrain.store.run_folder import RunFolder
+from seqtrain.tasks.metrics import WITHOUT_STEPS
 from seqtrain.tasks.task import Task
 
 _SAMPLES = 5
@@ -80,7 +81,9 @@ class Reporter:
         shown = ", ".join(
             f"{key} {_number(value)}"
             for key, value in values.items()
-            if key not in _NOT_PRINTED and (value or key not in _PRINTED_IF_ANY)
+            if key not in _NOT_PRINTED
+            and not key.endswith(WITHOUT_STEPS)
+            and (value or key not in _PRINTED_IF_ANY)
         )
         log.info("%s, update %d, epoch %d: %s", row.label, state.update, state.epoch, shown)
 

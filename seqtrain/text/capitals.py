@@ -1,0 +1,37 @@
+"""Tell a sentence in capitals from acronyms, and turn it into ordinary text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import regex
+
+from seqtrain.data.casing import Casing
+
+LETTERS = regex.compile(r"(?<!\w)[\p{L}\p{M}]++(?!\w)")  # a word without digits
+_UNCASED = regex.compile(r"[\p{Lo}\p{Lm}]")
+_FEWEST_CAPITALS = 4
+
+
+@dataclass(frozen=True)
+class Capitals:
+    """`spellings` has the usual form of the known words. That of an acronym is in capitals."""
+
+    casing: Casing = field(default_factory=Casing)
+    spellings: Mapping[str, str] = field(default_factory=dict)
+
+    def are_all_of(self, text: str) -> bool:
+        """A single word that the corpus lacks is more likely an acronym. German keeps its ß."""
+        if not text.replace("ß", "").isupper() or _UNCASED.search(text):
+            return False
+        words = [word for word in LETTERS.findall(text) if self.spellings.get(word) != word]
+        is_ordinary = len(words) > 1 or any(word in self.spellings for word in words)
+        return is_ordinary and sum(map(str.isupper, text)) >= _FEWEST_CAPITALS
+
+    def folded(self, text: str) -> str:
+        """In lower case but for the acronyms, and with the accents that capitals leave out."""
+
+        def word(found: regex.Match[str]) -> str:
+            usual = self.spellings.get(found[0])
+            return usual if usual == found[0] else self.casing.lower(usual or found[0])
+
+        return regex.sub(r"\w+", word, text)
