@@ -71,14 +71,14 @@ class FullySharded:
             names = [
                 n for n, p in unit.named_parameters() if not (is_sharded(p) or p in replicated)
             ]
+            is_recurrent = any(isinstance(m, nn.RNNBase) for m in unit.modules())  # so in float32
+            travels_in_half = is_layer and dtype == torch.bfloat16 and not is_recurrent
             if names or unit is task:
                 fully_shard(
                     unit,
                     mesh=mesh,
                     reshard_after_forward=unit is not task,
-                    mp_policy=half
-                    if is_layer and dtype == torch.bfloat16
-                    else MixedPrecisionPolicy(),
+                    mp_policy=half if travels_in_half else MixedPrecisionPolicy(),
                     ignored_params=set(replicated),
                 )
                 units.append(list(map(unit.get_parameter, names)))
