@@ -19,7 +19,6 @@ _KEYS = (
     "decode", "batch.valid_tokens", "parallel.device", "parallel.precision", "data.audio_dir",
     *READING_KEYS,
 )  # fmt: skip
-_DOCUMENTS = (".po", ".xlf", ".xliff", ".xlsx", ".md", ".html")
 _METRIC_KEYS = (
     "task.metrics",
     "task.bleu_tokenizer",
@@ -91,8 +90,6 @@ def predict(arguments: list[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     if options.path and options.input:
         parser.error("give --input or --path, not both")
-    if options.output and options.output.suffix.lower() in _DOCUMENTS:
-        parser.error(f"predict writes lines, not {options.output.suffix}. Use seqtrain translate")
     from seqtrain.inference import lines
     from seqtrain.inference.files import GivenFiles, PredictionInput
     from seqtrain.inference.loading import open_runner

@@ -30,7 +30,10 @@ from seqtrain.tasks.contrastive import Contrastive
 from seqtrain.text.review import Review
 
 Answer = Callable[[Runner, list[Example], list[Item]], Iterable[str]]
-_DOCUMENTS = (".xlsx", ".ods", ".docx", ".parquet", ".po", ".tmx", ".xlf", ".xliff", ".sdlxliff")
+_DOCUMENTS = (
+    ".xlsx", ".ods", ".docx", ".parquet", ".po", ".tmx", ".xlf", ".xliff", ".sdlxliff",
+    ".md", ".html",
+)  # fmt: skip
 
 
 def predict(
@@ -40,8 +43,8 @@ def predict(
     outputs.check_file(output)
     if output and output.suffix.lower() in _DOCUMENTS:
         raise UserError(
-            f"--output {output}: predict writes lines of text, not such a file. Choose a name that "
-            "ends in .txt, or in .jsonl with --jsonl."
+            f"--output {output}: predict writes lines of text, not such a file. Use seqtrain "
+            "translate, or choose a name that ends in .txt, or in .jsonl with --jsonl."
         )
     runner.inputs.file = given.listing
     total = count_rows(given.items) if given.can_be_read_twice else None

@@ -61,7 +61,9 @@ def test_cards_of_two_generations_agree_on_the_precision_of_the_older(job, cli):
     job = [*job, "train.max_updates=3"]
     cli(*job, "run.dir=cpu")
     mixed = environment("H100", "T4")
-    errors = finish(start(*job, "parallel.device=cuda", "run.dir=run", env=mixed))
+    errors = finish(
+        start(*job, "parallel.device=cuda", "parallel.devices=2", "run.dir=run", env=mixed)
+    )
     assert "2 ranks on cuda, ddp, float16" in errors
     norms = [[row["grad_norm"] for row in rows(run, "train")] for run in ("run", "cpu")]
     assert norms[0] == pytest.approx(norms[1], rel=0.03)

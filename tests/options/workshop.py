@@ -1,6 +1,7 @@
 """Turn a case into arguments, with the files and the parent run that they name."""
 
 import hashlib
+from dataclasses import replace
 from unittest import mock
 
 import seqtrain
@@ -21,7 +22,8 @@ def train(arguments):
     evaluate = Trainer._evaluate
 
     def worsening(self, *sets):
-        return evaluate(self, *sets) | {"loss": float(self.state.update)}
+        found = evaluate(self, *sets)
+        return replace(found, metrics=found.metrics | {"loss": float(self.state.update)})
 
     with mock.patch.object(Trainer, "_evaluate", worsening):
         return seqtrain.train(recipe.removeprefix("+recipe="), overrides)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from seqtrain.sweeps.compare import FORMATS
 from tests.support import rows, toy_pairs, write_split
 
 pytestmark = pytest.mark.slow
@@ -41,6 +40,7 @@ def test_users_text_stays_text_in_every_format(job, cli):
     cli("compare", *runs, "--output", "table.json")
     assert [row["run.name"] for row in json.loads(Path("table.json").read_text())] == names
     assert "\x1b" not in cli("compare", *runs).out
+    assert "a\\x1b[31m" in cli("compare", *runs, "--format=csv").out
 
 
 def test_it_says_when_scores_are_not_comparable(tmp_path, job, cli):
@@ -66,7 +66,3 @@ def test_unfinished_and_missing_runs(job, cli, crash, refused):
     table = json.loads(cli("compare", "begun", "done", "--format=json").out)
     assert [(row["run"], row["finished"]) for row in table] == [("done", True), ("begun", False)]
     assert "nowhere" in refused("compare", "done", "nowhere")
-
-
-def test_csv_spells_out_escape_codes():
-    assert list(FORMATS["csv"]([{"run": "a\x1b[31m"}])) == ["run", "a\\x1b[31m"]

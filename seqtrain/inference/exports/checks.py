@@ -18,6 +18,8 @@ from seqtrain.vocab import hub
 from seqtrain.vocab.tokenizer import Tokenizer
 
 _TOKENS = 8
+# Also for weights in 8 bits: the file is judged, and not the integer kernels of this machine.
+_COMPUTE_TYPE = "float32"
 # Of the spread of the scores. A wrong weight gives about all of it.
 _MOST_GAP = 0.05
 _MOST_ROUNDED_GAP = 0.3
@@ -78,9 +80,7 @@ def _check_converted(exported: Exported, probe: Probe, folder: Path) -> None:
     model = exported.model
     if isinstance(model, Whisper):
         features = engine.StorageView.from_array(probe.inputs["input_features"].numpy())
-        encoded = engine.models.Whisper(str(folder), compute_type=_compute_type(exported)).encode(
-            features
-        )
+        encoded = engine.models.Whisper(str(folder), compute_type=_COMPUTE_TYPE).encode(features)
         expected = probe.outputs.encoder_last_hidden_state
         _compare(exported, torch.tensor(np.array(encoded)), expected, expected)
         return
@@ -90,11 +90,11 @@ def _check_converted(exported: Exported, probe: Probe, folder: Path) -> None:
         [model.target.pieces[id] for id in ids] for ids in (probe.inputs["input_ids"][0], written)
     )
     if isinstance(model, PretrainedSeq2Seq):
-        translator = engine.Translator(str(folder), compute_type=_compute_type(exported))
+        translator = engine.Translator(str(folder), compute_type=_COMPUTE_TYPE)
         scores = translator.score_batch([source], [target[1:]])[0].log_probs[:-1]
     else:
         scores = (
-            engine.Generator(str(folder), compute_type=_compute_type(exported))
+            engine.Generator(str(folder), compute_type=_COMPUTE_TYPE)
             .score_batch([target])[0]
             .log_probs
         )
@@ -112,14 +112,8 @@ def check_transformer(exported: Exported, folder: Path) -> None:
     log_probs = torch.cat(list(exported.model.log_probs(*batch)))
     expected = log_probs.gather(1, torch.tensor([*written, target.eos_id])[:, None])[:, 0]
     pieces = [[source.pieces[id] for id in read]], [[target.pieces[id] for id in written]]
-    (found,) = engine.Translator(str(folder), compute_type=_compute_type(exported)).score_batch(
-        *pieces
-    )
+    (found,) = engine.Translator(str(folder), compute_type=_COMPUTE_TYPE).score_batch(*pieces)
     _compare(exported, torch.tensor(found.log_probs), expected, log_probs)
-
-
-def _compute_type(exported: Exported) -> str:
-    return "int8" if exported.int8 else "float32"
 
 
 def _compare(exported: Exported, found: Tensor, expected: Tensor, everything: Tensor) -> None:
