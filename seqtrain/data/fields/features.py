@@ -37,7 +37,7 @@ class Features(Text):
 
 class _FeatureTokens(Tokens):
     @staticmethod
-    def _encode(lines: list[str], tokenizer: Tokenizer) -> list[list[int]]:
+    def encode(lines: list[str], tokenizer: Tokenizer) -> list[list[int]]:
         return [tokenizer.encode(_as_symbols(line)) for line in lines]
 
     def _items(self, texts: Iterable[str]) -> Iterable[str]:
