@@ -139,7 +139,7 @@ def translate_fragment(page: str, job: Job) -> str:
     runs = [run for run in runs if any(_is_text(event, page) for event in run)]
     units = [paired(_parts(run, page)) for run in runs]
     edits = []
-    for run, unit, result in zip(runs, units, job.translate(units), strict=True):
+    for run, unit, result in zip(runs, units, job.translate_prose(units), strict=True):
         start, end = run[0].start, run[-1].end
         text = page[start:end] if result.text == spelt(unit) else _written(result.parts, unit)
         if page[end : end + len("</title")].lower() == "</title":  # which would show a comment

@@ -53,7 +53,7 @@ def translate(job: Job) -> bytes:
     units = [paired(_parts(content, definitions)) for _, _, content in places]
     edits = []
     for (first, last, content), unit, result in zip(
-        places, units, job.translate(units), strict=True
+        places, units, job.translate_prose(units), strict=True
     ):
         if not has_words(unit):
             continue

@@ -10,7 +10,7 @@ from babel.messages.plurals import get_plural
 
 from seqtrain.data.formats.po import parse
 from seqtrain.data.languages import same_written_language
-from seqtrain.documents.translator import joined
+from seqtrain.documents.translator import combined
 from seqtrain.documents.units import Job, Mark, Unit, spelt
 from seqtrain.errors import UserError
 from seqtrain.text.accelerators import Accelerator, Accelerators
@@ -50,7 +50,7 @@ def translate(job: Job) -> bytes:
         else:
             entry.msgstr = texts[entry.msgid]
         entry.fuzzy = True
-        if note := joined([results[entry.msgid], results[entry.msgid_plural]]).note:
+        if note := combined([results[entry.msgid], results[entry.msgid_plural]]).note:
             entry.tcomment = f"{entry.tcomment}\n{note}".lstrip("\n")
     catalog.metadata["Content-Type"] = "text/plain; charset=UTF-8"
     return str(catalog).encode()

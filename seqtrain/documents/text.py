@@ -18,7 +18,7 @@ def translate(job: Job) -> bytes:
             paragraphs.append([line])
     originals = [" ".join(line[2] for line in lines) for lines in paragraphs]
     written = []
-    results = job.translate([[original] for original in originals])
+    results = job.translate_prose([[original] for original in originals])
     for lines, original, result in zip(paragraphs, originals, results, strict=True):
         job.log_note(result)
         is_same = result.text == original

@@ -40,7 +40,7 @@ class Translator:
     def __call__(self, units: Sequence[Unit]) -> list[Translation]:
         split = [list(self._lines(unit)) for unit in units]
         done = iter(self._translate([line for lines in split for line in lines]))
-        results = [self._judged(joined([next(done) for _ in lines])) for lines in split]
+        results = [self._judged(combined([next(done) for _ in lines])) for lines in split]
         self.units += sum(map(has_words, units))
         self.flagged += sum(bool(result.flags) for result in results)
         self.flags.update(flag for result in results for flag in result.flags)
@@ -90,7 +90,7 @@ class Translator:
             translated = [next(done) or Translation(piece, (_LEFT,)) for piece in own]
             if sum(map(has_words, own)) > 1:
                 translated.append(Translation((), (IN_PIECES,)))
-            results[number] = joined(translated)
+            results[number] = combined(translated)
         return [results[number] or Translation(()) for number in range(len(lines))]
 
     def _attempt(self, lines: Sequence[Unit]) -> list[Translation | None]:
@@ -162,9 +162,13 @@ def _branches(unit: Unit) -> Iterator[tuple[str, Unit]]:
     for piece in icu.pieces_of(whole):
         signs = f"{_STAND_IN}#" if piece.in_plural else _STAND_IN
         branch: list[str | Mark] = []
-        for number, part in enumerate(regex.split(f"([{signs}])", piece.text)):
-            is_sign = number % 2
-            branch.append(part if not is_sign else Mark(part) if part == "#" else next(marks))
+        for part in regex.split(f"([{signs}])", piece.text):
+            if part == _STAND_IN:
+                branch.append(next(marks))
+            elif part == "#" and piece.in_plural:
+                branch.append(Mark(part))
+            else:
+                branch.append(part)
         yield piece.syntax, branch
 
 
@@ -172,7 +176,7 @@ def _pieces(line: Unit) -> list[Unit]:
     return [list(run) for _, run in groupby(line, lambda part: isinstance(part, Mark))]
 
 
-def joined(translations: Sequence[Translation]) -> Translation:
+def combined(translations: Sequence[Translation]) -> Translation:
     parts = [part for each in translations for part in each.parts if part != ""]
     runs = groupby(parts, lambda part: isinstance(part, str))
     merged = [p for is_text, run in runs for p in (["".join(map(str, run))] if is_text else run)]

@@ -1,5 +1,6 @@
 """What a format hands to a translator: sentences, with the markup that stands inside them."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from seqtrain.data.formats.source import Source
 from seqtrain.data.languages import Languages
 from seqtrain.progress import log
+
+_NAME = re.compile(r"(?<!\S)(&[a-z]\w*+|[a-z0-9]*+_\w++)(?![^\s.,;:!?)]|[.,;:!?)]\S)", re.ASCII)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +63,12 @@ class Job:
     count_as_left: Callable[[], None]  # a unit that the format could not take
     review_below: float | None = None
 
+    def translate_prose(self, units: Sequence[Unit]) -> list[Translation]:
+        """Prose has no accelerators, so there `_exit` and `user_id` are names from a program."""
+        return self.translate(
+            [[own for part in unit for own in _names_apart(part)] for unit in units]
+        )
+
     def note_on(self, translation: Translation) -> str:
         """For a file that is ready to publish, where only a reviewer wants notes."""
         return "" if self.review_below is None else translation.note
@@ -72,6 +81,12 @@ class Job:
     def text(self, format: str) -> str:
         """With its line ends as they are."""
         return self.source.whole_text(format)
+
+
+def _names_apart(part: str | Mark) -> Unit:
+    if isinstance(part, Mark):
+        return [part]
+    return [Mark(own) if number % 2 else own for number, own in enumerate(_NAME.split(part))]
 
 
 def spelt(parts: Unit, escape: Callable[[str], str] = str) -> str:

@@ -82,6 +82,7 @@ class Selector:
     def _note_change(self, update: int, metrics: Metrics) -> None:
         """For a run that has started from a trained model."""
         scores = {k: v for k, v in metrics.items() if isinstance(v, float) and math.isfinite(v)}
+        scores = {k: v for k, v in scores.items() if not k.endswith(WITHOUT_STEPS)}
         if not update:
             self.seen.before = scores
         elif self.seen.before and self.seen.best_update in (0, update):

@@ -63,7 +63,7 @@ class Trainer:
     state: State
     stop: StopRequest
     callbacks: Callbacks
-    calibrate: Callable[[Evaluation], dict[str, Any] | None]  # the confidence of outputs
+    fit_confidence: Callable[[Evaluation], dict[str, Any] | None]
     fast_paths: Sequence[FastPath] = ()
     ideal_seconds: float | None = None  # on GPUs: for the matrix products of a target token
     notes: Sequence[str] = ()  # on its first weights, for the plan
@@ -305,7 +305,8 @@ class Trainer:
         if verdict.is_best:
             if not self.checkpoints.has(state.update):
                 self._save()
-            self.checkpoints.keep_as_best(state.update, verdict.score, self.calibrate(validation))
+            confidence = self.fit_confidence(validation) if self.parallel.is_main else None
+            self.checkpoints.keep_as_best(state.update, verdict.score, confidence)
             if self.reporter:
                 self.reporter.best(state.update, metrics)
         state.validation_due = False

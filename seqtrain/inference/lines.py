@@ -27,7 +27,6 @@ from seqtrain.inference.streaming import windows
 from seqtrain.progress import Progress
 from seqtrain.store.files import as_json, one_line
 from seqtrain.tasks.contrastive import Contrastive
-from seqtrain.text.review import Review
 
 Answer = Callable[[Runner, list[Example], list[Item]], Iterable[str]]
 _DOCUMENTS = (
@@ -70,7 +69,8 @@ def score(runner: Runner, given: GivenFiles, output: Path | None, jsonl: bool) -
             if item.row and item.row.skipped:
                 yield as_json(_place(item)) if jsonl else ""
             else:
-                scores = {k: v for k, v in asdict(scored).items() if k not in vars(Review())}
+                scores = asdict(scored)
+                del scores["confidence"], scores["flags"]  # which only an output has
                 yield as_json(scores | _place(item)) if jsonl else f"{scored.log_prob:.6f}"
 
     with outputs_beside(files.paths, [runner.loaded]).text(output) as stream:

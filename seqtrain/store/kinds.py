@@ -9,12 +9,25 @@ import yaml
 
 from seqtrain.errors import UserError
 from seqtrain.store.files import DamagedError, damaged, read_json
-from seqtrain.store.layout import BEST, CONFIG, ENTRIES, GLOSSARY, METRICS, REPORT, STATE, WEIGHTS
+from seqtrain.store.layout import (
+    BEST,
+    CONFIDENCE,
+    CONFIG,
+    CONVENTIONS,
+    ENTRIES,
+    GLOSSARY,
+    METRICS,
+    REPORT,
+    STATE,
+    WEIGHTS,
+)
 from seqtrain.store.run_folder import RunFolder
 
 _MODEL_FILES = (
     CONFIG,
     GLOSSARY,
+    CONFIDENCE,
+    CONVENTIONS,
     "vocab.json",
     "shared.*",
     "source.*",

@@ -11,6 +11,7 @@ METRICS = "metrics.jsonl"
 BEST = "best.json"
 REPORT = "data_report.json"
 GLOSSARY = "stored-glossary.jsonl"
+CONVENTIONS = "conventions.json"
 CONFIDENCE = "confidence.json"
 FROZEN = "frozen"  # in a checkpoint's record: the hash of the weights that it leaves out
 ENTRIES = (

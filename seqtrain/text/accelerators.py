@@ -16,9 +16,9 @@ def _whole(word: str) -> str:
 
 
 def without_marks(output: str, marks: str) -> str:
-    """A model that has been trained on menus writes them unasked."""
+    """A model that has been trained on menus writes them unasked. `R&D` has none."""
     for sign in map(regex.escape, marks):
-        output = regex.sub(rf" ?\({sign}\w\)|{sign}(?=\w)", "", output)
+        output = regex.sub(rf" ?\({sign}\w\)|(?!(?<=\p{{Lu}}).\p{{Lu}}){sign}(?=\w)", "", output)
     return output
 
 

@@ -20,11 +20,11 @@ class Capitals:
     spellings: Mapping[str, str] = field(default_factory=dict)
 
     def are_all_of(self, text: str) -> bool:
-        """A single word that the corpus lacks is more likely an acronym. German keeps its ß."""
+        """Words that the corpus lacks are more likely acronyms. German keeps its ß."""
         if not text.replace("ß", "").isupper() or _UNCASED.search(text):
             return False
         words = [word for word in LETTERS.findall(text) if self.spellings.get(word) != word]
-        is_ordinary = len(words) > 1 or any(word in self.spellings for word in words)
+        is_ordinary = any(w in self.spellings for w in words) if self.spellings else len(words) > 1
         return is_ordinary and sum(map(str.isupper, text)) >= _FEWEST_CAPITALS
 
     def folded(self, text: str) -> str:

@@ -1,7 +1,7 @@
 """Learn the conventions of a corpus from a sample of its pairs."""
 
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import regex
@@ -13,11 +13,13 @@ from seqtrain.text.accelerators import Accelerators
 from seqtrain.text.capitals import LETTERS
 from seqtrain.vocab.conventions import Conventions
 
-_WORD_AND_STOP = regex.compile(r"(?<![\w.])(\p{L}[\p{L}\p{M}]*+(?:\.[\p{L}\p{M}]++)*+)(\. ++\S)?")
-_LONGEST_ABBREVIATION = 8
+_WORD_AND_NEXT = regex.compile(  # the character after its stop, if any
+    r"(?<![\w.])(\p{L}[\p{L}\p{M}]*+(?:\.[\p{L}\p{M}]++)*+)(?=\. ++(\S)|)"
+)
+_SHORT_WORD = 5
 _MOST_SPELLINGS = 50_000
-_FEWEST_SPANS = 5  # of a kind, to say anything of it
-_COPIED_SHARE = 2 / 3
+_FEWEST_CASES = 5  # to say anything of them
+_USUAL_SHARE = 2 / 3
 _RAREST_SCRIPT = 0.001  # of all letters
 
 
@@ -38,19 +40,12 @@ def learn_for_real_text(pairs: Sequence[Pair]) -> Conventions:
         "source": Casing.of_text("".join(sources)),
         "target": Casing.of_text("".join(target for _, target in pairs)),
     }
-    outcomes = Counter(outcome for pair in pairs for outcome in _outcomes(*pair))
-    totals = Counter(kind for kind, _ in outcomes.elements())
-    usual = {
-        kind: outcomes[kind, True] > _COPIED_SHARE * total
-        for kind, total in sorted(totals.items())
-        if total >= _FEWEST_SPANS
-    }
     return Conventions(
         spellings=_spellings(sources, casings["source"]),
         dotless_sides=[side for side, casing in casings.items() if casing.has_dotless_i],
-        swaps_separators=usual.pop("swapped separators", False),
-        copies=usual,
-        has_accelerators=bool(Accelerators.of(sources).marks),
+        copies=_copies(pairs),
+        swaps_separators=_is_usual([swapped for pair in pairs for swapped in _swaps(*pair)]),
+        accelerator_mark=Accelerators.of(sources).marks,
     ).after(learn_conventions(pairs))
 
 
@@ -64,21 +59,47 @@ def scripts_of(text: str) -> Counter[str]:
 
 
 def _abbreviations(texts: Sequence[str]) -> list[str]:
-    """An abbreviation mostly has a stop with more text behind it, and an ordinary word has not."""
-    counts = Counter(
-        (word, bool(stop)) for text in texts for word, stop in _WORD_AND_STOP.findall(text)
-    )
-    return sorted(
-        word
-        for (word, goes_on), times in counts.items()
-        if goes_on and times > max(1, counts[word, False]) and len(word) <= _LONGEST_ABBREVIATION
-    )
+    """An abbreviation mostly has a stop with more text behind it, and an ordinary word has not.
+
+    So has a verb that ends the sentences of paragraphs. Only a small letter or a digit after the
+    stop rules that out, or else a short word that hardly ever stands otherwise.
+    """
+    found = Counter(pair for text in texts for pair in _WORD_AND_NEXT.findall(text))
+    inside: Counter[str] = Counter()
+    for (word, following), times in found.items():
+        inside[word] += times * bool(following)
+    proven = {word for word, following in found if following.islower() or following.isdigit()}
+
+    def is_one(word: str) -> bool:
+        otherwise = found[word, ""]
+        if word in proven:
+            return inside[word] > max(1, otherwise)
+        return len(word) <= _SHORT_WORD and inside[word] >= _FEWEST_CASES * (1 + 4 * otherwise)
+
+    return sorted(filter(is_one, inside))
 
 
 def _spellings(texts: Sequence[str], casing: Casing) -> dict[str, str]:
     counts = Counter(word for text in texts for word in LETTERS.findall(text))
     commonest_last = reversed(counts.most_common(_MOST_SPELLINGS))
     return {casing.upper(word): word for word, _ in commonest_last}
+
+
+def _is_usual(cases: Sequence[bool]) -> bool | None:
+    return sum(cases) > _USUAL_SHARE * len(cases) if len(cases) >= _FEWEST_CASES else None
+
+
+def _copies(pairs: Sequence[Pair]) -> dict[str, bool]:
+    cases: dict[str, list[bool]] = defaultdict(list)
+    for pair in pairs:
+        for kind, is_copied in _outcomes(*pair):
+            cases[kind].append(is_copied)
+    return {kind: usual for kind in sorted(cases) if (usual := _is_usual(cases[kind])) is not None}
+
+
+def _swaps(source: str, target: str) -> Iterator[bool]:
+    for item in filter(numbers.WITH_SEPARATORS.fullmatch, numbers.NUMBER.findall(source)):
+        yield numbers.with_swapped_separators(item) in target
 
 
 def _outcomes(source: str, target: str) -> Iterator[tuple[str, bool]]:
@@ -89,5 +110,3 @@ def _outcomes(source: str, target: str) -> Iterator[tuple[str, bool]]:
     if own := numbers.numbers_in(source):
         kept = numbers.numbers_in(target)
         yield from ((numbers.kind_of(number), number in kept) for number in own)
-        for item in filter(numbers.WITH_SEPARATORS.fullmatch, numbers.NUMBER.findall(source)):
-            yield "swapped separators", numbers.with_swapped_separators(item) in target

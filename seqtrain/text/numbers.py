@@ -11,9 +11,12 @@ _BETWEEN_THOUSANDS = regex.compile(r"(?<=\d)[.,'\u2019 \xa0\u202f](?=\d{3}(?!\d)
 
 
 def numbers_in(text: str) -> Counter[str]:
-    """The runs of digits, whatever their script and their separators."""
-    runs = regex.findall(r"\d+", _BETWEEN_THOUSANDS.sub("", text))
-    return Counter("".join(str(unicodedata.digit(char, 0)) for char in run) for run in runs)
+    """Whatever their script and their separators. `1,5` is one number, and a date is three."""
+    found: Counter[str] = Counter()
+    for number in regex.findall(r"\d++(?:[.,:]\d++)*+", _BETWEEN_THOUSANDS.sub("", text)):
+        parts = "".join(str(unicodedata.digit(char, ".")) for char in number).split(".")
+        found.update([".".join(parts)] if len(parts) == 2 else parts)
+    return found
 
 
 def with_swapped_separators(item: str) -> str:

@@ -10,6 +10,7 @@ import regex
 
 from seqtrain.store.files import damaged, read_json
 from seqtrain.store.layout import CONFIDENCE
+from seqtrain.text import spans
 from seqtrain.text.learning import scripts_of
 from seqtrain.text.numbers import numbers_in
 from seqtrain.text.output import Output
@@ -114,6 +115,6 @@ class Reviewer:
         )
 
     def _is_foreign(self, source: str) -> bool:
-        letters = scripts_of(source)
+        letters = scripts_of(spans.blanked(source, spans.certain_spans(source)))
         foreign = sum(times for script, times in letters.items() if script not in self.scripts)
-        return bool(self.scripts) and foreign > _FOREIGN_SHARE * letters.total()
+        return bool(self.scripts) and foreign > max(1, _FOREIGN_SHARE * letters.total())

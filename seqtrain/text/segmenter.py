@@ -21,8 +21,13 @@ _MOST_TERMS = 12  # in a segment, since forcing one in takes time by its length
 
 
 def casing_of(side: str, language: str | None, vocabulary: Vocabulary) -> Casing:
-    is_learnt = side in vocabulary.conventions.dotless_sides
-    return Casing(is_learnt or Casing.of_language(language).has_dotless_i)
+    if language:
+        return Casing.of_language(language)
+    return Casing(side in vocabulary.conventions.dotless_sides)
+
+
+def _lacking(signs: str, text: str) -> str:
+    return "".join(sign for sign in signs if sign not in text)
 
 
 class Segmenter:
@@ -37,24 +42,28 @@ class Segmenter:
             decoding.protect_patterns, conventions.copies, decoding.terms
         )
         acronyms = decoding.terms.acronyms if decoding.terms else ()
-        spellings = {word: word for word in acronyms} | conventions.spellings
+        spellings = conventions.spellings | {word: word for word in acronyms}
         source, target = decoding.languages
         self.capitals = Capitals(casing_of("source", source, vocabulary), spellings)
         self._target_casing = casing_of("target", target, vocabulary)
-        has_accelerators = decoding.protect and conventions.has_accelerators
-        marks = accelerators.MARKS if has_accelerators else ""
+        self._learnt_mark = conventions.accelerator_mark if decoding.protect else ""
+        marks = accelerators.MARKS if self._learnt_mark else ""
         self._accelerators = accelerators.Accelerators(marks, spellings)
 
     def __call__(self, text: str) -> list[Segment]:
         """What stays as it is after the last sentence is a segment without a source."""
-        pieces = icu.pieces_of(text) if self._decoding.protect else [icu.Piece("", text)]
+        pieces = list(icu.pieces_of(text)) if self._decoding.protect else [icu.Piece("", text)]
         segments = []
         kept = ""
         for piece in pieces:
             kept += piece.syntax
+            signs = ("{}#" if piece.in_plural else "{}") if pieces[1:] else ""
             done = 0
             for (start, end), found in self._sentences(piece):
-                first, *others = self._of_sentence(piece.text[start:end], found)
+                first, *others = (
+                    replace(segment, markers=segment.markers + _lacking(signs, segment.source))
+                    for segment in self._of_sentence(piece.text[start:end], found)
+                )
                 segments += [replace(first, space=kept + piece.text[done:start]), *others]
                 kept = ""
                 done = end
@@ -86,21 +95,18 @@ class Segmenter:
             return sentence_starts(text, self._decoding.languages[0], self._abbreviations)
         return list(line_starts(text)) if self._decoding.protect else []
 
-    def _of_sentence(self, text: str, found: list[Span]) -> Iterator[Segment]:
+    def _of_sentence(self, text: str, found: Sequence[Span]) -> Iterator[Segment]:
         words = spans.blanked(text, found)
         in_capitals = self._decoding.fold_capitals and self.capitals.are_all_of(words)
         if self._decoding.protect:
             lower = self.capitals.casing.lower if in_capitals else str
-            lacking = set(self._unknown(lower(text)))
+            lacking = set(filter(self._unknown, set("".join(self._unknown(lower(text))))))
             lacking = {char for char in set(text) if lower(char) in lacking}
             found = spans.merged([*found, *spans.unknown_spans(text, lacking)])
         for space, part, own in self._parts(text, found):
-            segment = self._segment(part, own, in_capitals)
-            yield replace(
-                segment, space=space, fallback=self._with_kept_numbers(part, own, segment)
-            )
+            yield replace(self._segment(part, own, in_capitals), space=space)
 
-    def _parts(self, text: str, found: list[Span]) -> Iterator[tuple[str, str, list[Span]]]:
+    def _parts(self, text: str, found: Sequence[Span]) -> Iterator[tuple[str, str, list[Span]]]:
         """Cut a sentence with too many items or terms. Yield each part with the space before it."""
         terms = self._terms(text, found)
         most = len(PLACEHOLDERS)
@@ -111,11 +117,11 @@ class Segmenter:
             start = min([end - len(text[done:end].lstrip()), *(span[0] for span in own[:1])])
             yield text[done:start], text[start:end], [(a - start, b - start) for a, b in own]
 
-    def _terms(self, text: str, found: list[Span]) -> list[Span]:
+    def _terms(self, text: str, found: Sequence[Span]) -> list[Span]:
         glossary = self._decoding.terms
         return [span for span, _ in glossary.find(spans.blanked(text, found))] if glossary else []
 
-    def _segment(self, text: str, found: list[Span], in_capitals: bool) -> Segment:
+    def _segment(self, text: str, found: Sequence[Span], in_capitals: bool) -> Segment:
         items = {p: text[start:end] for p, (start, end) in zip(PLACEHOLDERS, found, strict=False)}
         source, accelerator = self._accelerators.taken_out(spans.masked(text, found, PLACEHOLDERS))
         source = self.capitals.folded(source) if in_capitals else source
@@ -126,30 +132,39 @@ class Segmenter:
         markers = MARKERS if self._decoding.protect or terms else ""
         return Segment(
             source,
+            text=text,
+            places=found,
             items=items,
             terms=[term for _, term in terms],
             capitals=self._target_casing if in_capitals else None,
             accelerator=accelerator,
             numbers=copied,
             markers=markers,
-            stray_marks="".join(m for m in self._accelerators.marks if m not in source),
+            stray_marks=_lacking(self._learnt_mark, source),
         )
 
     def _copied_numbers(self, text: str) -> list[str]:
         found = numbers.numbers_in(text).elements() if self._decoding.protect else ()
         return [n for n in found if self._conventions.copies.get(numbers.kind_of(n), True)]
 
-    def _with_kept_numbers(self, text: str, found: list[Span], usual: Segment) -> list[Segment]:
-        """The same text with its numbers as items, in case the model changes one."""
-        if not usual.numbers:
-            return []
-        hidden = spans.blanked(text, spans.merged([*found, *self._terms(text, found)]))
-        found = spans.merged([*found, *(n.span() for n in numbers.NUMBER.finditer(hidden))])
-        segments = []
+    def with_kept_numbers(self, usual: Segment, output: str) -> list[Segment]:
+        """The same text with its numbers as items, once an output has lost one."""
+        text = usual.text
+        hidden = spans.blanked(
+            text, spans.merged([*usual.places, *self._terms(text, usual.places)])
+        )
+        added = list(numbers.NUMBER.finditer(hidden))
+        found = spans.merged([*usual.places, *(number.span() for number in added)])
+        as_written = {*usual.items.values(), *numbers.NUMBER.findall(output)}
+
+        def localised(item: str) -> str:
+            stays = item in as_written or not self._conventions.swaps_separators
+            return item if stays else numbers.with_swapped_separators(item)
+
+        segments: list[Segment] = []
         for space, part, own in self._parts(text, found):
-            segment = replace(self._segment(part, own, bool(usual.capitals)), space=space)
-            if self._conventions.swaps_separators:
-                items = {p: numbers.with_swapped_separators(i) for p, i in segment.items.items()}
-                segment = replace(segment, items=items)
-            segments.append(segment)
+            segment = self._segment(part, own, bool(usual.capitals))
+            items = {placeholder: localised(item) for placeholder, item in segment.items.items()}
+            space = space if segments else usual.space
+            segments.append(replace(segment, space=space, items=items, markers=usual.markers))
         return segments

@@ -8,6 +8,7 @@ import regex
 
 from seqtrain.data.casing import Casing
 from seqtrain.data.scripts import UNSPACED
+from seqtrain.data.transforms.lexicon import Span
 from seqtrain.data.transforms.markers import PLACEHOLDERS
 from seqtrain.text import spans
 from seqtrain.text.accelerators import Accelerator, without_marks
@@ -26,24 +27,26 @@ class Segment:
     Attributes:
         source: What the model reads, with placeholders and hints.
         space: The white space or syntax that stood before it.
+        text: What it has been made from.
+        places: Where its items stand in that.
         items: The text that each placeholder stands for, in the source's order.
         terms: The target terms that it asks for.
         capitals: How to put its output into capitals, if it has been put into lower case.
         accelerator: What has been taken out of it, to go into its output.
         numbers: Those that its output has to have.
-        fallback: What to translate in its place, if the output lacks one of them.
-        markers: The characters that are the steps' own, and never part of an output.
+        markers: Characters that are never part of an output: the steps' own, and ICU's.
         stray_marks: Those of accelerators that it lacks, so that its output must not have them.
     """
 
     source: str
     space: str = ""
+    text: str = ""
+    places: Sequence[Span] = ()
     items: dict[str, str] = field(default_factory=dict)
     terms: Sequence[str] = ()
     capitals: Casing | None = None
     accelerator: Accelerator | None = None
     numbers: Sequence[str] = ()
-    fallback: Sequence["Segment"] = ()
     markers: str = ""
     stray_marks: str = ""
 
@@ -104,6 +107,8 @@ class Segment:
         def touches_a_new_word(in_output: int, in_source: int) -> bool:
             return _is_wordlike(output, in_output) and not _is_wordlike(self.source, in_source)
 
+        if self.capitals and output == self.source:  # folding may have lost an ß or an accent
+            return self.text
         output = self.capitals.upper(output) if self.capitals else output
         if self.accelerator:
             (output,) = self.accelerator.put_into([output])

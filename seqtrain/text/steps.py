@@ -57,7 +57,7 @@ class TextSteps:
     def alters(self, text: str) -> bool:
         """Whether its output may be another than without the steps."""
         first, *others = self.segmenter(text)
-        return bool(others or first.numbers or first.source != text)
+        return bool(others or first.numbers or first.stray_marks or first.source != text)
 
     def candidates(self, examples: Sequence[Example]) -> list[list[Output]]:
         inputs = [self.segmenter(example.text or "") for example in examples]
@@ -73,14 +73,15 @@ class TextSteps:
     def _with_numbers(
         self, asked: Sequence[tuple[Segment, Example]], found: Sequence[list[Output]], tokens: int
     ) -> list[list[_Result]]:
-        """A segment whose output lacks a number gives way to its fallback."""
-        results = [[_Result(segment, own)] for (segment, _), own in zip(asked, found, strict=True)]
+        """Drop the outputs that lack a number. If all do, search again with the numbers kept."""
+        results = []
         again = []
-        for place, (segment, example) in enumerate(asked):
-            if segment.fallback and segment.missing_numbers(found[place][0].text):
-                results[place] = []
-                first, *others = segment.fallback
-                for number, part in enumerate([replace(first, space=segment.space), *others]):
+        for place, ((segment, example), outputs) in enumerate(zip(asked, found, strict=True)):
+            whole = [output for output in outputs if not segment.missing_numbers(output.text)]
+            results.append([_Result(segment, whole)] if whole else [])
+            if not whole:
+                parts = self.segmenter.with_kept_numbers(segment, outputs[0].text)
+                for number, part in enumerate(parts):
                     again.append((place, part, self._example(example, part, is_first=not number)))
         lists = self._search([(part, example) for _, part, example in again], tokens)
         for (place, part, _), outputs in zip(again, lists, strict=True):

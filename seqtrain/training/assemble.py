@@ -47,7 +47,7 @@ from seqtrain.store.layout import FROZEN, WEIGHTS
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.tasks.task import Task
 from seqtrain.training import build
-from seqtrain.training.calibration import calibrate
+from seqtrain.training.calibration import fit_confidence
 from seqtrain.training.corpora import Data
 from seqtrain.training.distillation import add_teachers_term
 from seqtrain.training.fast_paths import attach_fast_paths
@@ -127,7 +127,7 @@ def assemble(
         state=state,
         stop=stop,
         callbacks=callbacks,
-        calibrate=partial(calibrate, config, task),
+        fit_confidence=partial(fit_confidence, config, task),
         fast_paths=fast_paths,
         notes=built.notes,
     )

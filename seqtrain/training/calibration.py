@@ -13,7 +13,7 @@ from seqtrain.text.review import Confidence
 _MOST_EXAMPLES = 3000
 
 
-def calibrate(config: Config, task: Task, validation: Evaluation) -> dict[str, Any] | None:
+def fit_confidence(config: Config, task: Task, validation: Evaluation) -> dict[str, Any] | None:
     """Return what a model stores of it, if it has turned enough texts into others."""
     if not (isinstance(task, Seq2Seq) and config.fields("evaluate").is_text_pair):
         return None

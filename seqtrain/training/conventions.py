@@ -1,6 +1,7 @@
 """Give a run's vocabulary the conventions of its corpus."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from seqtrain.config.schema import Config
@@ -28,6 +29,8 @@ def with_conventions(
     learn = learn_for_real_text if is_for_real_text else learn_conventions
     with Progress("learning conventions"):
         learnt = learn([pair for selection in train for pair in _sample(selection, len(train))])
+    if len({selection.tag for selection in train}) > 1:  # its targets may have several languages
+        learnt = replace(learnt, dotless_sides=[], swaps_separators=None)
     if start := config.train.init_from:
         source, target = languages.values()
         if agree(languages_of_model(start, "train.init_from"), (source, target)):

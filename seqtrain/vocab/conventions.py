@@ -4,8 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from seqtrain.store.files import damaged, read_json, write_json
-
-_FILE = "conventions.json"
+from seqtrain.store.layout import CONVENTIONS
 
 
 @dataclass(frozen=True)
@@ -17,8 +16,8 @@ class Conventions:
         spellings: The usual spelling of each word of the sources, by the word in capitals.
         dotless_sides: Those of `source` and `target` whose alphabet has two kinds of i.
         copies: For some kinds of span, whether the targets repeat them.
-        swaps_separators: Whether `1,000.5` becomes `1.000,5`, or the reverse.
-        has_accelerators: Whether the texts are menus with marked letters, as in `_File`.
+        swaps_separators: Whether `1,000.5` becomes `1.000,5`, or the reverse, if it has such.
+        accelerator_mark: What marks the underlined letter, if the texts are menus such as `_File`.
         scripts: Those of the sources, as Unicode names them.
     """
 
@@ -26,29 +25,32 @@ class Conventions:
     spellings: dict[str, str] = field(default_factory=dict)
     dotless_sides: list[str] = field(default_factory=list)
     copies: dict[str, bool] = field(default_factory=dict)
-    swaps_separators: bool = False
-    has_accelerators: bool = False
+    swaps_separators: bool | None = None
+    accelerator_mark: str = ""
     scripts: list[str] = field(default_factory=list)
 
     def after(self, earlier: "Conventions") -> "Conventions":
         """A fine-tuned model keeps what its new corpus says nothing against."""
+        swaps = self.swaps_separators
         return Conventions(
             abbreviations=sorted({*earlier.abbreviations, *self.abbreviations}),
             spellings=earlier.spellings | self.spellings,
             dotless_sides=sorted({*earlier.dotless_sides, *self.dotless_sides}),
             copies=earlier.copies | self.copies,
-            swaps_separators=earlier.swaps_separators or self.swaps_separators,
-            has_accelerators=earlier.has_accelerators or self.has_accelerators,
+            swaps_separators=earlier.swaps_separators if swaps is None else swaps,
+            accelerator_mark=self.accelerator_mark or earlier.accelerator_mark,
             scripts=sorted({*earlier.scripts, *self.scripts}),
         )
 
     def save(self, folder: Path) -> None:
         if self != Conventions():
-            write_json(folder / _FILE, asdict(self))
+            write_json(folder / CONVENTIONS, asdict(self))
 
     @classmethod
     def load(cls, folder: Path) -> "Conventions":
         try:
-            return cls(**read_json(folder / _FILE)) if (folder / _FILE).exists() else cls()
+            return (
+                cls(**read_json(folder / CONVENTIONS)) if (folder / CONVENTIONS).exists() else cls()
+            )
         except TypeError as error:
-            raise damaged(folder / _FILE, error) from None
+            raise damaged(folder / CONVENTIONS, error) from None

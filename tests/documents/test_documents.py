@@ -301,6 +301,7 @@ def xliff(source, target=""):
         ("a.md", "---\n# note\ntitle: a\n---\n<div>\n<pre>\nls a\n\nls b\n</pre>\n</div>\n\nFOX\n"),
         ("a.html", "<p>{% if a > b %}FOX{% endif %} <?php echo $a->b; ?> FOX</p>"),
         ("a.html", "<p translate=no>Acme<div>FOX</div><dt translate=no>Acme<dd>FOX"),
+        ("a.txt", "FOX _exit FOX user_id, &value FOX\n"),
         ("a.json", '["FOX %n %#@n@ $t(common.ok) %folder%"]'),
     ],
 )

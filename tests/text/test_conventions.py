@@ -59,8 +59,9 @@ def test_a_long_text_has_the_same_sentences_in_every_window():
 
 def test_abbreviations_come_from_the_language_or_the_corpus():
     assert len(sources("Он живёт на ул. Ленина. Да.", languages=("ru", "en"))) == 2
-    corpus = [(f"Es kostet {n} Euro inkl. Steuer. Gut.", "") for n in range(2)]
-    corpus += [("Die Steuer sinkt, die Steuer steigt.", "")]
+    corpus = [(f"Es kostet {n} Euro inkl. Steuer. Gut.", "") for n in range(5)]
+    corpus += [("Ali geldi. Yemek yedi. Sonra uyudu.", "")] * 3
+    assert learn_for_real_text(corpus).abbreviations == ["inkl"]
     text = "Es sind 8 Euro inkl. Steuer. Das ist viel."
     assert len(sources(text)) == 3
     assert sources(text, corpus=corpus) == ["Es sind 8 Euro inkl. Steuer.", "Das ist viel."]
@@ -68,7 +69,7 @@ def test_abbreviations_come_from_the_language_or_the_corpus():
 
 def test_acronyms_are_not_shouting():
     corpus = [("Cancel the IMAP and NTFS jobs", "")]
-    for text in ("JPEG", "ISO C99", "IMAP NTFS", "他在学习HTML和JSON。"):
+    for text in ("JPEG", "ISO C99", "IMAP NTFS", "JPEG PNG", "他在学习HTML和JSON。"):
         assert sources(text, corpus=corpus) == [text]
     assert sources("CANCEL", corpus=corpus) == ["cancel"]
     assert sources("CANCEL THE IMAP JOBS", corpus=corpus) == ["cancel the IMAP jobs"]
@@ -79,6 +80,9 @@ def test_capitals_are_the_languages_own():
     assert sources("IŞIK İYİ", languages=("tr", "en")) == ["ışık iyi"]
     to_turkish = [pair[::-1] for pair in TURKISH]
     assert translated("THE LIGHT", lambda _: "ışık iyi", corpus=to_turkish) == "IŞIK İYİ"
+    to_german = {"corpus": to_turkish, "languages": ("en", "de")}
+    assert translated("THE LIGHT", lambda _: "das Licht", **to_german) == "DAS LICHT"
+    assert translated("STRAßE IST ZU", str) == "STRAßE IST ZU"
     assert translated("THE BOOK", lambda _: "το βιβλίο είναι εδώ") == "ΤΟ ΒΙΒΛΙΟ ΕΙΝΑΙ ΕΔΩ"
     assert Casing().upper("τσάι ή café") == "ΤΣΑΪ Ή CAFÉ"
     assert sources("ΕΙΝΑΙ ΕΔΩ", corpus=[("είναι εδώ", "")]) == ["είναι εδώ"]
@@ -106,6 +110,9 @@ def test_digits_never_change():
     assert translated("Gut. Das kostet 1.044,50 €.", careless) == "Gut. It costs 1.044,50 €."
     amounts = [(f"Das kostet {n},50 €.", f"It costs €{n}.50.") for n in range(10, 15)]
     assert translated("Das kostet 1.044,50 €.", careless, corpus=amounts) == "It costs 1,044.50 €."
+    text = "Python 3.11 kostet 1.044,50"
+    assert translated(text, careless, corpus=amounts) == "Python 3.11 kostet 1,044.50"
+    assert translated("Take 1.5 mg", lambda text: text.replace("1.5", "5,1")) == "Take 1.5 mg"
     spelt_out = [(f"{n} men", "viele Männer") for n in range(5)]
     assert translated("2 men", lambda _: "zwei Männer", corpus=spelt_out) == "zwei Männer"
 
@@ -114,6 +121,8 @@ def test_white_space_and_the_syntax_of_messages_stay():
     text = " Left: %d\nright \n{n, plural, one {# file} other {# files}} {some words} {x y=1} "
     expected = " LEFT: %d\nRIGHT \n{n, plural, one {# FILE} other {# FILES}} {SOME WORDS} {x y=1} "
     assert translated(text, str.upper) == expected
+    plural = "{n, plural, one {a} other {b}}"
+    assert translated(plural, lambda text: text + "}#") == plural
 
 
 def test_an_accelerator_is_taken_out_and_put_back():
@@ -126,12 +135,14 @@ def test_an_accelerator_is_taken_out_and_put_back():
     assert [translated(text, german, corpus=MENUS) for text in texts] == [
         "_Alle speichern", "Alle &speichern", "Alle speichern", "_Immer fragen", "A && B",
     ]  # fmt: skip
+    assert translated("Research", lambda _: "F&E", corpus=MENUS) == "F&E"
 
 
 def test_a_term_wins_over_a_guess_and_loses_inside_a_file_name():
     terms = {"AB-12345": "Typ A", "file": "Dokument", "folder": "Verzeichnis", "US": "USA"}
     assert sources("An AB-12345 helps us", terms=terms) == ["An⦃ AB-12345⦙ Typ A⦄ helps us"]
     assert sources("Edit file.txt or /etc/file/a", terms=terms) == ["Edit ⓵ or ⓶"]
+    assert sources("THE US", terms=terms, corpus=[("the us", "")]) == ["the⦃ US⦙ USA⦄"]
     assert sources("The f_older", terms=terms, corpus=MENUS) == ["The⦃ folder⦙ Verzeichnis⦄"]
 
 
@@ -150,4 +161,4 @@ def test_conventions_are_stored_and_a_new_corpus_adds_to_them(tmp_path):
     learnt.save(tmp_path)
     assert Conventions.load(tmp_path) == learnt
     both = learn_for_real_text([("Привет мир", "Hello")]).after(learnt)
-    assert both.has_accelerators and both.scripts == ["CYRILLIC", "LATIN"]
+    assert both.accelerator_mark == "_" and both.scripts == ["CYRILLIC", "LATIN"]

@@ -16,6 +16,7 @@ from seqtrain.text.review import Confidence, Reviewer
         ("A man", Output("Ein", capped=True), ("the length cap",)),
         ("A man", Output("Ein", counts=StepCounts(forced_terms=1)), ("a forced span or term",)),
         ("Привет мир", Output("Привет мир"), ("an unknown script",)),
+        ("5 µs https://a.org/Заглавная_страница", Output("5 µs"), ()),
         ("The number π is long", Output("Die Zahl π ist lang"), ()),
     ],
 )
