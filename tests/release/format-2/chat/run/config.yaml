@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-dowrwl_s/run
+  dir: /tmp/seqtrain-ppdi9u1u/run
   name: finetune_chat
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-dowrwl_s/chat.train.jsonl
+    path: /tmp/seqtrain-ppdi9u1u/chat.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-dowrwl_s/chat.valid.jsonl
+    path: /tmp/seqtrain-ppdi9u1u/chat.valid.jsonl
     limit: null
     tag: null
     columns: {}

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-1qle1tbd/run
+  dir: /tmp/seqtrain-utao3scx/run
   name: distill
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-1qle1tbd/distilled.train.jsonl
+    path: /tmp/seqtrain-utao3scx/distilled.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-1qle1tbd/distilled.valid.jsonl
+    path: /tmp/seqtrain-utao3scx/distilled.valid.jsonl
     limit: null
     tag: null
     columns: {}
@@ -75,7 +75,7 @@ vocab:
   shared: true
   target_kind: null
   target_size: null
-  path: /tmp/seqtrain-1qle1tbd/teacher
+  path: /tmp/seqtrain-utao3scx/teacher
   extend: null
   max_unknown_rate: 0.05
 model:
@@ -106,7 +106,7 @@ task:
   rouge_stemming: false
   merge_references: false
   consistency: 0.0
-  teacher: /tmp/seqtrain-1qle1tbd/teacher
+  teacher: /tmp/seqtrain-utao3scx/teacher
   teacher_outputs: true
   teacher_weight: 0.5
   source_only: null
@@ -195,7 +195,7 @@ chosen:
 fingerprints:
   data.train: 319862c2c1992868e042a36d5a7b04f4
   data.valid: 201e08eac22fc73d3634b990287a1111
-  task.teacher: cd12bffb68d408591a2100d8545b0585
+  task.teacher: bf8675ef878b90550a78233bd21a877b
 usual_length: 2
 code: {}
 header: null

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-1qle1tbd/tiny-teacher
+  dir: /tmp/seqtrain-utao3scx/tiny-teacher
   name: translation
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-1qle1tbd/distilled.train.jsonl
+    path: /tmp/seqtrain-utao3scx/distilled.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-1qle1tbd/distilled.valid.jsonl
+    path: /tmp/seqtrain-utao3scx/distilled.valid.jsonl
     limit: null
     tag: null
     columns: {}

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-livoj9zh/run
+  dir: /tmp/seqtrain-tjjdpq2n/run
   name: translation
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-livoj9zh/lstm.train.jsonl
+    path: /tmp/seqtrain-tjjdpq2n/lstm.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-livoj9zh/lstm.valid.jsonl
+    path: /tmp/seqtrain-tjjdpq2n/lstm.valid.jsonl
     limit: null
     tag: null
     columns: {}

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-5m23pdvd/run
+  dir: /tmp/seqtrain-_dzd903q/run
   name: an4_asr
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-5m23pdvd/speech.train.jsonl
+    path: /tmp/seqtrain-_dzd903q/speech.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-5m23pdvd/speech.valid.jsonl
+    path: /tmp/seqtrain-_dzd903q/speech.valid.jsonl
     limit: null
     tag: null
     columns: {}

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-mqqoi092/run
+  dir: /tmp/seqtrain-by_dwx5d/run
   name: simcse
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-mqqoi092/supervised.train.jsonl
+    path: /tmp/seqtrain-by_dwx5d/supervised.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-mqqoi092/supervised.valid.jsonl
+    path: /tmp/seqtrain-by_dwx5d/supervised.valid.jsonl
     limit: null
     tag: null
     columns: {}

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-54io5gwh/run
+  dir: /tmp/seqtrain-5anvt75f/run
   name: finetune_whisper
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-54io5gwh/whisper.train.jsonl
+    path: /tmp/seqtrain-5anvt75f/whisper.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-54io5gwh/whisper.valid.jsonl
+    path: /tmp/seqtrain-5anvt75f/whisper.valid.jsonl
     limit: null
     tag: null
     columns: {}

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-jzdtfq76/run
+  dir: /tmp/seqtrain-1ndkmzha/run
   name: cmu_dog_dialogue
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-jzdtfq76/dialogue.train.jsonl
+    path: /tmp/seqtrain-1ndkmzha/dialogue.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-jzdtfq76/dialogue.valid.jsonl
+    path: /tmp/seqtrain-1ndkmzha/dialogue.valid.jsonl
     limit: null
     tag: null
     columns: {}

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-i5hbxciq/run
+  dir: /tmp/seqtrain-u_sr89li/run
   name: bert2gpt2
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-i5hbxciq/joined.train.jsonl
+    path: /tmp/seqtrain-u_sr89li/joined.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-i5hbxciq/joined.valid.jsonl
+    path: /tmp/seqtrain-u_sr89li/joined.valid.jsonl
     limit: null
     tag: null
     columns: {}

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-rdak9dq4/run
+  dir: /tmp/seqtrain-_wbc_f21/run
   name: finetune_lm
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-rdak9dq4/lora.train.jsonl
+    path: /tmp/seqtrain-_wbc_f21/lora.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-rdak9dq4/lora.valid.jsonl
+    path: /tmp/seqtrain-_wbc_f21/lora.valid.jsonl
     limit: null
     tag: null
     columns: {}

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-eytofolu/run
+  dir: /tmp/seqtrain-e_t8ihdw/run
   name: robust_translation
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-eytofolu/robust.train.jsonl
+    path: /tmp/seqtrain-e_t8ihdw/robust.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-eytofolu/robust.valid.jsonl
+    path: /tmp/seqtrain-e_t8ihdw/robust.valid.jsonl
     limit: null
     tag: null
     columns: {}

@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-py54u0zx/run
+  dir: /tmp/seqtrain-8dlhngyi/run
   name: finetune_t5
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-py54u0zx/t5.train.jsonl
+    path: /tmp/seqtrain-8dlhngyi/t5.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-py54u0zx/t5.valid.jsonl
+    path: /tmp/seqtrain-8dlhngyi/t5.valid.jsonl
     limit: null
     tag: null
     columns: {}

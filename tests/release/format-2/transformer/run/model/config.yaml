@@ -1,7 +1,7 @@
 format: 2
 seed: 1
 run:
-  dir: /tmp/seqtrain-ss1a2rsl/run
+  dir: /tmp/seqtrain-zewv1z25/run
   name: translation
   loggers: []
   code_may_change: false
@@ -15,7 +15,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-ss1a2rsl/transformer.train.jsonl
+    path: /tmp/seqtrain-zewv1z25/transformer.train.jsonl
     limit: null
     tag: null
     columns: {}
@@ -23,7 +23,7 @@ data:
     source: null
     target: null
     files: {}
-    path: /tmp/seqtrain-ss1a2rsl/transformer.valid.jsonl
+    path: /tmp/seqtrain-zewv1z25/transformer.valid.jsonl
     limit: null
     tag: null
     columns: {}
