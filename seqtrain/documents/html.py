@@ -29,6 +29,10 @@ KEPT = (
 _SIBLINGS = (("li",), ("dt", "dd"), ("td", "th"), ("tr",), ("option",))
 _ATTRIBUTE = re.compile(r"""\s([\w:-]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]+)""")
 _SHOWN = ("alt", "title", "placeholder", "aria-label")
+_SHOWN_IN = {
+    "content": r"""<meta\s[^>]*=\s*["']?(description|og:title|og:description)\b""",
+    "value": r"""<input\s[^>]*type\s*=\s*["']?(submit|button|reset)\b""",
+}
 _CHARSET = re.compile(r"""(<meta\s[^<>]*charset\s*=\s*["']?)([\w-]+)""", re.IGNORECASE)
 _TEMPLATE = re.compile(r"(\{\{[^{}]*+\}\}|\{%[^{}]*?%\}|<\?.{0,9999}?\?>|<%[^%]*+%>)", re.DOTALL)
 _SPACES = re.compile(r"[ \t\r\n\f]+")
@@ -143,7 +147,7 @@ def translate_fragment(page: str, job: Job) -> str:
         start, end = run[0].start, run[-1].end
         text = page[start:end] if result.text == spelt(unit) else _written(result.parts, unit)
         if page[end : end + len("</title")].lower() == "</title":  # which would show a comment
-            job.log_note(result)
+            job.log_note(spelt(unit), result)
         else:
             text += comment(job.note_on(result))
         edits.append((start, end, text))
@@ -191,6 +195,11 @@ def _text(raw: str, is_first: bool, is_last: bool) -> Iterator[str | Mark]:
     yield raw[end:]
 
 
+def _is_shown(attribute: str, tag: str) -> bool:
+    only_in = _SHOWN_IN.get(attribute)
+    return attribute in _SHOWN or bool(only_in and re.match(only_in, tag, re.IGNORECASE))
+
+
 def _with_attributes(page: str, job: Job) -> str:
     """Translate those that a reader sees, and name the page's new language."""
     edits = []
@@ -200,12 +209,13 @@ def _with_attributes(page: str, job: Job) -> str:
             continue
         for found in _ATTRIBUTE.finditer(page, event.start, event.end):
             value = found[2][1:-1] if found[2][0] in "\"'" else found[2]
-            if found[1].lower() in _SHOWN and not _TEMPLATE.search(value):
+            is_shown = _is_shown(found[1].lower(), page[event.start : event.end])
+            if is_shown and not _TEMPLATE.search(value):
                 shown.append((found.span(2), html.unescape(value)))
             elif (event.tag, found[1].lower()) == ("html", "lang") and job.languages[1]:
                 edits.append((*found.span(2), f'"{job.languages[1]}"'))
     for (span, value), result in zip(shown, job.translate([[v] for _, v in shown]), strict=True):
-        job.log_note(result)
+        job.log_note(value, result)
         if result.text != value:
             edits.append((*span, f'"{html.escape(result.text)}"'))
     return spliced(page, sorted(edits))

@@ -8,7 +8,7 @@ from typing import Any
 import regex
 
 from seqtrain.documents import html
-from seqtrain.documents.units import Job, Mark, Unit, has_words, paired, spelt, spliced
+from seqtrain.documents.units import Job, Mark, Translation, Unit, has_words, paired, spelt, spliced
 from seqtrain.errors import import_extra
 from seqtrain.progress import log
 
@@ -26,6 +26,7 @@ _INLINE = regex.compile(
 # Lines of extensions that the parser takes for prose: alerts, containers, formulas and templates.
 _MARKER_LINE = re.compile(r"\[!\w+\]$|:::|!!!|\?\?\?|\$\$|\{[%{].*[%}]\}$")
 _FOOTNOTE = re.compile(r"\[\^[^\]]+\]:\s*")
+_ATTRIBUTES = re.compile(r" ?\{[#:.][^{}]*\}$")  # such as a heading's id
 _HARD_BREAK = re.compile(r"( {2,}|\\)$")
 _STARTS_A_BLOCK = re.compile(r"^(\d*)((?<=\d)[.)](?= )|(?<!\d)(?:[-+#=](?= |$)|>))")
 _SPECIAL = re.compile(r"[\\`*\[\]<|]|(?<!\w)_|_(?!\w)")
@@ -65,7 +66,7 @@ def translate(job: Job) -> bytes:
             edits.append((first, last, written + html.comment(job.note_on(result))))
         else:
             log.warning("%s: %r is left as it is, to keep its marks", job.source.path, content[:60])
-            job.count_as_left()
+            edits.append((last, last, html.comment(job.note_on(job.count_as_left(result)))))
     for block in blocks:
         fragment = page[block.start : block.stop]
         if kept[block.start]:
@@ -73,7 +74,7 @@ def translate(job: Job) -> bytes:
         if fragment.lstrip().startswith("<"):
             edits.append((block.start, block.stop, html.translate_fragment(fragment, job)))
         else:  # its lines begin with the marks of a quotation or a list
-            job.count_as_left()
+            job.count_as_left(Translation(()))
     return (text[:start] + spliced(page, sorted(edits))).encode()
 
 
@@ -102,6 +103,7 @@ def _prose(tokens: list[Any], page: str, lines: list[int]) -> Iterator[tuple[int
             if found < 0:  # the parser has changed a tab or a NUL
                 break
             done = found + len(text)
+            text = _ATTRIBUTES.sub("", text)
             spans.append((found, text, bool(_HARD_BREAK.search(row))))
         for run in _sentences(spans):
             yield run[0][0], run[-1][0] + len(run[-1][1]), " ".join(text for _, text in run)

@@ -8,6 +8,7 @@ from typing import Any
 from seqtrain.documents.units import Job, spliced
 
 _STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*+:)?', re.DOTALL)
+_LOCALE = re.compile(r'("@@locale"\s*:\s*)"[\w-]*"')
 _MESSAGE_KEYS = {"message", "defaultMessage"}
 _NOTE_KEYS = {"description", "placeholders", "id"}  # beside a message, they are for translators
 
@@ -25,14 +26,17 @@ def translate(job: Job) -> bytes:
     places = [found.span(1) for found in _STRING.finditer(text) if not found[2]]
     wanted = [(place, value) for place, value in zip(places, values, strict=True) if value]
     results = job.translate([[value] for _, value in wanted])
-    for result in results:
-        job.log_note(result)
+    for (_, value), result in zip(wanted, results, strict=True):
+        job.log_note(value, result)
     edits = (
         (*place, json.dumps(result.text, ensure_ascii=False))
         for (place, value), result in zip(wanted, results, strict=True)
         if result.text != value
     )
-    return spliced(text, edits).encode(errors="backslashreplace")
+    written = spliced(text, edits)
+    if language := job.languages[1]:
+        written = _LOCALE.sub(rf'\1"{language.replace("-", "_")}"', written)
+    return written.encode(errors="backslashreplace")
 
 
 def _strings(value: Any, is_wanted: bool) -> Iterator[str]:

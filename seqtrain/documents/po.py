@@ -2,6 +2,7 @@
 
 import gettext
 import re
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -11,18 +12,28 @@ from babel.messages.plurals import get_plural
 from seqtrain.data.formats.po import parse
 from seqtrain.data.languages import same_written_language
 from seqtrain.documents.translator import combined
-from seqtrain.documents.units import Job, Mark, Unit, spelt
+from seqtrain.documents.units import Job, Mark, Translation, Unit, spelt
 from seqtrain.errors import UserError
 from seqtrain.text.accelerators import Accelerator, Accelerators
 
 _TRIED_NUMBERS = 200
-_NUMBERED_FORMATS = {"qt-format", "qt-plural-format", "kde-format"}
+# What only an entry's flags show to be a placeholder. Elsewhere, `%1` and `% d` may be percentages.
+_ARGUMENTS = {
+    **dict.fromkeys(("qt-format", "qt-plural-format", "kde-format"), r"%L?\d+"),
+    **dict.fromkeys(
+        ("c-format", "python-format", "perl-format", "php-format", "ruby-format"),
+        r"%%|%[-+#0]* [-+#0 ]*[\d.]*[hlzjt]*[a-zA-Z]",
+    ),
+}
 
 
 def translate(job: Job) -> bytes:
     catalog = parse(job.source)
     _set_language(catalog.metadata, job)
     entries = [e for e in catalog if not (e.obsolete or e.msgstr or any(e.msgstr_plural.values()))]
+    for entry in catalog:  # a person has begun it, so a person has to finish it
+        if any(entry.msgstr_plural.values()) and not all(entry.msgstr_plural.values()):
+            job.count_as_left(Translation(()))
     singulars = (
         _singular_forms(catalog.metadata, job) if any(e.msgid_plural for e in entries) else []
     )
@@ -30,10 +41,12 @@ def translate(job: Job) -> bytes:
     accelerators = Accelerators.of([entry.msgid for entry in catalog], declared)
     originals = list(dict.fromkeys(text for e in entries for text in (e.msgid, e.msgid_plural)))
     plain = [accelerators.taken_out(original) for original in originals]
-    in_qt_format = [e for e in entries if _NUMBERED_FORMATS.intersection(e.flags)]
-    numbered = {text for entry in in_qt_format for text in (entry.msgid, entry.msgid_plural)}
+    flags: dict[str, set[str]] = defaultdict(set)
+    for entry in entries:
+        for text in (entry.msgid, entry.msgid_plural):
+            flags[text].update(entry.flags)
     units = [
-        _with_arguments(text) if original in numbered else [text]
+        _with_arguments(text, flags[original])
         for original, (text, _) in zip(originals, plain, strict=True)
     ]
     results = dict(zip(originals, job.translate(units), strict=True))
@@ -56,9 +69,10 @@ def translate(job: Job) -> bytes:
     return str(catalog).encode()
 
 
-def _with_arguments(text: str) -> Unit:
-    """Here `%1` is one, even if the model's corpus has it for a percentage."""
-    return [Mark(p) if n % 2 else p for n, p in enumerate(re.split(r"(%L?\d+)", text))]
+def _with_arguments(text: str, flags: set[str]) -> Unit:
+    patterns = [pattern for flag, pattern in _ARGUMENTS.items() if flag in flags]
+    parts = re.split(f"({'|'.join(patterns)})", text) if patterns else [text]
+    return [Mark(p, is_ordered=" " in p) if n % 2 else p for n, p in enumerate(parts)]
 
 
 def _with_accelerator(parts: Unit, accelerator: Accelerator) -> str:

@@ -4,12 +4,15 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from seqtrain.data.files import Row
 from seqtrain.data.formats import delimited, spreadsheet
-from seqtrain.data.formats.grid import Record, read_grid, width
+from seqtrain.data.formats.grid import TITLE_ROWS, Record, column_name, read_grid, width
+from seqtrain.data.formats.source import Source
+from seqtrain.data.languages import named_language, same_written_language
 from seqtrain.documents.units import Job
 from seqtrain.errors import import_extra
 
@@ -20,11 +23,11 @@ def translate_text(job: Job) -> bytes:
     """The new cell goes at the end of its row's last line, so all others stay as they are."""
     source = job.source
     text = job.text("a table")
-    rows = list(delimited.read(source))
-    if not rows:
+    if not text.strip():
         return text.encode()
     dialect = delimited.dialect_of(source)
     records = list(delimited.records_of(source, dialect))
+    rows = list(delimited.read(_with_source_column(job, records)))
     cells = _new_cells(job, rows, records)
     is_one_column = all(len(own) == 1 for _, own in records)
     if is_one_column and source.path.suffix.lower() == ".csv":  # which shows no separator
@@ -56,7 +59,7 @@ def translate_workbook(job: Job) -> bytes:
         rows = enumerate(sheet.iter_rows(), 1)
         records = [(number, list(map(_shown, row))) for number, row in rows]
         job.source.reading.header = None
-        read = list(read_grid(job.source, iter(records), [], "\t"))
+        read = list(read_grid(_with_source_column(job, records), iter(records), [], "\t"))
         filled = (
             cell.column for row in sheet.iter_rows() for cell in row if cell.value is not None
         )
@@ -67,6 +70,22 @@ def translate_workbook(job: Job) -> bytes:
     saved = io.BytesIO()
     book.save(saved)
     return saved.getvalue()
+
+
+def _with_source_column(job: Job, records: Sequence[Record]) -> Source:
+    """Unless another is named, it is the one that the header calls by the model's language."""
+    source = job.source
+    top = [cells for _, cells in records[:TITLE_ROWS] if width(cells)]
+    names = {column_name(cell) for cells in top for cell in cells}
+    language = job.languages[0]
+    if not language or column_name(source.column("source")) in names:
+        return source
+    headers = (cells for cells in top if width(cells) == max(map(width, top)))
+    codes = {cell: named_language(cell) for cell in next(headers, [])}
+    fitting = [c for c, code in codes.items() if code and same_written_language(code, language)]
+    if len(fitting) != 1 or "source" in source.format.columns:
+        return source
+    return replace(source, format=replace(source.format, columns={"source": fitting[0]}))
 
 
 def _shown(cell: Any) -> str:

@@ -20,7 +20,7 @@ def translate(job: Job) -> bytes:
     written = []
     results = job.translate_prose([[original] for original in originals])
     for lines, original, result in zip(paragraphs, originals, results, strict=True):
-        job.log_note(result)
+        job.log_note(original, result)
         is_same = result.text == original
         written += [line[0] for line in lines] if is_same else [_wrapped(result.text, lines)]
     return "".join(written).encode()

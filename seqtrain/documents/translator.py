@@ -46,9 +46,11 @@ class Translator:
         self.flags.update(flag for result in results for flag in result.flags)
         return results
 
-    def count_as_left(self) -> None:
-        self.flagged += 1
+    def count_as_left(self, unused: Translation) -> Translation:
+        """For a unit that its format cannot take. Return its translation with that flag."""
+        self.flagged += not unused.flags
         self.flags[_LEFT] += 1
+        return replace(unused, flags=(*unused.flags, _LEFT))
 
     def _judged(self, result: Translation) -> Translation:
         is_weak = result.confidence is not None and result.confidence < (self.review_below or 0)

@@ -60,7 +60,7 @@ class Job:
     source: Source
     languages: Languages  # of the model
     translate: Callable[[Sequence[Unit]], list[Translation]]
-    count_as_left: Callable[[], None]  # a unit that the format could not take
+    count_as_left: Callable[[Translation], Translation]
     review_below: float | None = None
 
     def translate_prose(self, units: Sequence[Unit]) -> list[Translation]:
@@ -73,10 +73,10 @@ class Job:
         """For a file that is ready to publish, where only a reviewer wants notes."""
         return "" if self.review_below is None else translation.note
 
-    def log_note(self, translation: Translation) -> None:
+    def log_note(self, original: str, translation: Translation) -> None:
         """For a format that has no place for it."""
         if note := self.note_on(translation):
-            log.warning("%s, at %r: %s", self.source.path, translation.text[:60], note)
+            log.warning("%s, at %r: %s", self.source.path, original[:60], note)
 
     def text(self, format: str) -> str:
         """With its line ends as they are."""

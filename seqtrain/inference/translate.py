@@ -59,17 +59,13 @@ def translate_path(runner: Runner, path: Path, output: Path, review_below: float
 
         def translated(file: Path) -> bytes:
             search.file = file
-            job = Job(
-                _source(runner, file),
-                config.data.languages,
-                translator,
-                translator.count_as_left,
-                review_below,
-            )
-            return format_of(file)(job)
+            return _translated(file, runner, translator)
 
         if path.is_dir():
             with outputs.folder(output) as folder:
+                copier = Translator(lambda texts: list(map(Output, texts)), protects=True)
+                for file in files:  # so that a bad one is found before any work is done
+                    _translated(file, runner, copier)
                 for file in files:
                     place = folder / file.relative_to(path)
                     place.parent.mkdir(parents=True, exist_ok=True)
@@ -109,10 +105,11 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def _source(runner: Runner, file: Path) -> Source:
-    return Source(
-        file, ("source",), replace(runner.config.data.format(), normalize=False), Reading()
-    )
+def _translated(file: Path, runner: Runner, translator: Translator) -> bytes:
+    data = runner.config.data
+    source = Source(file, ("source",), replace(data.format(), normalize=False), Reading())
+    job = Job(source, data.languages, translator, translator.count_as_left, translator.review_below)
+    return format_of(file)(job)
 
 
 @dataclass

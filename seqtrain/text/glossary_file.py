@@ -48,6 +48,11 @@ def _read(
         ) from None
     except UserError as error:
         raise UserError(f"decode.glossary: {error}") from None
+    if sum(map(bool, map(_language_of, reading.header or ()))) > 2:  # a term may lack one of many
+        gaps = [row for row in rows if not all(row.texts)]
+        for row in gaps:
+            reading.count_skipped(row._replace(skipped="terms without a translation"))
+        rows = [row for row in rows if all(row.texts)]
     reading.log_findings()
     return Glossary(_terms(path, rows))
 
@@ -86,12 +91,16 @@ def _names(path: Path, first_two: Format, plain: Format) -> list[str]:
     return reading.header or list(reading.codes)
 
 
+def _language_of(name: str) -> str | None:
+    return named_language(name) or named_language(name.partition("(")[0])
+
+
 def _by_language(path: Path, names: list[str], languages: Languages) -> dict[str, str] | None:
     """None, unless the names are those of several languages. `ID` is rarely Indonesian."""
     codes = {
         name: code
         for name in names
-        if (code := named_language(name)) and (name.lower() != "id" or "id" in languages)
+        if (code := _language_of(name)) and (name.lower() != "id" or "id" in languages)
     }
     if len(set(codes.values())) < 2 or set(_SIDES) <= {name.lower() for name in names}:
         return None

@@ -11,6 +11,7 @@ _CHOICE = regex.compile(
     r"(?(DEFINE)(?P<inside>(?:[^{}]++|\{(?&inside)\})*+))"
 )
 _WORDS_IN_BRACES = regex.compile(r"(?<![{$%#])\{(\p{L}++ \p{L}[^{}|=]*+)\}")
+_BETWEEN_FORMS = regex.compile(r" \| (?![^{}]{0,200}+\})")  # and not inside braces
 
 
 class Piece(NamedTuple):
@@ -37,6 +38,12 @@ def pieces_of(text: str, syntax: str = "", in_plural: bool = False) -> Iterator[
 def _of_plain(text: str, syntax: str, in_plural: bool) -> Iterator[Piece]:
     """Several words in braces are no placeholder. A broken message stays whole."""
     first, *others = [text] if START.search(text) else _WORDS_IN_BRACES.split(text)
-    yield Piece(syntax, first, in_plural)
+    yield from _of_forms(first, syntax, in_plural)
     for number, part in enumerate(others):
-        yield Piece("{}"[number % 2], part, in_plural)
+        yield from _of_forms(part, "{}"[number % 2], in_plural)
+
+
+def _of_forms(text: str, syntax: str, in_plural: bool) -> Iterator[Piece]:
+    """Some libraries write a plural as `one file | many files`."""
+    for number, form in enumerate(_BETWEEN_FORMS.split(text)):
+        yield Piece(" | " if number else syntax, form, in_plural)

@@ -90,6 +90,16 @@ class Segment:
         missing = [*self.missing_items(output), *self.missing_terms(output)]
         return len(missing) + self.missing_numbers(output)
 
+    def _spaced_as_in_source(self, output: str, placeholder: str) -> str:
+        """No space is added in `report.%s`, or between a tag and its word."""
+        if f".{placeholder}" in self.source:
+            output = output.replace(f". {placeholder}", f".{placeholder}")
+        if spans.has_tag(self.items[placeholder]) and f" {placeholder} " not in self.source:
+            closes = f" {placeholder}" not in f" {self.source}"
+            spaced = f"{placeholder} " if closes else f" {placeholder}"
+            output = output.replace(f" {placeholder} ", spaced)
+        return output
+
     def restored(self, output: str) -> str:
         def item(match: regex.Match[str]) -> str:
             """An item that stood apart must not grow onto a word, which would change a URL."""
@@ -113,8 +123,7 @@ class Segment:
         if self.accelerator:
             (output,) = self.accelerator.put_into([output])
         for placeholder in self.items:
-            if f".{placeholder}" in self.source:  # as in `report.%s`
-                output = output.replace(f". {placeholder}", f".{placeholder}")
+            output = self._spaced_as_in_source(output, placeholder)
         return _PLACEHOLDER.sub(item, output) if self.items else output
 
 

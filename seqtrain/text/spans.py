@@ -31,7 +31,10 @@ _CERTAIN = {
     "e-mail": rf"(?<![.+-]|{_SPACED})(?:[.+-]|{_SPACED})++"
     rf"@(?:-|{_SPACED})++(?:\.(?:-|{_SPACED})++)+",
     # In `50%ige`, there is none.
-    "printf": rf"%%|(?:(?<!\d)|(?!%\p{{L}}{{2}}))%(?:\d+\$|\([\w.]+\)|\[\d\])?{_CONVERSION}|%<\w+>",
+    "printf": rf"%%|(?:(?<!\d)|(?!%\p{{L}}{{2}}))%(?:\d+\$|\([\w.]+\)|\[\d\])?{_CONVERSION}",
+    "ruby": rf"%<\w+>(?:{_CONVERSION})?",
+    "date or time": r"(?<!\d)%[-_0^:]?[EO]?[A-Za-z](?![a-z]{2})",
+    "template": r"<%[^%\n]{1,200}+%>|\[\[[^\[\]\n]{1,200}+\]\]",
     "named": r"%[A-Za-z_][A-Za-z0-9_]{2,}%(?![a-z])|%#@\w+@|\$t\([^()]*\)|\[X\d+X\]",
     "variable or escape": r"\$[A-Za-z_][A-Za-z0-9_]*|\\[nrt]|&(?:\w{2,10}|#\w{1,8});|&&",
     "tag": _TAG.pattern,
@@ -57,6 +60,7 @@ GUESSED = {
         rf"|\*(?:\.[A-Za-z0-9]++)++)(?!{_SPACED})(?:\?\w+={_REST_OF_URL})?",
         "path": rf"(?<![/<>.%}}]|{_SPACED})(?:(?:~|\.\.?|/[A-Za-z0-9_.-]++)(?:/[A-Za-z0-9_.-]+)+"
         r"(?:/|(?<!\.))|[A-Z]:\\[A-Za-z0-9_.\\-]+(?<!\.))",
+        "named argument": r"(?<!\S):[a-z][a-z_]+",
         "option": r"(?<![\w-])--[a-z][a-z0-9-]+",
         "constant": rf"(?<!{_SPACED})[A-Z]{{2,}}+(?:_[A-Z0-9]++)++(?!{_SPACED})",
     }.items()

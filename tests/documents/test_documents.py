@@ -281,6 +281,8 @@ def test_the_command_takes_files_and_folders(trained, cli, refused):
     assert model.translate_file("site/b.json", "b.json").units == 1
     assert Path("b.json").read_text() == f'{{"a": "{owl}"}}'
     assert "is also an input" in refused("translate", trained, "b.json", "--output=b.json")
+    Path("site/z.json").write_text("{")
+    assert "z.json, line 1" in refused("translate", trained, "site", "--output=other")
     assert "cannot write .png" in refused("translate", trained, "site/c.png", "--output=c.png")
     assert "seqtrain translate" in refused("predict", trained, "--input=b.json", "--output=a.po")
 
@@ -301,6 +303,8 @@ def xliff(source, target=""):
         ("a.md", "---\n# note\ntitle: a\n---\n<div>\n<pre>\nls a\n\nls b\n</pre>\n</div>\n\nFOX\n"),
         ("a.html", "<p>{% if a > b %}FOX{% endif %} <?php echo $a->b; ?> FOX</p>"),
         ("a.html", "<p translate=no>Acme<div>FOX</div><dt translate=no>Acme<dd>FOX"),
+        ("a.html", '<meta name="description" content="FOX"><input type=submit value="FOX">'),
+        ("a.md", "# FOX {#id}\n"),
         ("a.txt", "FOX _exit FOX user_id, &value FOX\n"),
         ("a.json", '["FOX %n %#@n@ $t(common.ok) %folder%"]'),
     ],
@@ -315,6 +319,11 @@ def test_further_habits_of_real_files():
     assert ">FOX<" in translated("a.xlf", xliff("fox", '<target state="new">fox</target>'))
     assert translated("a.csv", "source\nfox\n").lstrip("\ufeff") == "source,de\r\nfox,FOX\r\n"
     assert translated("a.md", "a **b** c\n", lambda _: "x<g1> y </g1>z") == "x **y** z\n"
+    assert translated("a.csv", "en\nfox\n").lstrip("\ufeff") == "en,de\r\nfox,FOX\r\n"
+    assert translated("a.csv", "key,English\na,fox\n") == "key,English,de\na,fox,FOX\n"
+    assert translated("a.arb", '{"@@locale": "en"}') == '{"@@locale": "de"}'
+    entry = '#, c-format\nmsgid "a % d fox"\nmsgstr ""\n'
+    assert 'msgstr "A % d FOX"' in translated("a.po", entry)
     page = '<meta charset="windows-1251"><p>лиса'
     assert translated("a.html", page.encode("cp1251")).decode() == '<meta charset="utf-8"><p>ЛИСА'
     menu = Accelerators.of(["Sa_ve all", "_Open", "Zoom _1", "Invalid user_id"])
@@ -345,7 +354,7 @@ SECOND_XLIFF = '<xliff version="2.0"><file><unit id="u">{}</unit></file></xliff>
          f"de\treview\nfox\t1\tFOX\t{NOTE}\nowl\t2\tOWL\t\n"),
         ("a.md", "# fox\n\nowl\n", f"# FOX<!-- {NOTE} -->\n\nOWL\n"),
         ("a.html", "<title>fox</title><p>fox<p>owl", f"FOX</title><p>FOX<!-- {NOTE} --><p>OWL"),
-        ("a.json", '["fox", "owl"]', f"a.json, at 'FOX': {NOTE}"),
+        ("a.json", '["fox", "owl"]', f"a.json, at 'fox': {NOTE}"),
     ],
 )  # fmt: skip
 def test_weak_units_are_marked_in_the_formats_own_way(name, text, marked, monkeypatch):

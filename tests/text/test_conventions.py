@@ -113,6 +113,7 @@ def test_digits_never_change():
     text = "Python 3.11 kostet 1.044,50"
     assert translated(text, careless, corpus=amounts) == "Python 3.11 kostet 1,044.50"
     assert translated("Take 1.5 mg", lambda text: text.replace("1.5", "5,1")) == "Take 1.5 mg"
+    assert translated("At -5 degrees", lambda text: text.replace("-", "")) == "At -5 degrees"
     spelt_out = [(f"{n} men", "viele Männer") for n in range(5)]
     assert translated("2 men", lambda _: "zwei Männer", corpus=spelt_out) == "zwei Männer"
 
@@ -121,6 +122,8 @@ def test_white_space_and_the_syntax_of_messages_stay():
     text = " Left: %d\nright \n{n, plural, one {# file} other {# files}} {some words} {x y=1} "
     expected = " LEFT: %d\nRIGHT \n{n, plural, one {# FILE} other {# FILES}} {SOME WORDS} {x y=1} "
     assert translated(text, str.upper) == expected
+    assert sources("no file | {n} files {{ a | b }}") == ["no file", "⓵ files ⓶"]
+    assert translated("A <b>red</b> fox", lambda _: "Ein ⓵ rot ⓶ x") == "Ein <b>rot</b> x"
     plural = "{n, plural, one {a} other {b}}"
     assert translated(plural, lambda text: text + "}#") == plural
 

@@ -26,6 +26,7 @@ find_spans = Protection().spans
         "{n, plural, one {# file. Yes} other {# files}}",
         "%d.%d", "{name}.{ext}", "%q", "%+v", "%S", "%folder%", "[X6X]", "&&", "`make test`",
         "/etc/app/settings.conf", "~/a.b", "file.txt", "*.PNG", "page.php?Id=3", "--dry-run",
+        "%H:%M:%S", "%Y-%m-%d", "%OB", "%<num>d", "<%= name %>", "[[link]]",
     ],
 )  # fmt: skip
 def test_an_item_is_found_whole_and_without_the_punctuation_around_it(item):
@@ -152,6 +153,7 @@ def test_any_kind_of_space_in_a_term_matches_any_other():
     [
         "en,fr,de\nfox,renard,Fuchs\n",
         "ID,English,German\n1,fox,Fuchs\n",
+        "English (US),French (France),German (Germany)\nfox,renard,Fuchs\nowl,hibou,\n",
         "de-DE\ten-US\nFuchs\tfox\n",
         "Our terms\n\nGerman;French;English\nFuchs;renard;fox\n",
         '{"fr": "renard", "de": "Fuchs", "en": "fox"}\n',
