@@ -94,10 +94,10 @@ class Segment:
         """No space is added in `report.%s`, or between a tag and its word."""
         if f".{placeholder}" in self.source:
             output = output.replace(f". {placeholder}", f".{placeholder}")
-        if spans.has_tag(self.items[placeholder]) and f" {placeholder} " not in self.source:
+        if spans.has_tag(self.items[placeholder]) and f" {placeholder} " not in f" {self.source} ":
             closes = f" {placeholder}" not in f" {self.source}"
             spaced = f"{placeholder} " if closes else f" {placeholder}"
-            output = output.replace(f" {placeholder} ", spaced)
+            output = regex.sub(rf"(?:^| ){placeholder}(?: |$)", spaced, output).strip(" ")
         return output
 
     def restored(self, output: str) -> str:

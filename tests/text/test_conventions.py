@@ -124,6 +124,7 @@ def test_white_space_and_the_syntax_of_messages_stay():
     assert translated(text, str.upper) == expected
     assert sources("no file | {n} files {{ a | b }}") == ["no file", "⓵ files ⓶"]
     assert translated("A <b>red</b> fox", lambda _: "Ein ⓵ rot ⓶ x") == "Ein <b>rot</b> x"
+    assert translated("<p>A fox</p>", lambda _: "⓵ Fuchs ⓶") == "<p>Fuchs</p>"
     plural = "{n, plural, one {a} other {b}}"
     assert translated(plural, lambda text: text + "}#") == plural
 

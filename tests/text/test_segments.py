@@ -26,7 +26,7 @@ find_spans = Protection().spans
         "{n, plural, one {# file. Yes} other {# files}}",
         "%d.%d", "{name}.{ext}", "%q", "%+v", "%S", "%folder%", "[X6X]", "&&", "`make test`",
         "/etc/app/settings.conf", "~/a.b", "file.txt", "*.PNG", "page.php?Id=3", "--dry-run",
-        "%H:%M:%S", "%Y-%m-%d", "%OB", "%<num>d", "<%= name %>", "[[link]]",
+        "%H:%M:%S", "%Y-%m-%d", "%OB", "%<num>d", "<%= name %>", "[[link]]", "System.Xml",
     ],
 )  # fmt: skip
 def test_an_item_is_found_whole_and_without_the_punctuation_around_it(item):
@@ -39,6 +39,7 @@ def test_an_item_is_found_whole_and_without_the_punctuation_around_it(item):
     [
         "50 % der, 50%ige", "in the 1990s", "100-lětny 20-year", "a < b > c", "z.B. 3.14 in 2020",
         "a 5-year-old in his mid-20s plays 1-on-1", "and/or in/out/up", "`a' and `b'",
+        "/Help/Manual",
     ],
 )  # fmt: skip
 def test_ordinary_text_has_no_items(text):
