@@ -106,9 +106,9 @@ def test_what_is_forced_is_counted_in_every_output_of_an_ensemble(runs, tmp_path
     hypotheses = json.loads(result.out.splitlines()[0])["hypotheses"]
     assert len({hypothesis["text"] for hypothesis in hypotheses}) == 3
     for text in (hypothesis["text"] for hypothesis in hypotheses):
-        assert [text.count(item) for item in ("{n, plural, one {", "} other {", "<b>", "😀")] == [
-            1
-        ] * 4
+        kept = ("{n, plural, one {", "} other {", "<b>", "</b>", "😀")
+        assert [text.count(item) for item in kept] == [1] * 5
+        assert (text.count("{"), text.count("}")) == (3, 3)
         assert text.count("#") == 2
         assert text.index("<b>") < text.index("</b>")
     assert "of 5 protected spans had to be forced" in result.err
