@@ -52,5 +52,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[demo,documents,export,hf,joblib,mlflow,optuna,parquet,rouge,slurm,speech,spreadsheet,wandb,dev]'
+	$(INSTALL) '.[demo,documents,export,hf,joblib,mlflow,optuna,parquet,rouge,serve,slurm,speech,spreadsheet,wandb,dev]'
 	@touch $@

@@ -13,7 +13,6 @@ from seqtrain.data.in_memory import table_of
 from seqtrain.errors import UserError
 from seqtrain.progress import console, is_watched, quietly_but_for_warnings
 from seqtrain.store.files import Folder
-from seqtrain.training.start import start
 
 if TYPE_CHECKING:
     from seqtrain.inference.model import Model
@@ -64,6 +63,8 @@ def train(
         UserError: The input or the config is wrong.
         RunError: The run cannot go on for another known reason.
     """
+    from seqtrain.training.start import start
+
     if isinstance(overrides, Mapping):
         overrides = as_arguments(overrides)
     arguments = [overrides] if isinstance(overrides, str) else list(overrides)
@@ -86,10 +87,10 @@ def load(
     precision: str = "auto",
     trust: bool = False,
 ) -> "Model":
-    """Load a run or model folder, or several as an ensemble.
+    """Load a run, a model folder or a translator's export, or several runs as an ensemble.
 
     Args:
-        run: A `Run`, the folder of a run, a model or a checkpoint, or a list of them.
+        run: A `Run`, the folder of a run, a model, a checkpoint or an export, or a list of them.
         device: `cpu`, `cuda`, or `auto` for a GPU if there is one.
         devices: How many devices share the work.
         precision: `float32`, `bfloat16`, `float16`, or `auto` for half precision on a GPU.
@@ -99,7 +100,7 @@ def load(
     Raises:
         UserError: The folder holds no whole model, or is not trusted.
     """
-    from seqtrain.inference.loading import load_folders
+    from seqtrain.inference.loading import load_folders, open_runner
     from seqtrain.inference.model import Model
 
     folders = [run] if isinstance(run, str | os.PathLike) else run
@@ -111,4 +112,4 @@ def load(
         "parallel.devices": devices,
         "parallel.precision": precision,
     }
-    return Model(replace(loaded, config=with_values(loaded.config, hardware)))
+    return Model(open_runner(replace(loaded, config=with_values(loaded.config, hardware))))

@@ -16,6 +16,7 @@ from seqtrain.config.overrides import parse
 from tests.support import ROOT, after_update, die, toy_job, toy_pairs, write_split
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # before any test imports transformers
+os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1,localhost"
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 HYDRAS_COMPOSE = App.compose
@@ -158,3 +159,10 @@ def trained(tmp_path_factory, environment):
     ]  # fmt: skip
     assert main(arguments) == 0
     return folder / "run"
+
+
+@pytest.fixture(scope="session")
+def exported(trained):
+    folder = trained.parent / "export"
+    assert main(["export", str(trained), "--format=ctranslate2", f"--output={folder}"]) == 0
+    return folder

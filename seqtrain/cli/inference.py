@@ -13,7 +13,7 @@ from seqtrain.store.files import as_json
 
 if TYPE_CHECKING:
     from seqtrain.inference.files import GivenFiles
-    from seqtrain.training.loading import Loaded
+    from seqtrain.training.trained import Trained
 
 _KEYS = (
     "decode", "batch.valid_tokens", "parallel.device", "parallel.precision", "data.audio_dir",
@@ -31,7 +31,7 @@ def _parser(command: Callable[[list[str]], None]) -> Parser:
     parser = Parser(prog=f"seqtrain {command.__name__}", description=command.__doc__)
     what = "a run folder or its model folder"
     if command is not export:
-        what += ", or a Hugging Face model's name or folder"
+        what += ", a translator's export to CTranslate2, or a Hugging Face model"
     parser.add_argument("run", type=Path, metavar="RUN", help=what)
     if command is translate:
         parser.add_argument("file", type=Path, metavar="FILE", help="a document, or a folder")
@@ -47,21 +47,34 @@ def _parser(command: Callable[[list[str]], None]) -> Parser:
     return parser
 
 
-def _load(options: Namespace, given: "GivenFiles", keys: tuple[str, ...] = _KEYS) -> list["Loaded"]:
+def _load(
+    options: Namespace, given: "GivenFiles", keys: tuple[str, ...] = _KEYS
+) -> list["Trained"]:
     """The command's model or ensemble, and then any that it is compared with."""
+    systems = [[options.run, *getattr(options, "ensemble", [])]]
+    if rival := getattr(options, "compare", None):
+        systems.append([rival])
+    return load(systems, options.overrides, given, options.trust, keys)
+
+
+def load(
+    systems: list[list[Path]],
+    overrides: list[str],
+    given: "GivenFiles",
+    trust: bool,
+    keys: tuple[str, ...],
+) -> list["Trained"]:
+    """`keys` are those that the command has a use for."""
     from seqtrain.allocator import tune_memory
     from seqtrain.config.overrides import split_override
     from seqtrain.inference.hub_models import MODEL_KEYS, is_hub_model
     from seqtrain.inference.loading import load_systems
 
     tune_memory()
-    systems = [[options.run, *getattr(options, "ensemble", [])]]
-    if rival := getattr(options, "compare", None):
-        systems.append([rival])
-    loaded = load_systems(systems, options.overrides, given, options.trust)
+    loaded = load_systems(systems, overrides, given, trust)
     has_hub_model = any(is_hub_model(folder) for folders in systems for folder in folders)
     usable = (*keys, *MODEL_KEYS) if has_hub_model else keys
-    for key, _ in map(split_override, options.overrides):
+    for key, _ in map(split_override, overrides):
         if not key.startswith(usable):
             raise UserError(f"{key} has no effect on a trained model. These do: {', '.join(keys)}.")
     return loaded
@@ -226,6 +239,9 @@ def export(arguments: list[str]) -> None:
         parser.error("--int8 needs --format ctranslate2")
     from seqtrain.inference.exports import export as exporting
     from seqtrain.inference.files import GivenFiles
+    from seqtrain.training.loading import Loaded
 
     (loaded,) = _load(options, GivenFiles(None, []), ("decode",))
+    if not isinstance(loaded, Loaded):
+        raise UserError(f"{options.run} is an export already. Give the run that it came from.")
     print(exporting.export(loaded, options.format, options.output, int8=options.int8))

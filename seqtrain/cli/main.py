@@ -21,6 +21,7 @@ commands:
   seqtrain evaluate RUN [...]             print metrics as one JSON object
   seqtrain score RUN [...]                print the log-probability of given pairs
   seqtrain export RUN [...]               write the model in another format
+  seqtrain serve RUN... [...]             answer translation tools, OpenAI clients and browsers
   seqtrain tool NAME [...]                run one of the tools
 
 Each command and tool has its own --help. To train on your own files:
@@ -35,6 +36,7 @@ _COMMANDS = {
     "evaluate": "inference",
     "score": "inference",
     "export": "inference",
+    "serve": "serving",
 }
 
 

@@ -10,6 +10,8 @@ from seqtrain.data.fields.field_type import RESERVED
 from seqtrain.data.ragged import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# It gets the ids of the leading hypothesis before each step, and says whether to go on.
+Watcher = Callable[[Array], bool]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Example:
     update_seed: int = 0  # of the update that has drawn it; 0 outside training
     label_names: Collection[str] = RESERVED
     text: str | None = None  # its whole source, for the steps around the search and for review
+    watcher: Watcher | None = None  # of its search
 
     @property
     def seed(self) -> int:

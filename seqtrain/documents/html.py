@@ -128,7 +128,8 @@ def kept_spans(page: str, job: Job) -> list[range]:
 
 def translate(job: Job) -> bytes:
     source = job.source
-    if (declared := _CHARSET.search(source.start)) and source.format.encoding == "utf-8":
+    is_open = source.format.encoding == "utf-8" and not source.format.force_encoding
+    if is_open and (declared := _CHARSET.search(source.start)):
         with suppress(LookupError):
             format = replace(source.format, encoding=codecs.lookup(declared[2]).name)
             job = replace(job, source=replace(source, format=format))

@@ -36,6 +36,7 @@ class Translator:
     units: int = 0
     flagged: int = 0
     flags: Counter[str] = field(default_factory=Counter)
+    least_confidence: float | None = None
 
     def __call__(self, units: Sequence[Unit]) -> list[Translation]:
         split = [list(self._lines(unit)) for unit in units]
@@ -44,6 +45,8 @@ class Translator:
         self.units += sum(map(has_words, units))
         self.flagged += sum(bool(result.flags) for result in results)
         self.flags.update(flag for result in results for flag in result.flags)
+        known = (self.least_confidence, *(result.confidence for result in results))
+        self.least_confidence = min((each for each in known if each is not None), default=None)
         return results
 
     def count_as_left(self, unused: Translation) -> Translation:

@@ -1,61 +1,57 @@
-"""Write texts with a model, and score given ones."""
+"""Write texts with a model, and score given ones: all of it that needs no particular library."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from seqtrain.data.example import Example, holds_tokens
-from seqtrain.errors import UserError
-from seqtrain.generation.batches import Batch, Batcher
+from seqtrain.data.ragged import Array
 from seqtrain.generation.windows import in_windows
-from seqtrain.nn.loss import label_scores
-from seqtrain.nn.transfer import to_device
-from seqtrain.search.beam import beam_search
 from seqtrain.search.consensus import by_consensus
-from seqtrain.search.constraints import BeamHypothesis, Constraints
-from seqtrain.search.ctc import WithCTC
-from seqtrain.search.sampling import Sampler, choose_tokens, likeliest
+from seqtrain.search.hypothesis import BeamHypothesis
 from seqtrain.text.config import Decoding
 from seqtrain.text.output import Output
 from seqtrain.text.steps import TextSteps
+from seqtrain.vocab.vocabulary import Vocabulary
 
 
-class Generator:
-    """It works on one batch at a time, on the model's device."""
+class Generator(ABC):
+    """It works on one batch at a time. A subclass searches and scores ids."""
 
-    def __init__(self, batcher: Batcher, decoding: Decoding) -> None:
-        self.batcher = batcher
-        self.model = batcher.model
-        self.vocabulary = batcher.vocabulary
+    def __init__(self, vocabulary: Vocabulary, decoding: Decoding) -> None:
+        self.vocabulary = vocabulary
         self.decoding = decoding
+
+    @abstractmethod
+    def token_log_probs(self, pairs: Sequence[Example]) -> list[list[float]]:
+        """Those of each pair's `labels`."""
+
+    @abstractmethod
+    def _search(self, examples: Sequence[Example]) -> list[list[BeamHypothesis]]:
+        """Return the hypotheses of each, best first."""
+
+    def token_sums(self, pairs: Sequence[Example]) -> list[list[float]]:
+        """The log-probability and the number of all tokens that have a loss."""
+        return [[sum(own), len(own)] for own in self.token_log_probs(pairs)]
+
+    def labels(self, pair: Example) -> Array:
+        return np.append(pair.ids["target"], self.vocabulary["target"].eos_id).astype(np.int64)
+
+    def windows(self, example: Example) -> Sequence[Example]:
+        """The parts in which the model reads it."""
+        return [example]
 
     @cached_property
     def steps(self) -> TextSteps:
         return TextSteps(self, self.vocabulary, self.decoding)
 
-    @property
-    def device(self) -> torch.device:
-        return next(self.model.parameters()).device
-
-    def batch_of(self, pairs: Sequence[Example]) -> Batch:
-        return to_device(self.batcher.pairs(pairs), self.device)
-
-    def token_scores(self, pairs: Sequence[Example]) -> Sequence[Tensor]:
-        """`[tokens, 2]` for each: a label's log-probability, and 1 if it was the first choice."""
-        batch = self.batch_of(pairs)
-        scores = label_scores(self.model.log_probs(batch.source, batch.target), batch.labels)
-        on_host = torch.stack([column.float() for column in scores], 1).cpu()
-        return on_host.split(list(map(self.batcher.scored_tokens, pairs)))
-
     def candidates(self, examples: Sequence[Example]) -> list[list[Output]]:
         """Return up to `n_best` outputs for each example, through any steps on text."""
-        windows = list(map(self.model.windows, examples))
+        windows = list(map(self.windows, examples))
         if any(len(own) > 1 for own in windows):
             return in_windows(self.search, windows)
         if not self.decoding.steps or any(example.text is None for example in examples):
@@ -69,7 +65,7 @@ class Generator:
         return [next(found)[0].text if altered else None for altered in is_altered]
 
     def log_probs(self, pairs: Sequence[Example]) -> list[float]:
-        return [scores[:, 0].sum().item() for scores in self.token_scores(pairs)]
+        return list(map(sum, self.token_log_probs(pairs)))
 
     def search(
         self, examples: Sequence[Example], faults: Sequence[Callable[[str], int]] = ()
@@ -95,45 +91,14 @@ class Generator:
             for values in example.sources
         )
 
-    def _search(self, examples: Sequence[Example]) -> list[list[BeamHypothesis]]:
-        decoding = self.decoding
-        tokenizer = self.vocabulary["target"]
-        prefix = tokenizer.encode(decoding.prefix) if decoding.prefix else []
-        prefixes = [list(example.ids.get("prefix", prefix)) for example in examples]
-        constraints = Constraints(
-            tokenizer.bos_id,
-            tokenizer.eos_id,
-            [decoding.cap(sum(map(len, example.sources))) for example in examples],
-            self.device,
-            banned_ids=tokenizer.control_ids,
-            invisible_ids=None if decoding.allow_blank else tokenizer.invisible_ids,
-            prefixes=prefixes,
-            spelling=tokenizer.spelling(decoding.control_characters),
-            no_repeat_ngram=decoding.no_repeat_ngram or 0,
-            min_length=decoding.min_length or 0,
-        )
-        stepper = self.model.start(to_device(self.batcher.sources(examples), self.device))
-        if isinstance(stepper, WithCTC):
-            stepper.weight = decoding.ctc_weight
-        if decoding.sample:
-            sampler = Sampler(
-                decoding.seed,
-                [example.index for example in examples],
-                temperature=decoding.temperature,
-                top_k=decoding.top_k,
-                top_p=decoding.top_p,
-            )
-            return choose_tokens(stepper, constraints, sampler, decoding.width)
-        if decoding.width == 1:
-            return choose_tokens(stepper, constraints, likeliest)
-        return beam_search(
-            stepper,
-            constraints,
-            decoding.width,
-            decoding.length_penalty,
-            decoding.candidates,
-            stops_early=decoding.stopping == "early",
-        )
+    def _prefix(self, example: Example) -> list[int]:
+        if "prefix" in example.ids:
+            return example.ids["prefix"].tolist()
+        prefix = self.decoding.prefix
+        return self.vocabulary["target"].encode(prefix) if prefix else []
+
+    def _cap(self, example: Example) -> int:
+        return self.decoding.cap(sum(map(len, example.sources)))
 
     def _select(self, example: Example, found: list[BeamHypothesis]) -> list[Output]:
         decoding = self.decoding
@@ -163,17 +128,4 @@ class Generator:
                 next(unknown, "") if i == tokenizer.unk_id else tokenizer.pieces[i] for i in ids
             )
             return tokenizer.join(list(filter(None, symbols)))
-        if not (self.decoding.replace_unk and tokenizer.unk_id in ids):
-            return tokenizer.decode(ids)
-        pair = replace(example, ids={**example.ids, "target": np.array(ids)})
-        batch = self.batch_of([pair])
-        words = example.spelling[: len(example.sources[0])]
-        places = [place for place, word in enumerate(words) if word]
-        attention = self.model.source_attention(batch.source, batch.target)
-        if attention is None:
-            raise UserError("decode.replace_unk needs a single LSTM, not an ensemble.")
-        attended = attention.cpu()[0, :-1, places].argmax(1)
-        return tokenizer.join([
-            words[places[place]] if id == tokenizer.unk_id else tokenizer.pieces[id]
-            for id, place in zip(ids, attended.tolist(), strict=True)
-        ])  # fmt: skip
+        return tokenizer.decode(ids)

@@ -39,17 +39,16 @@ def scored(
 ) -> list[Hypothesis]:
     """Each output is a text, and its segments as examples with their targets."""
     tokenizer = generator.vocabulary["target"]
-    if any(len(generator.model.windows(pair)) > 1 for _, pairs in outputs for pair in pairs):
+    if any(len(generator.windows(pair)) > 1 for _, pairs in outputs for pair in pairs):
         raise UserError("scores need a recording that fits the model's window. Give its segments.")
-    token_scores = iter(generator.token_scores([pair for _, pairs in outputs for pair in pairs]))
+    scores = iter(generator.token_log_probs([pair for _, pairs in outputs for pair in pairs]))
     hypotheses = []
     for text, pairs in outputs:
         ids: list[int] = []
         log_probs: list[float] = []
         for pair in pairs:
-            labels = generator.batcher.labels(pair).tolist()
-            ids += labels
-            log_probs += next(token_scores)[-len(labels) :, 0].tolist()  # not a chat's earlier ones
+            ids += generator.labels(pair).tolist()
+            log_probs += next(scores)
         total = sum(log_probs)
         score = total / len(ids) ** generator.decoding.length_penalty
         hypotheses.append(

@@ -16,14 +16,14 @@ from torch import Tensor, nn
 
 from seqtrain.data.example import Example
 from seqtrain.data.ragged import Array
-from seqtrain.generation.generator import Generator
+from seqtrain.generation.torch_generator import TorchGenerator
 from seqtrain.nn.transfer import to_device
 
 _MOST_TOKENS = 12
 _LEAST_SPREAD = 0.05  # in nats. Where all tokens score alike, rounding is all that is left
 
 
-def stepwise_gap(generator: Generator, examples: Sequence[Example]) -> float:
+def stepwise_gap(generator: TorchGenerator, examples: Sequence[Example]) -> float:
     """The difference between the two at the worst step, over the spread of the tokens' scores."""
     targets = _targets(generator, examples)
     with _without_zeros(generator.model):
@@ -32,7 +32,7 @@ def stepwise_gap(generator: Generator, examples: Sequence[Example]) -> float:
     return float(torch.stack([step.mean() for step in gaps]).max())
 
 
-def _targets(generator: Generator, examples: Sequence[Example]) -> Array:
+def _targets(generator: TorchGenerator, examples: Sequence[Example]) -> Array:
     """`[sentences, width, length]`: other tokens for each hypothesis, no longer than a real one."""
     tokenizer = generator.vocabulary["target"]
     ordinary = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.control_ids)
@@ -56,7 +56,7 @@ def _without_zeros(model: nn.Module) -> Iterator[None]:
         torch.clear_autocast_cache()
 
 
-def _whole(generator: Generator, examples: Sequence[Example], targets: Array) -> Tensor:
+def _whole(generator: TorchGenerator, examples: Sequence[Example], targets: Array) -> Tensor:
     """`[sentences, labels, vocabulary]`, on the host. A chat's earlier replies are left out."""
     pairs = [
         replace(example, ids={**example.ids, "target": ids})
@@ -72,7 +72,7 @@ def _whole(generator: Generator, examples: Sequence[Example], targets: Array) ->
 
 
 def _gaps_of_steps(
-    generator: Generator, examples: Sequence[Example], targets: Tensor, whole: Tensor
+    generator: TorchGenerator, examples: Sequence[Example], targets: Tensor, whole: Tensor
 ) -> Iterator[Tensor]:
     """Do all that a beam search does: branch, swap hypotheses, and let a sentence end early."""
     moved = partial(to_device, device=generator.device)

@@ -8,7 +8,6 @@ from seqtrain.data.corpus import TAG, Corpus
 from seqtrain.data.files import Reading
 from seqtrain.data.ragged import Array
 from seqtrain.data.strings import normalize
-from seqtrain.engine.evaluation import Evaluation
 from seqtrain.errors import UserError
 from seqtrain.inference import resampling
 from seqtrain.inference.error_report import System, page
@@ -17,8 +16,8 @@ from seqtrain.inference.files import lines_of
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import count, log
 from seqtrain.store.files import one_line
+from seqtrain.tasks.evaluation import Evaluation
 from seqtrain.tasks.metrics import BY_TOKEN, Statistics, find_metrics
-from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.text.output import Output
 
 _SCORING_KEYS = ("bleu_tokenizer", "rouge_stemming", "merge_references")
@@ -35,19 +34,17 @@ class Assessment:
     def of_model(cls, name: str, runner: Runner, corpus: Corpus) -> "Assessment":
         evaluation = evaluated(runner, corpus)
         runner.log_findings()
-        task = runner.tasks[0]
-        if not isinstance(task, Seq2Seq):
-            return cls(name, runner, evaluation, resampling.of_task(task, evaluation))
+        if not runner.searches:
+            return cls(name, runner, evaluation, resampling.of_task(runner, evaluation))
         samples = resampling.of_tokens(runner, corpus, evaluation)
-        return cls(
-            name, runner, evaluation, samples | resampling.of_outputs(task.scorer, evaluation)
-        )
+        samples |= resampling.of_outputs(runner.scorer, evaluation)
+        return cls(name, runner, evaluation, samples)
 
     @classmethod
     def of_file(cls, path: Path, runner: Runner, corpus: Corpus) -> "Assessment":
         """Another system's outputs, one a line, by the runner's metrics."""
         require_outputs(runner, "--hypotheses")
-        scorer = runner.seq2seq().scorer
+        scorer = runner.scorer
         if left_out := [metric.name for metric in scorer.metrics if metric.takes_candidates]:
             log.info("%s has one output an example, so no %s", path, ", ".join(left_out))
         scorer = replace(scorer, metrics=[m for m in scorer.metrics if m.name not in left_out])
@@ -99,17 +96,18 @@ class Assessment:
         """BLEU and chrF, where they are not among its metrics."""
         if not isinstance(self.evaluation.outputs[0], Output):
             return {}
-        task = self.runner.seq2seq()
         lacking = [name for name in ("bleu", "chrf") if name not in self.samples]
-        scorer = replace(task.scorer, metrics=find_metrics(lacking, task.bleu_tokenizer))
+        scorer = replace(
+            self.runner.scorer, metrics=find_metrics(lacking, self.runner.bleu_tokenizer)
+        )
         return scorer.statistics(self.evaluation.outputs, self.evaluation.texts)
 
     def write_outputs(self, stream: TextIO) -> None:
-        as_line = self.runner.tasks[0].as_line
+        as_line = self.runner.as_line
         stream.writelines(f"{one_line(as_line(output))}\n" for output in self.evaluation.outputs)
 
     def write_report(self, stream: TextIO, rival: "Assessment | None") -> None:
-        scorer = self.runner.seq2seq().scorer
+        scorer = self.runner.scorer
         ours = System(self.name, scorer, self.evaluation)
         theirs = System(rival.name, scorer, rival.evaluation) if rival else None
         stream.writelines(f"{line}\n" for line in page(ours, theirs, self.intervals))
@@ -126,7 +124,7 @@ def scoring_like(rival: Runner, runner: Runner) -> Runner:
 
 
 def require_outputs(runner: Runner, option: str) -> None:
-    if not (isinstance(runner.tasks[0], Seq2Seq) and runner.seq2seq().scorer.metrics):
+    if not (runner.searches and runner.scorer.metrics):
         raise UserError(f"{option} needs outputs to score. Set task.metrics=[bleu,chrf].")
 
 

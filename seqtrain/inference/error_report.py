@@ -11,9 +11,9 @@ import numpy as np
 
 from seqtrain.data.ragged import Array
 from seqtrain.data.scripts import UNSPACED
-from seqtrain.engine.evaluation import Evaluation
 from seqtrain.inference.resampling import Interval
 from seqtrain.progress import printable
+from seqtrain.tasks.evaluation import Evaluation
 from seqtrain.tasks.metrics import chrf_statistics
 from seqtrain.tasks.scoring import Scorer, split_texts
 

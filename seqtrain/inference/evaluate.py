@@ -12,13 +12,12 @@ from seqtrain.data.languages import agree, described
 from seqtrain.data.reader import with_references
 from seqtrain.data.selection import Selection
 from seqtrain.data.transforms.lexicon import learn_lexicon, lexicon_of
-from seqtrain.distributed.group import Parallel
-from seqtrain.engine.evaluation import Evaluation, Evaluator
 from seqtrain.errors import UserError
 from seqtrain.inference.files import GivenFiles
 from seqtrain.inference.robustness import MOST_LINES, Robustness
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import count, log
+from seqtrain.tasks.evaluation import Evaluation
 from seqtrain.text.output import Output
 from seqtrain.training.corpora import evaluation_corpus
 from seqtrain.training.sources import Sources, read_sources, read_texts, source_tag
@@ -70,7 +69,7 @@ def _check_unchanged(runner: Runner, sources: Sources, scored: Selection) -> Non
 
 def corpus_of(runner: Runner, given: GivenFiles, split: str | None) -> Corpus:
     """The given files, or else one of the run's own splits."""
-    if len(runner.tasks) > 1:
+    if runner.config.parallel.devices not in (1, "auto"):
         raise UserError(
             "parallel.devices: evaluate uses one device. Only predict and score use more."
         )
@@ -94,10 +93,9 @@ def corpus_of(runner: Runner, given: GivenFiles, split: str | None) -> Corpus:
 
 
 def evaluated(runner: Runner, corpus: Corpus) -> Evaluation:
-    evaluator = Evaluator(Parallel(runner.device), runner.token_limits, runner.precision)
-    evaluation = evaluator(runner.tasks[0], corpus, "evaluating")
+    evaluation = runner.evaluation(corpus)
     if not evaluation.is_finite:
-        raise runner.precision.not_finite("a score of the model")
+        raise runner.not_finite("a score of the model")
     if isinstance(evaluation.outputs[0], Output):
         runner.findings.add_outputs(evaluation.outputs)
         for example in corpus.spread(len(corpus)):

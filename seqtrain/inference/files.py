@@ -21,9 +21,9 @@ from seqtrain.errors import UserError
 from seqtrain.store.config_file import read_config_file
 from seqtrain.store.layout import CONFIG
 from seqtrain.store.outputs import Outputs
-from seqtrain.training.loading import Loaded
 from seqtrain.training.resume import named_files
 from seqtrain.training.sources import tables_of
+from seqtrain.training.trained import Trained
 
 _TITLE_ROWS = 3
 
@@ -182,7 +182,7 @@ def with_prefixes(items: Iterable[Item], path: Path, config: Config) -> Iterator
         yield replace(item, texts={**item.texts, "prefix": prefix})
 
 
-def outputs_beside(inputs: Sequence[Path | None], loaded: Sequence[Loaded]) -> Outputs:
+def outputs_beside(inputs: Sequence[Path | None], loaded: Sequence[Trained]) -> Outputs:
     """Protect a command's inputs, and all that its models and their runs are made from."""
     others: list[Path] = []
     for system in loaded:

@@ -14,9 +14,8 @@ from seqtrain.models.pretrained.config import tokenizers
 from seqtrain.models.sizes import Scale
 from seqtrain.resources import RECIPES
 from seqtrain.store.layout import CONFIG
-from seqtrain.training.build import build_model
-from seqtrain.training.loading import Loaded
 from seqtrain.training.resolve import for_inputs
+from seqtrain.training.trained import Trained
 from seqtrain.vocab import hub
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -66,7 +65,10 @@ def _translates(config: Config, vocabulary: Vocabulary) -> bool:
     return config.decode.split_sentences == "auto" and bool(is_told_to or is_marian)
 
 
-def load_hub_model(name: str, model_keys: Sequence[str]) -> Loaded:
+def load_hub_model(name: str, model_keys: Sequence[str]) -> Trained:
+    from seqtrain.training.build import build_model
+    from seqtrain.training.loading import Loaded
+
     recipe = RECIPES / f"{_recipe_for(name)}.yaml"  # whatever the user's own recipes are called
     keys = [f"+recipe={recipe}", f"model.name={name}", "parallel.devices=1", *model_keys]
     config = compose(keys).config
@@ -84,4 +86,5 @@ def load_hub_model(name: str, model_keys: Sequence[str]) -> Loaded:
     }
     config = to_config(keys_of(config) | values)
     folders = (Path(name),) if Path(name).is_dir() else ()
-    return Loaded(config, vocabulary, build_model(config, vocabulary).eval(), {}, folders=folders)
+    model = build_model(config, vocabulary).eval()
+    return Loaded(config=config, vocabulary=vocabulary, folders=folders, model=model)

@@ -15,8 +15,8 @@ from seqtrain.errors import UserError
 from seqtrain.inference.findings import Findings
 from seqtrain.text.capitals import Capitals
 from seqtrain.training.limits import input_limits, too_long
-from seqtrain.training.loading import Loaded
 from seqtrain.training.sources import source_tag
+from seqtrain.training.trained import Trained
 
 _FAR_LONGER = 1.5
 
@@ -24,7 +24,7 @@ _FAR_LONGER = 1.5
 class Inputs:
     """`file` is where the inputs come from, if anywhere."""
 
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: Trained) -> None:
         self.config = config = loaded.config
         self.vocabulary = vocabulary = loaded.vocabulary
         self.usual_length = loaded.record.usual_length

@@ -26,7 +26,6 @@ from seqtrain.inference.runner import Runner
 from seqtrain.inference.streaming import windows
 from seqtrain.progress import Progress
 from seqtrain.store.files import as_json, one_line
-from seqtrain.tasks.contrastive import Contrastive
 
 Answer = Callable[[Runner, list[Example], list[Item]], Iterable[str]]
 _DOCUMENTS = (
@@ -49,16 +48,16 @@ def predict(
     total = count_rows(given.items) if given.can_be_read_twice else None
     items = given.items(Reading())
     if prefixes:
-        runner.seq2seq()
+        runner.require_search()
         items = with_prefixes(items, prefixes, runner.config)
-    has_scores = not isinstance(runner.tasks[0], Contrastive)  # a vector is JSON as it is
+    has_scores = not runner.gives_vectors  # a vector is JSON as it is
     answer = _with_scores if has_scores and (jsonl or runner.config.decode.n_best > 1) else _plain
     with outputs.text(output) as stream:
         _write(runner, items, answer, stream, Progress("predicting", total, "lines"))
 
 
 def score(runner: Runner, given: GivenFiles, output: Path | None, jsonl: bool) -> None:
-    runner.seq2seq()
+    runner.require_search()
     files = given.of(FieldSet(runner.inputs.types, {"target": Text()}))
     runner.inputs.file = files.paths[0]
     read = partial(items_of, files, runner.config)
@@ -80,7 +79,7 @@ def score(runner: Runner, given: GivenFiles, output: Path | None, jsonl: bool) -
 
 
 def _plain(runner: Runner, examples: list[Example], _: list[Item]) -> Iterator[str]:
-    for text in map(runner.tasks[0].as_line, runner.answers(examples)):
+    for text in map(runner.as_line, runner.answers(examples)):
         line = one_line(text.strip("\n"))
         runner.findings.joined += line != text
         yield line

@@ -1,4 +1,7 @@
-"""Open what a command names: a run, a model folder, a published model, or several of them."""
+"""Open what a command names: a run, a model folder, an export, a published model, or several.
+
+An export does without torch, so what needs torch is imported only once a folder calls for it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,34 +14,54 @@ from seqtrain.config.schema import Config
 from seqtrain.config.stored import require_resolved
 from seqtrain.data.config import DataConfig, Split
 from seqtrain.data.formats.delimited import DELIMITERS
+from seqtrain.errors import UserError, import_extra
+from seqtrain.inference.exports.folder import Export, read_export
 from seqtrain.inference.files import GivenFiles
 from seqtrain.inference.hub_models import MODEL_KEYS, is_hub_model, load_hub_model
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import log
 from seqtrain.store.files import Folder
+from seqtrain.store.kinds import Kind, kind_of
 from seqtrain.training.code import changed_code
-from seqtrain.training.loading import Loaded, ensemble_of, load_folder
+from seqtrain.training.trained import Trained
 
 
-def _load(folder: Folder, trust: bool, model_keys: Sequence[str] = ()) -> Loaded:
+def _load(folder: Folder, trust: bool, model_keys: Sequence[str] = ()) -> Trained:
     """`model_keys` are overrides, if it is a Hugging Face model's name or folder."""
     path = Path(folder).expanduser()
-    loaded = (
-        load_hub_model(str(path), model_keys) if is_hub_model(path) else load_folder(path, trust)
-    )
+    loaded: Trained
+    if kind_of(path) is Kind.EXPORT:
+        loaded = read_export(path, trust)
+    elif is_hub_model(path):
+        loaded = load_hub_model(str(path), model_keys)
+    else:
+        from seqtrain.training.loading import load_folder
+
+        loaded = load_folder(path, trust)
     for name in changed_code(loaded.record.code, loaded.config):
         log.warning("the code of %s has changed since %s was trained", name, folder)
     return loaded
 
 
-def load_folders(folders: Sequence[Folder], trust: bool) -> Loaded:
+def _joined(members: Sequence[Trained], folders: Sequence[Folder]) -> Trained:
+    if len(members) == 1:
+        return members[0]
+    from seqtrain.training.loading import Loaded, ensemble_of
+
+    for folder, member in zip(folders, members, strict=True):
+        if not isinstance(member, Loaded):
+            raise UserError(f"{folder} is an export, and cannot join an ensemble. Give its run.")
+    return ensemble_of([member for member in members if isinstance(member, Loaded)], folders)
+
+
+def load_folders(folders: Sequence[Folder], trust: bool) -> Trained:
     """Several folders make an ensemble."""
-    return ensemble_of([_load(folder, trust) for folder in folders], folders)
+    return _joined([_load(folder, trust) for folder in folders], folders)
 
 
 def load_systems(
     systems: Sequence[Sequence[Path]], arguments: Sequence[str], given: GivenFiles, trust: bool
-) -> list[Loaded]:
+) -> list[Trained]:
     """Load a command's model or ensemble, and any rival. Each gets the keys that apply to it."""
     by_key = {split_override(argument)[0]: argument for argument in arguments}
     # The `model.*` keys say how to use a hub model, which has no config of ours.
@@ -52,12 +75,21 @@ def load_systems(
             for key, argument in by_key.items()
             if _applies(key, first) or not any(_applies(key, other) for other in firsts)
         ]
-        ready.append(ensemble_of([_for_command(m, own, given) for m in members], folders))
+        ready.append(_joined([_for_command(m, own, given) for m in members], folders))
     return ready
 
 
-def open_runner(loaded: Loaded) -> Runner:
-    return Runner(loaded, loaded.on_devices())
+def open_runner(loaded: Trained) -> Runner:
+    if isinstance(loaded, Export):
+        import_extra("ctranslate2", "using an export", "export")
+        from seqtrain.inference.export_runner import ExportRunner, open_translator
+
+        return ExportRunner(loaded, open_translator(loaded))
+    from seqtrain.inference.torch_runner import TorchRunner
+    from seqtrain.training.loading import Loaded
+
+    assert isinstance(loaded, Loaded)
+    return TorchRunner(loaded, loaded.on_devices())
 
 
 def _applies(key: str, config: Config) -> bool:
@@ -67,7 +99,7 @@ def _applies(key: str, config: Config) -> bool:
     return all(getattr(config.augment, TAUGHT_BY[step]) for step in steps)
 
 
-def _for_command(loaded: Loaded, arguments: Sequence[str], given: GivenFiles) -> Loaded:
+def _for_command(loaded: Trained, arguments: Sequence[str], given: GivenFiles) -> Trained:
     data = for_other_files(loaded) if given else loaded.config.data
     if table := given.table_for(loaded.config.fields("predict").inputs):
         data = replace(data, test=Split(path=str(table)))  # so that the keys for tables apply
@@ -77,7 +109,7 @@ def _for_command(loaded: Loaded, arguments: Sequence[str], given: GivenFiles) ->
     return replace(loaded, config=require_resolved(config))
 
 
-def for_other_files(loaded: Loaded) -> DataConfig:
+def for_other_files(loaded: Trained) -> DataConfig:
     """What was said of the training files holds for others only where it can lose nothing."""
     data = loaded.config.data
     is_found_anyway = data.format().delimiter in tuple(DELIMITERS)

@@ -4,10 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, overload
-
-import torch
-from torch import nn
+from typing import TYPE_CHECKING, Any, overload
 
 from seqtrain.config.compose import with_values
 from seqtrain.config.stored import require_resolved
@@ -23,15 +20,16 @@ from seqtrain.inference.loading import for_other_files
 from seqtrain.inference.runner import Runner
 from seqtrain.inference.translate import Summary, translate_path
 from seqtrain.keys import Keys
-from seqtrain.nn.weights import unwrapped
 from seqtrain.progress import quietly_but_for_warnings
 from seqtrain.store.files import Folder
-from seqtrain.tasks.contrastive import Contrastive
 from seqtrain.tasks.metrics import Metrics
-from seqtrain.tasks.task import Heatmap
-from seqtrain.training.loading import Loaded
 from seqtrain.vocab.tokenizer import Tokenizer
 from seqtrain.vocab.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from seqtrain.tasks.task import Heatmap
 
 # A text, the path of an audio file, or several fields by name.
 Source = str | os.PathLike[str] | Mapping[str, str | Sequence[str]]
@@ -45,14 +43,13 @@ class Model:
     such as `beam_size=1`. Doubtful inputs, and outputs that reach the length cap, give a warning.
     """
 
-    def __init__(self, loaded: Loaded) -> None:
-        self._loaded = loaded
-        self._models = loaded.on_devices()
+    def __init__(self, runner: Runner) -> None:
+        self._first = runner
 
     @property
-    def module(self) -> nn.Module:
+    def module(self) -> "nn.Module":
         """The `nn.Module` itself, in evaluation mode. A pretrained one is that of transformers."""
-        return unwrapped(self._models[0])
+        return self._first.module()
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -62,17 +59,16 @@ class Model:
     @property
     def vocabulary(self) -> Vocabulary:
         """The tokenizers of both sides."""
-        return self._loaded.vocabulary
+        return self._first.vocabulary
 
     def _runner(self, options: dict[str, Any], keys: Keys | None = None) -> Runner:
         values = (keys or {}) | {
             f"decode.{name}": os.fspath(value) if isinstance(value, os.PathLike) else value
             for name, value in options.items()
         }
-        config = self._loaded.config
-        if values:
-            config = require_resolved(with_values(config, values))
-        return Runner(replace(self._loaded, config=config), self._models)
+        if not values:
+            return self._first.with_new_findings()
+        return self._first.with_config(require_resolved(with_values(self._first.config, values)))
 
     @overload
     def predict(self, sources: Source, *, prefixes: None = None, **options: Any) -> str: ...
@@ -96,10 +92,10 @@ class Model:
             raise UserError("predict gives one output for each source. For more, call n_best.")
         runner = self._runner(options)
         if prefixes is not None:
-            runner.seq2seq()
+            runner.require_search()
         answers = runner.answers(_examples(runner, sources, prefix=prefixes))
         runner.warn()
-        outputs = runner.tasks[0].as_python(answers)
+        outputs = runner.as_python(answers)
         return outputs[0] if _is_single(sources) else outputs
 
     def translate_file(
@@ -115,7 +111,7 @@ class Model:
         """
         runner = self._runner(options)
         config = replace(runner.config, data=for_other_files(runner.loaded))
-        runner = Runner(replace(runner.loaded, config=config), self._models)
+        runner = runner.with_config(config)
         with quietly_but_for_warnings():
             summary = translate_path(runner, Path(path), Path(output), review_below)
         runner.warn()
@@ -123,7 +119,7 @@ class Model:
 
     def encode(self, sentences: Iterable[str], **options: Any) -> Array:
         """Return `[sentences, dim]` vectors of length 1, or one vector for a single string."""
-        if not isinstance(self._runner({}).tasks[0], Contrastive):
+        if not self._first.gives_vectors:
             raise UserError("this model gives no vectors. Train one with +recipe=simcse.")
         vectors: Any = self.predict(sentences, **options)
         return vectors
@@ -155,7 +151,7 @@ class Model:
         """Return the natural log-probability of each target, given its source."""
         runner = self._runner(options)
         texts = _listed(targets)
-        runner.seq2seq()
+        runner.require_search()
         scored = runner.score(_examples(runner, sources, target=texts), texts)
         runner.warn()
         return [hypothesis.log_prob for hypothesis in scored]
@@ -196,20 +192,19 @@ class Model:
             reading = for_other_files(runner.loaded)
             table = table_of(data, "data", reading.format().columns)
             config = replace(runner.config, data=reading)
-            runner = Runner(replace(runner.loaded, config=config), self._models)
+            runner = runner.with_config(config)
         given = GivenFiles(table, [])
         with quietly_but_for_warnings():
             scores = evaluated(runner, corpus_of(runner, given, None)).metrics
         runner.warn()
         return scores
 
-    @torch.no_grad()
-    def attention(self, source: Source, target: str | None = None, **options: Any) -> Heatmap:
+    def attention(self, source: Source, target: str | None = None, **options: Any) -> "Heatmap":
         """Return where the last layer looks in a source while it writes `target`, or its output."""
         runner = self._runner(options)
         target = self.predict(source, **options) if target is None else target
         (example,) = _examples(runner, source, target=[target])
-        if heatmap := runner.seq2seq().heatmap(example):
+        if heatmap := runner.heatmap(example):
             return heatmap
         raise UserError(
             "there is no picture of this attention. It needs a built-in model with its own "

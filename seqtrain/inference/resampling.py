@@ -12,12 +12,11 @@ import numpy as np
 
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.ragged import Array
-from seqtrain.engine.evaluation import Evaluation
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import log
+from seqtrain.tasks.evaluation import Evaluation
 from seqtrain.tasks.metrics import Metric, Statistics, perplexity
 from seqtrain.tasks.scoring import Answer, Scorer, apply
-from seqtrain.tasks.task import Task
 
 Interval = tuple[float, float]
 Samples = dict[str, Array]  # by metric, its score in each draw
@@ -27,10 +26,10 @@ _SLOW_RESAMPLES = 200  # of a score that has to be computed anew each time
 _MOST_SECONDS = 0.05  # for one call of such a metric
 
 
-def of_task(task: Task, evaluation: Evaluation) -> Samples:
+def of_task(runner: Runner, evaluation: Evaluation) -> Samples:
     def score(rows: Array) -> Mapping[str, object]:
         outputs = [evaluation.outputs[n] for n in rows]
-        return task.output_metrics(outputs, [evaluation.texts[n] for n in rows])
+        return runner.output_metrics(outputs, [evaluation.texts[n] for n in rows])
 
     return _of_function(score, len(evaluation.outputs))
 
@@ -56,13 +55,12 @@ def of_outputs(scorer: Scorer, evaluation: Evaluation) -> Samples:
 
 def of_tokens(runner: Runner, corpus: Corpus, evaluation: Evaluation) -> Samples:
     by_example = np.array(runner.token_sums(corpus.examples(np.arange(len(corpus)))))
-    _, groups = np.unique(runner.seq2seq().scorer.firsts(corpus.texts()), return_inverse=True)
+    _, groups = np.unique(runner.scorer.firsts(corpus.texts()), return_inverse=True)
     sums = np.stack([np.bincount(groups, column) for column in by_example.T], 1)
-    found = {
-        "ppl": Statistics(sums, lambda total: perplexity(-total[0], total[2])),
-        "accuracy": Statistics(sums, lambda total: 100 * total[1] / total[2]),
-    }
-    loss = Statistics(sums, lambda total: -total[0] / total[2])
+    found = {"ppl": Statistics(sums, lambda total: perplexity(-total[0], total[1]))}
+    if "accuracy" in evaluation.metrics:
+        found["accuracy"] = Statistics(sums, lambda total: 100 * total[2] / total[1])
+    loss = Statistics(sums, lambda total: -total[0] / total[1])
     if math.isclose(loss.of(), float(evaluation.metrics["loss"]), rel_tol=1e-2):
         found["loss"] = loss  # it has no further term, such as CTC
     return {name: of_sums(statistics) for name, statistics in found.items()}

@@ -87,7 +87,7 @@ class Robustness:
             return list(map(str, runner.answers(runner.inputs.examples(rows))))
 
     def _score(self, name: str, outputs: Sequence[str], references: Sequence[str]) -> float:
-        summed = built_in_metrics(self.runner.seq2seq().bleu_tokenizer)[name].function
+        summed = built_in_metrics(self.runner.bleu_tokenizer)[name].function
         assert isinstance(summed, Summed)
         return summed.statistics(outputs, [[reference] for reference in references]).of()
 

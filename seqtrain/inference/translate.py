@@ -1,9 +1,10 @@
 """Translate a file or a folder of them with a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from seqtrain.data.config import DataConfig
 from seqtrain.data.files import Reading, regular_file
 from seqtrain.data.formats.source import Source
 from seqtrain.documents.formats import FORMATS, format_of
@@ -47,34 +48,31 @@ def translate_path(runner: Runner, path: Path, output: Path, review_below: float
     if not config.fields("evaluate").is_text_pair:
         raise UserError("translate needs a model that turns one text into another.")
     if review_below is not None:
-        _check_threshold(runner, review_below)
+        check_threshold(runner, review_below)
     files = _files_in(path) if path.is_dir() else [regular_file(path, "the input")]
     outputs = outputs_beside(files, [runner.loaded])
     with Progress("translating", unit="texts") as progress:
         search = _Search(runner, progress)
-        protection = runner.seq2seq().generator.steps.segmenter.protection
-        translator = Translator(
-            search, config.decode.protect, protection, runner.review, review_below
-        )
+        translator = translator_of(runner, search, review_below)
 
-        def translated(file: Path) -> bytes:
+        def written(file: Path) -> bytes:
             search.file = file
-            return _translated(file, runner, translator)
+            return translated(file, config.data, translator)
 
         if path.is_dir():
             with outputs.folder(output) as folder:
                 copier = Translator(lambda texts: list(map(Output, texts)), protects=True)
                 for file in files:  # so that a bad one is found before any work is done
-                    _translated(file, runner, copier)
+                    translated(file, config.data, copier)
                 for file in files:
                     place = folder / file.relative_to(path)
                     place.parent.mkdir(parents=True, exist_ok=True)
-                    place.write_bytes(translated(file))
+                    place.write_bytes(written(file))
         else:
             if FORMATS.get(output.suffix.lower(), format_of(path)) is not format_of(path):
                 raise UserError(f"{output} would be a {path.suffix} file. Give it that ending.")
             with outputs.text(output) as stream:
-                stream.buffer.write(translated(path))
+                stream.buffer.write(written(path))
     if translator.flags[IN_PIECES] and not config.decode.protect:
         log.warning(
             "this model cannot keep placeholders and markup in a sentence, so it has got the text "
@@ -83,7 +81,7 @@ def translate_path(runner: Runner, path: Path, output: Path, review_below: float
     return Summary(len(files), translator.units, translator.flagged, dict(+translator.flags))
 
 
-def _check_threshold(runner: Runner, review_below: float) -> None:
+def check_threshold(runner: Runner, review_below: float) -> None:
     if not (review_below == 0 or 1 < review_below <= 100):
         raise UserError("--review-below is a chrF from 0 to 100, such as 50, and not a share.")
     if review_below and not runner.loaded.confidence:
@@ -105,8 +103,14 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def _translated(file: Path, runner: Runner, translator: Translator) -> bytes:
-    data = runner.config.data
+def translator_of(
+    runner: Runner, search: Callable[[Sequence[str]], Sequence[Output]], review_below: float | None
+) -> Translator:
+    protection = runner.generator.steps.segmenter.protection
+    return Translator(search, runner.config.decode.protect, protection, runner.review, review_below)
+
+
+def translated(file: Path, data: DataConfig, translator: Translator) -> bytes:
     source = Source(file, ("source",), replace(data.format(), normalize=False), Reading())
     job = Job(source, data.languages, translator, translator.count_as_left, translator.review_below)
     return format_of(file)(job)

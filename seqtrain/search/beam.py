@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqtrain.search.constraints import NEVER, BeamHypothesis, Constraints, download
+from seqtrain.search.constraints import NEVER, Constraints, download
+from seqtrain.search.hypothesis import BeamHypothesis
 from seqtrain.search.stepper import Stepper
 
 _BLOCK = 128

@@ -1,7 +1,6 @@
 """What an output may and must contain, whichever way it is searched for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,27 +8,11 @@ from torch import Tensor
 
 from seqtrain.data.ragged import Array
 from seqtrain.nn.transfer import to_device
+from seqtrain.search.hypothesis import NOT_A_NUMBER
 from seqtrain.vocab.spelling import Spelling
 
 NEVER = -torch.inf
-# A search has to end even with a model that has diverged, so these stand in for NaN and for a
-# forced token that the model rules out.
-_NOT_A_NUMBER = -1e30
-_RULED_OUT = -1e20
-
-
-@dataclass(frozen=True)
-class BeamHypothesis:
-    ids: list[int]  # without EOS
-    log_prob: float  # with EOS
-    capped: bool
-
-    @property
-    def is_finite(self) -> bool:
-        return self.log_prob > _NOT_A_NUMBER / 2
-
-    def score(self, length_penalty: float) -> float:
-        return float(self.log_prob / (len(self.ids) + 1) ** length_penalty)
+_RULED_OUT = -1e20  # for a forced token that the model rules out, since a search has to end
 
 
 class Constraints:
@@ -78,7 +61,7 @@ class Constraints:
         _, width, length = history.shape
         log_probs = log_probs.flatten(0, 1).contiguous()  # [rows, vocabulary]
         history = history.reshape(len(log_probs), length)
-        log_probs.nan_to_num_(nan=_NOT_A_NUMBER, neginf=NEVER)
+        log_probs.nan_to_num_(nan=NOT_A_NUMBER, neginf=NEVER)
 
         steps_left = (self.max_lengths[sentences] - length).repeat(width)
         forced = self._forced(history, sentences.repeat(width), steps_left)

@@ -9,7 +9,8 @@ from torch import Tensor
 from seqtrain.data.ragged import Array
 from seqtrain.nn.packed import mix, signed
 from seqtrain.nn.transfer import to_device
-from seqtrain.search.constraints import NEVER, BeamHypothesis, Constraints, download
+from seqtrain.search.constraints import NEVER, Constraints, download
+from seqtrain.search.hypothesis import BeamHypothesis
 from seqtrain.search.stepper import Stepper
 
 # Log-probabilities [sentences, width, vocabulary], the sentences' numbers and the step, to tokens.

@@ -15,9 +15,11 @@ from seqtrain.store.layout import (
     CONFIG,
     CONVENTIONS,
     ENTRIES,
+    EXPORTED_WEIGHTS,
     GLOSSARY,
     METRICS,
     REPORT,
+    SPECIAL_TOKENS,
     STATE,
     WEIGHTS,
 )
@@ -42,6 +44,7 @@ class Kind(enum.Enum):
     FINISHED = "a finished run"
     WITHOUT_CHECKPOINTS = "a run without checkpoints"
     MODEL = "a model"
+    EXPORT = "an export to CTranslate2"
     OTHER = "something else"
     DAMAGED = "a damaged run"
 
@@ -54,6 +57,8 @@ def kind_of(path: Path) -> Kind:
     if (path / WEIGHTS).exists():
         is_ours = (path / CONFIG).exists() or (path / "vocab.json").exists()
         return Kind.MODEL if is_ours and not (path / "config.json").exists() else Kind.OTHER
+    if (path / SPECIAL_TOKENS).exists() or (path / EXPORTED_WEIGHTS).exists():
+        return Kind.EXPORT
     if not _has_config(path):
         if run.checkpoints() or (path / REPORT).exists():
             return Kind.DAMAGED
@@ -105,6 +110,8 @@ def require_trainable(path: Path) -> Kind:
             f"run.dir: {path} is a model, not a run. Choose another run.dir, with "
             f"train.init_from={path} to start from this model."
         )
+    if kind is Kind.EXPORT:
+        raise UserError(f"run.dir: {path} is {kind.value}. Choose another run.dir.")
     if kind is Kind.OTHER:
         raise UserError(f"run.dir: {path} {_describe_other(path)}. Choose another run.dir.")
     if kind is Kind.WITHOUT_CHECKPOINTS:
@@ -136,7 +143,7 @@ def find_run(path: Path) -> RunFolder:
     kind = kind_of(path)
     if kind is Kind.MODEL:
         raise UserError(f"{path} is a model, not a run. Start a run with train.init_from={path}.")
-    if kind is Kind.OTHER or (kind is Kind.EMPTY and not _has_config(path)):
+    if kind in (Kind.OTHER, Kind.EXPORT) or (kind is Kind.EMPTY and not _has_config(path)):
         raise UserError(f"{path} is not a run folder. Give the folder that run.dir named.")
     return RunFolder(path)
 
@@ -153,6 +160,10 @@ def find_model(path: Path, key: str = "") -> Path:
     kind = kind_of(path)
     if kind is Kind.MODEL:
         raise damaged(path / WEIGHTS, "there is no such file")
+    if kind is Kind.EXPORT:
+        raise UserError(
+            f"{prefix}{path} is {kind.value}, and this needs the run that it came from."
+        )
     if kind in (Kind.UNDER_WAY, Kind.FINISHED):
         raise UserError(
             f"{prefix}{path / 'model' / WEIGHTS} is missing. A run writes it at its first "
@@ -175,6 +186,6 @@ def _require_utf8(path: Path, prefix: str) -> None:
 def is_stored_file(path: Path) -> bool:
     """Whether a run or a model has written this file."""
     path = path.resolve()
-    names = (*ENTRIES, *_MODEL_FILES, WEIGHTS, BEST, "teacher-outputs-*")
+    names = (*ENTRIES, *_MODEL_FILES, WEIGHTS, EXPORTED_WEIGHTS, BEST, "teacher-outputs-*")
     is_at_the_top = any(map(path.match, names)) and _has_config(path.parent)
     return is_at_the_top or bool(enclosing_run(path))

@@ -13,6 +13,8 @@ REPORT = "data_report.json"
 GLOSSARY = "stored-glossary.jsonl"
 CONVENTIONS = "conventions.json"
 CONFIDENCE = "confidence.json"
+EXPORTED_WEIGHTS = "model.bin"  # CTranslate2's
+SPECIAL_TOKENS = "special-tokens.json"
 FROZEN = "frozen"  # in a checkpoint's record: the hash of the weights that it leaves out
 ENTRIES = (
     CONFIG, "train.log", METRICS, REPORT, "tensorboard", "checkpoints",

@@ -10,17 +10,18 @@ from seqtrain.data.example import Example, holds_tokens, is_thread_safe, thread_
 from seqtrain.data.strings import Fields
 from seqtrain.errors import UserError
 from seqtrain.generation.batches import Batch, Batcher
-from seqtrain.generation.generator import Generator
 from seqtrain.generation.stepwise import stepwise_gap
+from seqtrain.generation.torch_generator import TorchGenerator
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.nn.soft_targets import SoftTargets
 from seqtrain.tasks.config import TaskConfig
 from seqtrain.tasks.keys import Seq2SeqConfig
-from seqtrain.tasks.metrics import Metric, Metrics, find_metrics, perplexity, top_k
+from seqtrain.tasks.metrics import Metrics, find_metrics, perplexity
 from seqtrain.tasks.scoring import Scorer
+from seqtrain.tasks.searching import outputs_to_score, search_metrics, with_candidates
 from seqtrain.tasks.task import Heatmap, Task
 from seqtrain.text.config import Decoding
-from seqtrain.text.output import Output, StepCounts
+from seqtrain.text.output import Output
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _LONGEST_PICTURE = 1000  # tokens or frames
@@ -40,14 +41,6 @@ class Teacher:
 
     model: EncoderDecoder
     weight: float
-
-
-def _with_candidates(search: Decoding, metrics: Sequence[Metric]) -> Decoding:
-    """`topK` needs K outputs. Another metric gets `decode.n_best` of them, or else the beam."""
-    usual = search.n_best if search.n_best > 1 else search.width
-    wanted = [top_k(metric.name) or usual for metric in metrics if metric.takes_candidates]
-    n_best = max([search.n_best, *wanted])
-    return replace(search, n_best=n_best, mbr=search.mbr and max(search.mbr, n_best))
 
 
 class Seq2Seq(Task):
@@ -83,8 +76,8 @@ class Seq2Seq(Task):
         metrics = find_metrics(keys["metrics"], self.bleu_tokenizer, model.normalizer(), stems)
         self.scorer = Scorer(metrics, keys["merge_references"])
         self.batcher = self.Batcher(model, vocabulary)
-        self.generator = Generator(self.batcher, decoding.search)
-        self._for_metrics = Generator(self.batcher, _with_candidates(decoding.search, metrics))
+        self.generator = TorchGenerator(self.batcher, decoding.search)
+        self._for_metrics = TorchGenerator(self.batcher, with_candidates(decoding.search, metrics))
         self.hypotheses = self._for_metrics.decoding.width
         self.padding = model.padding
         self.cpu_tokens = model.cpu_tokens
@@ -150,16 +143,7 @@ class Seq2Seq(Task):
     def predict(self, examples: Sequence[Example]) -> list[Output | None]:
         if not self.scorer.metrics:
             return [None] * len(examples)
-        lists = self._for_metrics.candidates(examples)
-        if self.hypotheses == self.generator.decoding.width:
-            answers = [found[0] for found in lists]
-        else:  # a search that was widened for one metric must not change the others
-            answers = self.answers(examples)
-        plain = self.generator.without_steps(examples)
-        return [
-            replace(best, candidates=list(map(str, found)), without_steps=text)
-            for best, found, text in zip(answers, lists, plain, strict=True)
-        ]
+        return [*outputs_to_score(examples, self._for_metrics, self.generator, self.answers)]
 
     def predicted_as(self, texts: Sequence[Fields]) -> list[int]:
         return self.scorer.firsts(texts)
@@ -199,14 +183,7 @@ class Seq2Seq(Task):
         if not self.scorer.metrics:
             return scores
         scores |= self.output_metrics(outputs, texts)
-        scores |= self.scorer.without_steps(outputs, texts)
-        scores["capped"] = sum(output.capped for output in outputs)
-        counts = sum((output.counts for output in outputs), StepCounts())
-        if self.generator.decoding.protect:
-            scores["forced"] = counts.forced_spans
-        if self.generator.decoding.glossary:
-            scores |= {"terms": counts.terms, "terms_forced": counts.forced_terms}
-        return scores
+        return scores | search_metrics(self.scorer, self.generator.decoding, outputs, texts)
 
     def output_metrics(self, outputs: Sequence[Output], texts: Sequence[Fields]) -> Metrics:
         return self.scorer.scores(outputs, texts)

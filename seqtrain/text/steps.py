@@ -97,7 +97,7 @@ class TextSteps:
         elif "prefix" in whole.ids:
             ids["prefix"] = whole.ids["prefix"]
         spelling = self._source.spell(segment.source) if self._decoding.needs_spelling else []
-        return Example(whole.index, ids, [""] * len(tag) + spelling)
+        return Example(whole.index, ids, [""] * len(tag) + spelling, watcher=whole.watcher)
 
     def _search(self, asked: Sequence[tuple[Segment, Example]], tokens: int) -> list[list[Output]]:
         found = [[Output(segment.source)] for segment, _ in asked]

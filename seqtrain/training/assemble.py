@@ -50,13 +50,14 @@ from seqtrain.training import build
 from seqtrain.training.calibration import fit_confidence
 from seqtrain.training.corpora import Data
 from seqtrain.training.distillation import add_teachers_term
+from seqtrain.training.ending import hold_of
 from seqtrain.training.fast_paths import attach_fast_paths
 from seqtrain.training.memory_advice import out_of_memory_as
 
 LOWERED = ".lowered.json"  # the sizes that a rank has left, when it could only restart
 _LARGE = 1 << 18  # numbers in a weight
 _FIRST_LOSS_SCALE = 2.0**16
-_CALIBRATION_EXAMPLES = 2000
+_CALIBRATION_EXAMPLES = 20_000
 
 
 def assemble(
@@ -256,6 +257,7 @@ def _settings(stored: Stored) -> LoopSettings:
     assert train.max_epochs != "auto" and train.valid_every != "auto"
     return LoopSettings(
         limits=Limits(train.max_updates, train.max_epochs, train.max_minutes),
+        hold=hold_of(config),
         schedule=config.schedule,
         peak_lr=float(config.optim.lr),
         clip_norm=config.optim.clip_norm,

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -24,9 +23,7 @@ from seqtrain.progress import count
 from seqtrain.tasks.keys import WritingConfig
 from seqtrain.tasks.seq2seq import Settings
 from seqtrain.tasks.task import Task
-from seqtrain.text.config import Decoding
-from seqtrain.training.glossaries import glossary_of
-from seqtrain.training.limits import input_limits, max_output_positions
+from seqtrain.training.trained import decoding_of
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _TIED = "target_embedding.weight"
@@ -52,13 +49,7 @@ def outline_model(config: Config, vocabulary: Vocabulary, stored: Path | None) -
 
 
 def build_task(config: Config, model: nn.Module, vocabulary: Vocabulary) -> Task:
-    decoding = Decoding(
-        **asdict(config.decode),
-        max_positions=max_output_positions(config, vocabulary),
-        max_source_length=input_limits(config, vocabulary).get(config.data.sources[0]),
-        terms=glossary_of(config),
-        languages=config.data.languages,
-    )
+    decoding = decoding_of(config, vocabulary)
     with seeded(config.seed + 1):
         offered = {
             "model": model,

@@ -26,6 +26,7 @@ from seqtrain.progress import Progress, log, printable, without_warnings
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training.assemble import LOWERED, assemble, remember_lowered
 from seqtrain.training.distillation import Teaching, with_teacher, with_teacher_tried
+from seqtrain.training.ending import advice_to_go_on
 from seqtrain.training.memory_advice import advice_on_memory, out_of_memory_as
 from seqtrain.training.prepare import Prepared, reopen
 from seqtrain.training.summary import describe_plan, describe_transforms
@@ -54,6 +55,8 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
         log.info("%s", line)
     for cause in diagnose(trainer.selector, trainer.state.update, trainer.settings.schedule.warmup):
         log.warning("%s", cause)
+    if advice := advice_to_go_on(prepared.stored.config, trainer.state, trainer.plan, folder):
+        log.info("%s", advice)
     log.info("done. The best model, from update %d, is in %s", best_update, folder / "model")
 
 

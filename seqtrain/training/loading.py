@@ -8,7 +8,6 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from seqtrain.config.checks import TAUGHT_BY
-from seqtrain.config.options import option_defaults
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import read_config, with_stored_glossary
 from seqtrain.config.tree import keys_of, to_config
@@ -18,25 +17,20 @@ from seqtrain.errors import UserError, is_out_of_memory
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.ensemble import Ensemble
 from seqtrain.nn.weights import load_weights
-from seqtrain.store.config_file import Record
 from seqtrain.store.files import Folder
 from seqtrain.store.kinds import find_model
 from seqtrain.store.layout import FROZEN, STATE, WEIGHTS
 from seqtrain.store.run_folder import read_checkpoint
 from seqtrain.text.review import Confidence
 from seqtrain.training import build
+from seqtrain.training.trained import Trained, on_this_machine
 from seqtrain.vocab.vocabulary import Vocabulary
 
 
-@dataclass(frozen=True)
-class Loaded:
-    config: Config
-    vocabulary: Vocabulary
+@dataclass(frozen=True, kw_only=True)
+class Loaded(Trained):
     model: nn.Module
-    task_weights: dict[str, Tensor]  # by their stored names
-    record: Record = field(default_factory=Record)
-    folders: tuple[Path, ...] = ()  # of its models
-    confidence: Confidence | None = None
+    task_weights: dict[str, Tensor] = field(default_factory=dict)  # by their stored names
 
     def on_devices(self) -> list[nn.Module]:
         """One model for each of `parallel.devices`. Threads on a CPU share the same one."""
@@ -111,9 +105,14 @@ def load_folder(path: Path, trust: bool | Collection[str]) -> Loaded:
     files = _weights_of_checkpoint(path, folder) if is_checkpoint else [folder / WEIGHTS]
     model = build.build_model(config, vocabulary, files[0])
     task_weights = load_weights(model, *files)
-    confidence = Confidence.load(folder)
     return Loaded(
-        config, vocabulary, model.eval(), task_weights, stored.record, (folder,), confidence
+        config=config,
+        vocabulary=vocabulary,
+        record=stored.record,
+        folders=(folder,),
+        confidence=Confidence.load(folder),
+        model=model.eval(),
+        task_weights=task_weights,
     )
 
 
@@ -121,9 +120,3 @@ def _weights_of_checkpoint(checkpoint: Path, run: Path) -> list[Path]:
     """The frozen weights that it leaves out are in the run's model."""
     has_frozen = read_checkpoint(checkpoint.absolute())[FROZEN]
     return [*([find_model(run) / WEIGHTS] if has_frozen else []), checkpoint / WEIGHTS]
-
-
-def on_this_machine(config: Config) -> Config:
-    """The hardware of training says nothing about where a model is used."""
-    hardware = option_defaults("parallel", "ddp") | {"parallel.devices": 1}
-    return to_config(keys_of(config) | hardware | {"batch.valid_tokens": "auto"})

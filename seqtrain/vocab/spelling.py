@@ -33,6 +33,7 @@ class Spelling:
         self.banned = [id for id, need in enumerate(needs) if need is None]  # between characters
         self._needs = np.array([need or 0 for need in needs])
         self._partial = np.array([id for id, t in enumerate(tokens) if not _is_whole(t)], np.int64)
+        self._partial_set = set(self._partial.tolist())
         self._sorted = sorted((token, id) for id, token in enumerate(tokens) if needs[id] == 0)
         self._continuations = functools.cache(self._find_continuations)
 
@@ -52,6 +53,10 @@ class Spelling:
 
     def may_be_open(self, last_tokens: Ids) -> NDArray[np.bool_]:
         return np.isin(last_tokens, self._partial)
+
+    def has_partial(self, ids: Sequence[int]) -> bool:
+        """Whether any of them holds a part of a character."""
+        return not self._partial_set.isdisjoint(ids)
 
     def continuations(self, history: Sequence[int], steps_left: int) -> Ids | None:
         """The only tokens that may follow, if the history ends inside a character."""

@@ -116,6 +116,16 @@ def test_ctranslate2_writes_what_predict_does(tmp_path, cli, capfd, name):
     program = cli("export", "run", "--format=ctranslate2", "--output=out").out
     exec(program.replace("Your text.", "fox"), {})
     assert capfd.readouterr().out == seqtrain.load("run").predict("fox") + "\n"
+    if name != "chat":  # a translator's export is a model
+        assert_same_model("out", "run")
+
+
+def assert_same_model(export, run):
+    texts = ["fox", "red owl sings", "bee here"]
+    ours, theirs = (seqtrain.load(f).n_best(texts, 1, beam_size=1) for f in (export, run))
+    for (found,), (expected,) in zip(ours, theirs, strict=True):
+        assert found.text == expected.text
+        assert found.log_prob == pytest.approx(expected.log_prob, abs=1e-2)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -147,6 +157,7 @@ def test_language_codes_are_required_checked_trained_on_and_exported(
     program = cli("export", "run", "--format=ctranslate2", "--output=converted").out
     exec(program.replace("Your text.", "red fox"), {})
     assert capfd.readouterr().out == output + "\n"
+    assert_same_model("converted", "run")
 
 
 def test_an_export_keeps_the_generation_settings(tmp_path, cli):

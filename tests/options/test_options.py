@@ -96,6 +96,9 @@ def test_it_trains_saves_resumes_predicts_and_exports(case, workshop, ranks, cli
     if format := export_format(case):
         cli("export", run, "--trust", f"--format={format}", f"--output={run.parent / 'export'}")
         assert any((run.parent / "export").glob("model.*"))
+    if format == "ctranslate2":
+        export, itself = (seqtrain.load(f, trust=True) for f in (run.parent / "export", run))
+        assert export.predict(inputs, beam_size=1) == itself.predict(inputs, beam_size=1)
 
 
 def test_two_ranks_then_three_sharded_ones_give_the_losses_of_one(workshop, ranks):

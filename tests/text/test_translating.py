@@ -142,7 +142,7 @@ def test_a_plain_model_warns_of_paragraphs_splits_them_and_refuses_the_rest(
     assert "| A URL | kept in 0 of 20" in table and "no way to ask" in table
 
 
-def test_the_robustness_table_and_an_export_that_says_what_it_leaves_out(runs, cli):
+def test_the_robustness_table_and_an_export_that_keeps_the_steps(runs, cli):
     rows = cli("evaluate", runs / "learnt", "--robustness").out.splitlines()[2:]
     table = dict(row.strip("| ").split(" | ") for row in rows)
     in_capitals = int(re.search(r"(\d+)% in capitals", table["The same in capitals"])[1])
@@ -150,7 +150,19 @@ def test_the_robustness_table_and_an_export_that_says_what_it_leaves_out(runs, c
     assert all(table[name].startswith("kept in 24 of 24") for name in ("A URL", "An emoji"))
     assert "with 100% of the length" in table["Four sentences on a line"]
     exported = cli("export", runs / "learnt", "--format=ctranslate2", "--output=out")
-    assert "decode.protect" in exported.err and "decode.protect" in exported.out.splitlines()[0]
+    assert "decode.protect" in exported.out.splitlines()[0]  # which the bare program lacks
+    write_lines(Path("terms.tsv"), ["fox\tlwo"])
+    texts = [*(text for own in MESSAGES.values() for text in own), "RED FOX RUNS HERE. Fox 12 🦊."]
+    for name in ("learnt", "random"):
+        cli(
+            "export",
+            runs / name,
+            "decode.glossary=terms.tsv",
+            "--format=ctranslate2",
+            f"--output={name}",
+        )
+        expected = seqtrain.load(runs / name).predict(texts, beam_size=1, glossary="terms.tsv")
+        assert seqtrain.load(name).predict(texts, beam_size=1) == expected
 
 
 def test_a_model_says_what_to_review_and_a_run_what_the_steps_cost(runs, tmp_path, cli, refused):

@@ -1,0 +1,1 @@
+"""Models behind HTTP, for the clients of LibreTranslate and OpenAI and for a browser."""
