@@ -36,6 +36,9 @@ train:
   max_epochs: auto
   # Counts validations too, across resumes.
   max_minutes: null
+  # Hold the learning rate while validation gains, then anneal, with the limit as a ceiling. `auto`
+  # does so for a new model on a small corpus, if no limit is set.
+  until_plateau: auto
   # Updates between rows of training metrics.
   log_every: 100
   # Updates between validations.

@@ -40,6 +40,14 @@ def check_config(config: Config) -> None:
             "train.max_updates, train.max_epochs or train.max_minutes, or choose "
             "schedule=inverse_sqrt."
         )
+    if train.until_plateau is True and not can_hold_rate(config):
+        raise UserError(
+            "train.until_plateau needs schedule=linear, and a train.valid_every that is not null."
+        )
+
+
+def can_hold_rate(config: Config) -> bool:
+    return isinstance(config.schedule, LinearConfig) and config.train.valid_every is not None
 
 
 def _has_tags(config: Config) -> bool:

@@ -37,7 +37,7 @@ def write_config(folder: Path, stored: Stored) -> None:
     write_config_file(folder, to_tree(stored.config), stored.record)
 
 
-def _without_training_code(keys: Keys) -> Keys:
+def without_training_code(keys: Keys) -> Keys:
     """A model is used without the optimizer, the schedule and the callbacks that have made it."""
     if keys.get("optim._target_") or keys.get("schedule._target_"):
         keys = outside(keys, "optim") | option_defaults("optim", "adamw") | {"optim.lr": 0.0}
@@ -55,7 +55,7 @@ def read_config(
     Nothing is interpolated.
     """
     keys, record = read_config_file(folder)
-    keys = edit(_without_training_code(keys) if (folder / WEIGHTS).is_file() else keys)
+    keys = edit(without_training_code(keys) if (folder / WEIGHTS).is_file() else keys)
     path = folder / CONFIG
     for name in named_code(keys):
         if trust is not True and name not in (trust or ()):

@@ -11,7 +11,6 @@ from seqtrain.data.corpus import Corpus
 from seqtrain.data.example import Example
 from seqtrain.data.plan import micro_batches, split_over_ranks
 from seqtrain.data.ragged import Array
-from seqtrain.data.strings import Fields
 from seqtrain.distributed.group import Parallel
 from seqtrain.engine.memory import release_memory
 from seqtrain.engine.precision import Precision, evaluating
@@ -20,9 +19,8 @@ from seqtrain.engine.train_step import too_large
 from seqtrain.errors import is_out_of_memory
 from seqtrain.nn.transfer import to_device
 from seqtrain.progress import Progress, log
-from seqtrain.tasks.metrics import Metrics
+from seqtrain.tasks.evaluation import Evaluation, by_part
 from seqtrain.tasks.task import Task
-from seqtrain.text.output import is_finite
 
 T = TypeVar("T")
 
@@ -60,27 +58,6 @@ def in_batches(
         else:
             return
         release_memory(cause)  # only now has the error let go of the failed pass
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    metrics: Metrics
-    outputs: list[Any]
-    texts: list[Fields]
-
-    @property
-    def is_finite(self) -> bool:
-        return is_finite([self.metrics["loss"], self.outputs])
-
-
-def _by_part(task: Task, names: list[str], outputs: list[Any], texts: list[Fields]) -> Metrics:
-    """The scores of each corpus in a mixture, under keys such as `german/bleu`."""
-    metrics: Metrics = {}
-    for name in dict.fromkeys(names):
-        rows = [row for row, owner in enumerate(names) if owner == name]
-        scores = task.output_metrics([outputs[n] for n in rows], [texts[n] for n in rows])
-        metrics |= {f"{name}/{key}": v for key, v in scores.items() if not isinstance(v, str)}
-    return metrics
 
 
 @dataclass(frozen=True)
@@ -123,7 +100,7 @@ class Evaluator:
             loss = sum(sums[name] / max(1, count) for name, count in counts.items() if name in sums)
             metrics = {"loss": loss, "examples": len(indices), **task.metrics(sums, ordered, texts)}
             if len(corpus.parts) > 1:
-                metrics |= _by_part(task, corpus.part_names(indices), ordered, texts)
+                metrics |= by_part(task.output_metrics, corpus.part_names(indices), ordered, texts)
         # A metric of the user's may read a clock or draw a number, and it decides when a run ends.
         return Evaluation(parallel.of_main(metrics), ordered, texts)
 

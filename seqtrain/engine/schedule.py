@@ -68,6 +68,10 @@ class DecayingConfig(ScheduleConfig):
 class LinearConfig(DecayingConfig):
     decay_share: float = rules(above=0, most=1)
 
+    @property
+    def start_of_decay(self) -> float:
+        return max(1 - self.decay_share, _WARMUP_SHARE)
+
     def _decayed(self, peak: float, update: int, progress: float) -> float:
         return self.min_lr + (peak - self.min_lr) * ((1 - progress) / self.decay_share)
 

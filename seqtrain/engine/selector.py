@@ -75,6 +75,7 @@ class Selector:
         seen = self.seen
         loss = float(metrics["loss"])
         seen.first = seen.first or {"update": update, "loss": loss, "score": score}
+        seen.history = [*(row for row in seen.history if row[0] < update), [update, score, loss]]
         seen.last_loss = loss
         seen.lowest_loss = min(loss, seen.lowest_loss or math.inf)
         seen.capped_share = float(metrics.get("capped", 0)) / float(metrics["examples"])

@@ -33,6 +33,7 @@ class Validations:
     last_loss: float | None = None
     capped_share: float = 0.0  # at the latest, as is the next
     diverged: bool = False
+    history: list[list[float]] = field(default_factory=list)  # each one's update, score and loss
 
 
 @dataclass
@@ -51,6 +52,7 @@ class State:
     validations: Validations = field(default_factory=Validations)
     validated_update: int = 0
     validation_due: bool = False
+    plateau: float | None = None  # the share of its limit at which validation stopped gaining
     finished_under: list[float | None] | None = None  # updates, epochs, minutes and patience
     tested: str | None = None  # names the test data on which the finished run has been scored
     frozen: list[str] = field(default_factory=list)  # weights that a callback may unfreeze

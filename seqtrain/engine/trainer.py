@@ -14,18 +14,20 @@ from seqtrain.distributed.failures import DoesNotFit
 from seqtrain.distributed.signals import StopRequest
 from seqtrain.engine.callbacks import Callbacks
 from seqtrain.engine.checkpoints import Checkpoints, writing
-from seqtrain.engine.evaluation import Evaluation, Evaluator
+from seqtrain.engine.evaluation import Evaluator
 from seqtrain.engine.fast_path import FastPath
 from seqtrain.engine.feeder import UpdateSpec
 from seqtrain.engine.loggers.reporter import Reporter
 from seqtrain.engine.memory import peak_bytes
 from seqtrain.engine.optimizers import Optimizer
+from seqtrain.engine.plateau import Hold, has_stopped_gaining
 from seqtrain.engine.schedule import Limits, ScheduleConfig
 from seqtrain.engine.selector import Selector
 from seqtrain.engine.state import State
 from seqtrain.engine.train_step import StepResult, TrainStep
 from seqtrain.errors import Interrupted, RunError
 from seqtrain.progress import TRAINING, Progress, log
+from seqtrain.tasks.evaluation import Evaluation
 from seqtrain.tasks.metrics import Metrics
 
 MAX_SKIP_STREAK = 10
@@ -37,6 +39,7 @@ _MOST_DRIFT = 1e-5  # cards of two generations may round an optimizer step diffe
 @dataclass(frozen=True, kw_only=True)
 class LoopSettings:
     limits: Limits
+    hold: Hold | None
     schedule: ScheduleConfig
     peak_lr: float
     clip_norm: float | None
@@ -125,7 +128,12 @@ class Trainer:
         return self._progress() >= 1 or self.selector.has_lost_patience or self.state.stopped
 
     def _progress(self, ahead: int = 0) -> float:
-        """How far the run is towards its nearest limit, now or `ahead` updates from now."""
+        """How far the run is through its schedule, now or `ahead` updates from now."""
+        hold = self.settings.hold
+        return hold.progress(self._used(ahead), self.state.plateau) if hold else self._used(ahead)
+
+    def _used(self, ahead: int = 0) -> float:
+        """How far it is towards its nearest limit."""
         state = self.state
         epochs = state.epoch - 1 + (state.step + ahead) / len(self.plan.epoch(state.epoch))
         seconds = state.elapsed + ahead * max(0.01, state.seconds / max(1, state.update))
@@ -309,11 +317,22 @@ class Trainer:
             self.checkpoints.keep_as_best(state.update, verdict.score, confidence)
             if self.reporter:
                 self.reporter.best(state.update, metrics)
+        self._notice_plateau()
         state.validation_due = False
         state.validated_update = state.update
         state.for_callbacks = metrics if self.callbacks.members else None
         self._save()
         self._log_callbacks(self.callbacks.after_validation(metrics))
+
+    def _notice_plateau(self) -> None:
+        state, hold = self.state, self.settings.hold
+        if (
+            hold
+            and hold.is_on(self._used(), state.plateau)
+            and has_stopped_gaining(state.validations)
+        ):
+            state.plateau = self._used()
+            log.info("validation has stopped gaining, so the learning rate now anneals")
 
     def _finish(self) -> int:
         state, settings = self.state, self.settings

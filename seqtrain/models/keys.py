@@ -13,6 +13,7 @@ from seqtrain.errors import UserError
 from seqtrain.keys import Auto, Idle, Keys, rules
 from seqtrain.models.config import Job, ModelConfig, PositionLimit
 from seqtrain.models.sizes import Scale, Size
+from seqtrain.vocab.subwords import Subwords
 from seqtrain.vocab.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ class TransformerConfig(AttentionConfig):
     positions: Literal["rotary", "sinusoidal", "learned"]
     max_positions: int = rules(least=8)
     tie_embeddings: bool
-    init: Literal["mimetic", "xavier"]
+    init: Literal["auto", "corpus", "mimetic", "xavier"]
     feed_forward: dict[str, Any]
     attention: dict[str, Any]
 
@@ -111,6 +112,8 @@ class TransformerConfig(AttentionConfig):
 
     def check_job(self, job: Job) -> None:
         super().check_job(job)
+        if self.init == "corpus" and not job.fields.is_text_pair:
+            raise UserError("model.init=corpus needs one source text and one target text.")
         has_lists = any(isinstance(field, TextList) for field in job.inputs.values())
         if self.positions == "learned" and has_lists:
             raise UserError("model.positions=learned does not go with data.lists, of any length.")
@@ -124,6 +127,8 @@ class TransformerConfig(AttentionConfig):
 
     def automatic(self, job: Job, scale: Scale) -> Keys:
         values = super().automatic(job, scale)
+        is_subword = isinstance(scale.vocabulary["target"], Subwords)
+        values["model.init"] = "corpus" if is_subword and job.fields.is_text_pair else "mimetic"
         if self.activation == "swiglu":  # it has three matrices where the others have two
             values["model.ffn_dim"] = math.ceil(values["model.ffn_dim"] / 24) * 16
         return values

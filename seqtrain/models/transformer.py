@@ -1,11 +1,13 @@
 """The built-in Transformer, and its search with a cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from seqtrain.data.example import Example
+from seqtrain.models.corpus_embeddings import start_from_corpus
 from seqtrain.models.encoder_decoder import EncoderDecoder
 from seqtrain.models.keys import TransformerConfig
 from seqtrain.models.transformer_init import INITS
@@ -100,6 +102,14 @@ class Transformer(EncoderDecoder):
             self.position_table = nn.Parameter(sinusoids(torch.arange(max_positions), dim))
         if init:
             INITS[init](self, dim)
+        tables = self.source_embedding, self.target_embedding
+        self._tables_to_start = tables if init == "corpus" else None
+
+    def measure_inputs(self, examples: Iterable[Example]) -> None:
+        source, target = self.source_embedding, self.target_embedding
+        are_ours = self._tables_to_start == (source, target)
+        if are_ours and not target.weight.is_meta:  # a sharded model is drawn by rank 0
+            start_from_corpus(source, target, examples)
 
     def position_vectors(self, places: Tensor) -> Tensor:
         if self.position_table is None:

@@ -47,4 +47,4 @@ def xavier_init(model: nn.Module, dim: int) -> None:
                     nn.init.zeros_(linear.bias)
 
 
-INITS = {"mimetic": mimetic_init, "xavier": xavier_init}
+INITS = {"corpus": mimetic_init, "mimetic": mimetic_init, "xavier": xavier_init}

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from seqtrain.config.schema import Config
-from seqtrain.engine.evaluation import Evaluation
+from seqtrain.tasks.evaluation import Evaluation
 from seqtrain.tasks.metrics import chrf_statistics
 from seqtrain.tasks.seq2seq import Seq2Seq
 from seqtrain.tasks.task import Task

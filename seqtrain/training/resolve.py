@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from seqtrain.config.checks import check_config
+from seqtrain.config.checks import can_hold_rate, check_config
 from seqtrain.config.schema import Config
 from seqtrain.config.tree import keys_of, to_config
 from seqtrain.data.alignment import lopsided
@@ -15,6 +15,7 @@ from seqtrain.data.corpus import Corpus
 from seqtrain.data.plan import Plan
 from seqtrain.data.selection import Selection
 from seqtrain.distributed.devices import Hardware, starts_in_bfloat16
+from seqtrain.engine.plateau import CEILING
 from seqtrain.errors import UserError
 from seqtrain.keys import Keys, flatten
 from seqtrain.models.sizes import Scale
@@ -32,6 +33,7 @@ _MOST_PARAGRAPHS = 0.2  # of the sources of a corpus of sentences
 _FINE_TUNING_SLOWDOWN = 20
 _FINE_TUNING_EPOCHS = 3
 _TEACHER_WEIGHT = 0.5
+_SMALL_CORPUS = 1e6  # tokens
 
 
 def resolve(
@@ -55,7 +57,7 @@ def resolve(
     plan = plan_of(config, corpus, keys["batch.tokens"])
     if keys["train.valid_every"] == "auto":
         updates = planned_updates(config.train.max_updates, keys["train.max_epochs"], plan)
-        chosen["train.valid_every"] = _valid_every(updates)
+        chosen["train.valid_every"] = _valid_every(updates, keys["train.until_plateau"])
     resolved = to_config(keys | chosen)
     check_config(resolved)
     return resolved, list(chosen), plan
@@ -91,9 +93,22 @@ def for_corpus(config: Config, corpus: Corpus, hardware: Hardware) -> Keys:
         values["train.max_epochs"] = _FINE_TUNING_EPOCHS
         if "optim.lr" in values:
             values["optim.lr"] /= _FINE_TUNING_SLOWDOWN
+    values["train.until_plateau"] = _trains_until_plateau(config, tokens)
+    if values["train.until_plateau"]:
+        values["train.max_epochs"] *= CEILING
     if config.train.max_updates or config.train.max_minutes:
         values["train.max_epochs"] = None
     return values
+
+
+def _trains_until_plateau(config: Config, tokens: int) -> bool:
+    train = config.train
+    if train.until_plateau != "auto":
+        return train.until_plateau
+    has_limit = train.max_updates or train.max_minutes or train.max_epochs != "auto"
+    is_new = not (train.init_from or config.model.brings_vocabulary)
+    is_free = not (has_limit or train.patience) and can_hold_rate(config)
+    return is_new and is_free and tokens <= _SMALL_CORPUS
 
 
 def _allowed_epochs(config: Config, corpus: Corpus, scale: Scale) -> float | None:
@@ -197,5 +212,8 @@ def planned_updates(max_updates: int | None, max_epochs: object, plan: Plan) -> 
     return min(filter(None, [max_updates, by_epochs]), default=None)
 
 
-def _valid_every(updates: int | None) -> int:
+def _valid_every(updates: int | None, until_plateau: bool) -> int:
+    """About six validations in a run of the usual length."""
+    if updates and until_plateau:
+        return min(5000, math.ceil(updates / CEILING / 300) * 50)
     return min(5000, max(200, math.ceil(updates / 600) * 100)) if updates else 1000

@@ -28,6 +28,7 @@ from seqtrain.store.run_folder import RunFolder
 from seqtrain.vocab.vocabulary import Vocabulary
 
 LIMITS = ("train.max_updates", "train.max_epochs", "train.max_minutes")
+UNTIL_PLATEAU = "train.until_plateau"
 _CHOSEN_AGAIN = ("run.dir", "parallel.*", "batch.micro_tokens", "batch.valid_tokens")
 _SPLITS = ("data.train", "data.valid", "data.test", "data.corpora.*", "data.valid_sets.*")
 _FILES = ("source", "target", "path", "files.*")
@@ -73,6 +74,9 @@ def continued(stored: Stored, request: Request, folder: RunFolder) -> Stored:
         after[key] = new
     if any(after[key] and not before[key] for key in LIMITS):  # a limit of another kind
         after |= dict.fromkeys(set(LIMITS) - given)
+    has_typed_limit = any(key in given and wanted[key] not in (None, "auto") for key in LIMITS)
+    if has_typed_limit and UNTIL_PLATEAU in stored.record.chosen and UNTIL_PLATEAU not in given:
+        after[UNTIL_PLATEAU] = False  # the run goes to the end that has been typed
     config = to_config(after)
     check_config(config)
     return replace(stored, config=config)
@@ -93,6 +97,8 @@ def _given_keys(request: Request, stored: Stored, keys: Keys) -> set[str]:
 def _may_change(key: str, old: Any, new: Any) -> bool:
     if key in _ORIGINS:
         return bool(old and new) and _is_same_origin(key, Path(old), Path(new))
+    if key == UNTIL_PLATEAU:
+        return new is False
     if key == "decode.glossary":
         return bool(old and new)
     return _matches(key, _CHOSEN_AGAIN) or (_matches(key, _MAY_CHANGE) and new != "auto")

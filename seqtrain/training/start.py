@@ -230,7 +230,7 @@ def _prepare(request: Request, folder: RunFolder, hardware: Hardware, teach: Tea
     position = Position.of(state, prepared.data.plan)
     stored = with_new_limits(prepared.stored, earlier.config, request.given, position, folder)
     prepared = replace(prepared, stored=stored)
-    if not position.reached(stored.config):
+    if not position.has_ended(stored.config):
         return _Outlook(prepared, state)
     is_finished = state.finished_under is not None
     has_new_test_data = stored.record.test_data(keys_of(stored.config)) not in (state.tested, None)

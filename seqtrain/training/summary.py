@@ -65,7 +65,8 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
         ends.append(f"{minutes:g} minutes")
     direction = "higher" if trainer.selector.maximizes else "lower"
     best_by = f"{config.train.best_by} ({direction} is better)"
-    yield f"length: {', or '.join(ends) or 'no limit'}; best model by {best_by}"
+    ceiling = "while validation gains, and at most " if config.train.until_plateau else ""
+    yield f"length: {ceiling}{', or '.join(ends) or 'no limit'}; best model by {best_by}"
 
     parallel = trainer.parallel
     token_limits = trainer.step.token_limits

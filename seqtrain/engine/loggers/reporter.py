@@ -8,7 +8,6 @@ from typing import Any, Self
 import torch
 
 from seqtrain.data.example import Example
-from seqtrain.engine.evaluation import Evaluation
 from seqtrain.engine.loggers.logger import Ending, Logger, MetricsRow, surviving
 from seqtrain.engine.loggers.metrics_file import MetricsFile
 from seqtrain.engine.state import State
@@ -16,6 +15,7 @@ from seqtrain.progress import log
 from seqtrain.store.files import one_line, write_text
 from seqtrain.store.layout import METRICS
 from seqtrain.store.run_folder import RunFolder
+from seqtrain.tasks.evaluation import Evaluation
 from seqtrain.tasks.metrics import WITHOUT_STEPS
 from seqtrain.tasks.task import Task
 

@@ -1,0 +1,62 @@
+"""`train.until_plateau`: hold the learning rate while validation gains, and then anneal.
+
+The run's limit is its ceiling, and a third of that is its usual length. It starts like a run of the
+usual length, but stays at the point where that would begin to decay. Once validation has stopped
+gaining, or half of the ceiling has gone, it anneals for as long as it has trained until then, and
+at least to the usual length.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from seqtrain.engine.state import Validations
+
+CEILING = 3  # usual lengths
+_LATEST = 0.5  # of the ceiling
+_PATIENCE = 2  # validations
+_LEAST_GAIN = 0.01  # as a share of the score, or of the loss
+_LAST_PART = 0.25  # of a run
+
+
+def _gain(earlier: Sequence[float], later: Sequence[float], maximizes: bool) -> float:
+    best = max if maximizes else min
+    change = best(later) - best(earlier)
+    return (change if maximizes else -change) / max(abs(best(earlier)), 1e-9)
+
+
+def has_stopped_gaining(seen: Validations) -> bool:
+    """The loss shows a gain while the score is still at its floor, and the score does so last."""
+    if len(seen.history) <= _PATIENCE:
+        return False
+    _, scores, losses = zip(*seen.history, strict=True)
+    of_score = _gain(scores[:-_PATIENCE], scores[-_PATIENCE:], bool(seen.maximizes))
+    of_loss = _gain(losses[:-_PATIENCE], losses[-_PATIENCE:], maximizes=False)
+    return max(of_score, of_loss) < _LEAST_GAIN
+
+
+def was_still_gaining(seen: Validations, updates: int) -> bool:
+    """Whether the last part of a finished run has clearly beaten all before it."""
+    earlier = [
+        score for update, score, _ in seen.history if 0 < update <= (1 - _LAST_PART) * updates
+    ]
+    later = [score for update, score, _ in seen.history if update > (1 - _LAST_PART) * updates]
+    return bool(earlier and later) and _gain(earlier, later, bool(seen.maximizes)) >= _LEAST_GAIN
+
+
+@dataclass(frozen=True)
+class Hold:
+    """`start` is the progress at which the schedule begins to decay."""
+
+    start: float
+
+    def is_on(self, used: float, plateau: float | None) -> bool:
+        return plateau is None and self.start / CEILING <= used < _LATEST
+
+    def progress(self, used: float, plateau: float | None) -> float:
+        """The schedule's progress. `used` and `plateau` are shares of the ceiling."""
+        until = plateau or _LATEST
+        if used <= until:
+            return min(used * CEILING, self.start)
+        end = max(until / _LATEST, 1 / CEILING)
+        annealed = round((used - until) / (end - until), 9)
+        return 1 - (1 - self.start) * (1 - annealed)
