@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seqtrain.config.compose import compose, with_values
-from seqtrain.config.overrides import as_arguments
+from seqtrain.config.checks import with_values
 from seqtrain.data.in_memory import table_of
 from seqtrain.errors import UserError
 from seqtrain.progress import console, is_watched, quietly_but_for_warnings
@@ -63,6 +62,8 @@ def train(
         UserError: The input or the config is wrong.
         RunError: The run cannot go on for another known reason.
     """
+    from seqtrain.config.compose import compose
+    from seqtrain.config.overrides import as_arguments
     from seqtrain.training.start import start
 
     if isinstance(overrides, Mapping):

@@ -10,9 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
-
 from seqtrain.errors import UserError
 from seqtrain.keys import Section
 
@@ -82,12 +79,19 @@ def instantiated(keys: Mapping[str, Any], place: str) -> dict[str, Any]:
     arguments = {name: value for name, value in keys.items() if name not in _HYDRAS_KEYS}
     nested = [name for name, value in arguments.items() if any(targets_in(value))]
     for name in nested if keys.get("_recursive_", True) else []:
-        try:
-            arguments[name] = instantiate({name: arguments[name]}, _convert_="all")[name]
-        except InstantiationException as error:
-            cause = error.__cause__ or str(error).partition("\n")[0]
-            raise UserError(f"{place}.{name}: {cause}") from None
+        arguments[name] = _by_hydra(arguments[name], f"{place}.{name}")
     return arguments
+
+
+def _by_hydra(value: object, key: str) -> Any:
+    from hydra.errors import InstantiationException  # an export starts sooner without Hydra
+    from hydra.utils import instantiate
+
+    try:
+        return instantiate({"value": value}, _convert_="all")["value"]
+    except InstantiationException as error:
+        cause = error.__cause__ or str(error).partition("\n")[0]
+        raise UserError(f"{key}: {cause}") from None
 
 
 def targets_in(value: object) -> Iterator[str]:

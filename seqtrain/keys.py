@@ -1,6 +1,7 @@
 """Declare config keys, and the sections that hold them. Importing this loads no heavy library."""
 
-from collections.abc import Iterator, Mapping
+import fnmatch
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import FrozenInstanceError, dataclass, field, fields
 from typing import Any, Literal
 
@@ -95,3 +96,7 @@ def outside(keys: Keys, section: str) -> Keys:
 
 def shown(value: object) -> str:
     return "null" if value is None else str(value)
+
+
+def matches(key: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns)

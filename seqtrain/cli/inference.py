@@ -66,15 +66,14 @@ def load(
 ) -> list["Trained"]:
     """`keys` are those that the command has a use for."""
     from seqtrain.allocator import tune_memory
-    from seqtrain.config.overrides import split_override
     from seqtrain.inference.hub_models import MODEL_KEYS, is_hub_model
-    from seqtrain.inference.loading import load_systems
+    from seqtrain.inference.loading import key_of, load_systems
 
     tune_memory()
     loaded = load_systems(systems, overrides, given, trust)
     has_hub_model = any(is_hub_model(folder) for folders in systems for folder in folders)
     usable = (*keys, *MODEL_KEYS) if has_hub_model else keys
-    for key, _ in map(split_override, overrides):
+    for key in map(key_of, overrides):
         if not key.startswith(usable):
             raise UserError(f"{key} has no effect on a trained model. These do: {', '.join(keys)}.")
     return loaded

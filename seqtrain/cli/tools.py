@@ -45,7 +45,8 @@ def add_corpus_arguments(parser: Parser, more_keys: str = "") -> None:
 
 
 def corpus_config(options: Namespace, more_keys: tuple[str, ...] = ()) -> "Config":
-    from seqtrain.config.compose import default_config, override, with_values
+    from seqtrain.config.checks import with_values
+    from seqtrain.config.compose import default_config, override
     from seqtrain.config.overrides import split_override
 
     given = {

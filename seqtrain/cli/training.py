@@ -29,7 +29,7 @@ from seqtrain.sweeps.results import runs_in
 from seqtrain.sweeps.sweep import Sweep
 from seqtrain.sweeps.tables import ENDINGS, FORMATS
 from seqtrain.training import start
-from seqtrain.training.resume import named_files, relocated
+from seqtrain.training.named_files import named_files, relocated
 
 _INFO = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
 

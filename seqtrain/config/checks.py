@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from seqtrain.config.schema import Config
+from seqtrain.config.tree import keys_of, to_config
 from seqtrain.engine.schedule import CosineConfig, LinearConfig
 from seqtrain.errors import UserError
-from seqtrain.keys import Idle
+from seqtrain.keys import Idle, Keys
 from seqtrain.models.keys import LSTMConfig
 from seqtrain.progress import log
 from seqtrain.tasks.keys import ContrastiveConfig, Seq2SeqConfig
@@ -174,3 +175,10 @@ def _idle_keys(config: Config) -> Iterator[Idle]:
             yield ("data.test.limit", "data.test.tag"), "without test files"
     if has_own_files and data.dataset:
         yield ("data.dataset",), "beside your own training files"
+
+
+def with_values(config: Config, values: Keys) -> Config:
+    changed = to_config(keys_of(config) | values)
+    check_config(changed)
+    check_typed(changed, values)
+    return changed

@@ -221,12 +221,5 @@ def override(config: Config, arguments: Sequence[str]) -> Request:
     return Request(changed, frozenset(typed).union(*choices))
 
 
-def with_values(config: Config, values: Keys) -> Config:
-    changed = to_config(keys_of(config) | values)
-    check_config(changed)
-    check_typed(changed, values)
-    return changed
-
-
 def default_config() -> Config:
     return to_config(with_defaults({}))

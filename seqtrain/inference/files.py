@@ -21,7 +21,7 @@ from seqtrain.errors import UserError
 from seqtrain.store.config_file import read_config_file
 from seqtrain.store.layout import CONFIG
 from seqtrain.store.outputs import Outputs
-from seqtrain.training.resume import named_files
+from seqtrain.training.named_files import named_files
 from seqtrain.training.sources import tables_of
 from seqtrain.training.trained import Trained
 

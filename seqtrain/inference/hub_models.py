@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from seqtrain.config.compose import compose
 from seqtrain.config.schema import Config
 from seqtrain.config.tree import keys_of, to_config
 from seqtrain.data.languages import standard_code
@@ -66,6 +65,7 @@ def _translates(config: Config, vocabulary: Vocabulary) -> bool:
 
 
 def load_hub_model(name: str, model_keys: Sequence[str]) -> Trained:
+    from seqtrain.config.compose import compose
     from seqtrain.training.build import build_model
     from seqtrain.training.loading import Loaded
 

@@ -1,6 +1,7 @@
 """Open what a command names: a run, a model folder, an export, a published model, or several.
 
-An export does without torch, so what needs torch is imported only once a folder calls for it.
+An export does without torch, and starts sooner without Hydra. So each is imported only once a
+folder or a key calls for it.
 """
 
 from collections.abc import Sequence
@@ -8,8 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from seqtrain.config.checks import TAUGHT_BY
-from seqtrain.config.compose import override
-from seqtrain.config.overrides import split_override
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import require_resolved
 from seqtrain.data.config import DataConfig, Split
@@ -59,11 +58,17 @@ def load_folders(folders: Sequence[Folder], trust: bool) -> Trained:
     return _joined([_load(folder, trust) for folder in folders], folders)
 
 
+def key_of(argument: str) -> str:
+    from seqtrain.config.overrides import split_override
+
+    return split_override(argument)[0]
+
+
 def load_systems(
     systems: Sequence[Sequence[Path]], arguments: Sequence[str], given: GivenFiles, trust: bool
 ) -> list[Trained]:
     """Load a command's model or ensemble, and any rival. Each gets the keys that apply to it."""
-    by_key = {split_override(argument)[0]: argument for argument in arguments}
+    by_key = {key_of(argument): argument for argument in arguments}
     # The `model.*` keys say how to use a hub model, which has no config of ours.
     for_model = [by_key.pop(key) for key in list(by_key) if key.startswith(MODEL_KEYS)]
     loaded = [[_load(folder, trust, for_model) for folder in folders] for folders in systems]
@@ -103,7 +108,11 @@ def _for_command(loaded: Trained, arguments: Sequence[str], given: GivenFiles) -
     data = for_other_files(loaded) if given else loaded.config.data
     if table := given.table_for(loaded.config.fields("predict").inputs):
         data = replace(data, test=Split(path=str(table)))  # so that the keys for tables apply
-    config = override(replace(loaded.config, data=data), arguments).config
+    config = replace(loaded.config, data=data)
+    if arguments:
+        from seqtrain.config.compose import override
+
+        config = override(config, arguments).config
     if config.decode.tag not in (None, *config.data.training_tags):  # one of an earlier training
         config = replace(config, data=replace(config.data, target_language=None))
     return replace(loaded, config=require_resolved(config))

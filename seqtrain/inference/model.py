@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-from seqtrain.config.compose import with_values
+from seqtrain.config.checks import with_values
 from seqtrain.config.stored import require_resolved
 from seqtrain.data.example import Example
 from seqtrain.data.fields.text import Text

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from seqtrain.config.compose import with_values
+from seqtrain.config.checks import with_values
 from seqtrain.config.schema import Config
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.example import Example

@@ -13,7 +13,8 @@ from seqtrain.keys import Keys
 from seqtrain.store.config_file import read_config_file
 from seqtrain.store.kinds import Kind, kind_of
 from seqtrain.store.run_folder import RunFolder
-from seqtrain.training.resume import continued, relocated
+from seqtrain.training.named_files import relocated
+from seqtrain.training.resume import continued
 
 
 def folder_of_job(

@@ -6,10 +6,6 @@ change is applied if it leaves the updates so far as they were, and is refused o
 is no part of a run, so it is always taken from the new command.
 """
 
-import fnmatch
-import glob
-import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,33 +14,23 @@ from seqtrain.config.checks import check_config
 from seqtrain.config.compose import Request
 from seqtrain.config.stored import Stored
 from seqtrain.config.tree import keys_of, to_config
-from seqtrain.data.files import expand
 from seqtrain.errors import UserError
-from seqtrain.keys import Keys, shown
+from seqtrain.keys import Keys, matches, shown
 from seqtrain.store.cache import sha256
 from seqtrain.store.kinds import find_model
 from seqtrain.store.layout import WEIGHTS
 from seqtrain.store.run_folder import RunFolder
+from seqtrain.training.named_files import FILES_OF_SPLIT, INPUTS, ORIGINS, SPLIT_FILES
 from seqtrain.vocab.vocabulary import Vocabulary
 
 LIMITS = ("train.max_updates", "train.max_epochs", "train.max_minutes")
 UNTIL_PLATEAU = "train.until_plateau"
 _CHOSEN_AGAIN = ("run.dir", "parallel.*", "batch.micro_tokens", "batch.valid_tokens")
-_SPLITS = ("data.train", "data.valid", "data.test", "data.corpora.*", "data.valid_sets.*")
-_FILES = ("source", "target", "path", "files.*")
-_FILE_KEYS = tuple(f"{split}.{name}" for split in _SPLITS for name in _FILES)
-_OTHER_FILES = ("task.teacher", "task.source_only", "decode.glossary")
-_ORIGINS = ("vocab.path", "train.init_from")
-_AUDIO_DIR = "data.audio_dir"
 _MAY_CHANGE = (
     *LIMITS, "train.patience", "train.log_every", "train.valid_every", "train.save_every*",
     "train.keep_checkpoints", "run.*", "data.test.*", "data.allow",
-    *_FILE_KEYS, *_OTHER_FILES, _AUDIO_DIR,  # files may move: they are compared by content
+    *INPUTS,  # files may move: they are compared by content
 )  # fmt: skip
-
-
-def _matches(key: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
 
 
 def continued(stored: Stored, request: Request, folder: RunFolder) -> Stored:
@@ -64,7 +50,7 @@ def continued(stored: Stored, request: Request, folder: RunFolder) -> Stored:
         old = before.get(key)
         new = wanted.get(key)
         is_as_before = new in (old, asked.get(key))
-        if not _matches(key, _CHOSEN_AGAIN) and (key not in given or is_as_before):
+        if not matches(key, _CHOSEN_AGAIN) and (key not in given or is_as_before):
             continue
         if not _may_change(key, old, new):
             raise UserError(
@@ -88,20 +74,22 @@ def _given_keys(request: Request, stored: Stored, keys: Keys) -> set[str]:
         return set(keys)  # another recipe is the user's choice, with all that is in it
     given = set(request.given)
     for key in request.given:
-        if _matches(key, _FILE_KEYS):  # a table may take the place of aligned files
+        if matches(key, SPLIT_FILES):  # a table may take the place of aligned files
             split = key.partition(".files.")[0] if ".files." in key else key.rpartition(".")[0]
-            given |= {k for k in keys if _matches(k, tuple(f"{split}.{name}" for name in _FILES))}
+            given |= {
+                k for k in keys if matches(k, tuple(f"{split}.{name}" for name in FILES_OF_SPLIT))
+            }
     return given
 
 
 def _may_change(key: str, old: Any, new: Any) -> bool:
-    if key in _ORIGINS:
+    if key in ORIGINS:
         return bool(old and new) and _is_same_origin(key, Path(old), Path(new))
     if key == UNTIL_PLATEAU:
         return new is False
     if key == "decode.glossary":
         return bool(old and new)
-    return _matches(key, _CHOSEN_AGAIN) or (_matches(key, _MAY_CHANGE) and new != "auto")
+    return matches(key, _CHOSEN_AGAIN) or (matches(key, _MAY_CHANGE) and new != "auto")
 
 
 def _is_same_origin(key: str, old: Path, new: Path) -> bool:
@@ -111,34 +99,3 @@ def _is_same_origin(key: str, old: Path, new: Path) -> bool:
     if key == "vocab.path":
         return Vocabulary.supplied(old).digests == Vocabulary.supplied(new).digests
     return sha256(find_model(old, key) / WEIGHTS) == sha256(find_model(new, key) / WEIGHTS)
-
-
-def relocated(stored: Stored, folder: RunFolder) -> Stored:
-    """Look for missing files where they would be if they had moved along with the run."""
-    origin = stored.config.run.dir
-    if origin is None or origin == str(folder.path):
-        return stored
-
-    def found(path: str) -> str:
-        moved = os.path.normpath(folder.path / os.path.relpath(path, origin))
-        return moved if not _is_there(path) and _is_there(moved) else path
-
-    keys = keys_of(stored.config)
-    for key, value in keys.items():
-        if value and _matches(key, (*_FILE_KEYS, *_OTHER_FILES, *_ORIGINS, _AUDIO_DIR)):
-            keys[key] = found(value) if isinstance(value, str) else list(map(found, value))
-    return replace(stored, config=to_config(keys))
-
-
-def named_files(keys: Keys) -> list[Path]:
-    """The data and the glossary of a run, as far as they are still there."""
-    files: list[Path] = []
-    for key, patterns in keys.items():
-        if patterns and _matches(key, (*_FILE_KEYS, "task.source_only", "decode.glossary")):
-            with suppress(UserError):
-                files += expand(patterns, key)
-    return files
-
-
-def _is_there(pattern: str) -> bool:
-    return os.path.exists(pattern) or bool(glob.glob(pattern, recursive=True))

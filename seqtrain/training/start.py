@@ -43,8 +43,9 @@ from seqtrain.training.distillation import (
     with_teacher_tried,
 )
 from seqtrain.training.ending import Position, describe_end, with_new_limits
+from seqtrain.training.named_files import relocated
 from seqtrain.training.prepare import Prepared, clear_start, fill_folder, prepare, reopen
-from seqtrain.training.resume import continued, relocated
+from seqtrain.training.resume import continued
 from seqtrain.training.train_log import log_file, recording_errors
 
 

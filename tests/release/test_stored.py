@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import yaml
 
-from seqtrain.config.compose import Request, with_values
+from seqtrain.config.checks import with_values
+from seqtrain.config.compose import Request
 from seqtrain.config.stored import read_config
 from seqtrain.store.files import FORMAT
 from seqtrain.store.run_folder import RunFolder
