@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 from omegaconf import OmegaConf
@@ -14,6 +15,7 @@ from docs import api
 from seqtrain.config.compose import compose
 from seqtrain.config.schema import Config
 from seqtrain.config.tree import keys_of, known_keys
+from tests.server.servers import LANGUAGES, as_a_command
 from tests.support import ROOT, TINY, rows, toy_pairs, write_lines
 
 OF_THE_USERS_CODE = r"my_|=gated|^model.dim=32|^augment.transforms|^train.callbacks|^vocab.length"
@@ -33,9 +35,19 @@ def run_commands(tmp_path, cli):
 
     def run(page):
         lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-        return [cli(*shlex.split(line.partition("seqtrain ")[2])).out for line in lines]
+        commands = [shlex.split(line.partition("seqtrain ")[2]) for line in lines]
+        return [served(*c[1:]) if c[0] == "serve" else cli(*c).out for c in commands]
 
     return run
+
+
+def served(folder, *options):
+    """Run the manual's clients against the server, on a free port."""
+    with as_a_command(folder) as server:
+        for block in blocks("serving.md", "python"):
+            code = block.replace(":5000", f":{server.port}")
+            exec(code.replace('"en-de"', repr(Path(folder).name)), {})
+        return server.http.get("/v1/models").text
 
 
 def test_the_readme(run_commands, tmp_path):
@@ -134,6 +146,7 @@ def test_the_guides(run_commands, tmp_path, cli, page):
     cli(
         "+recipe=translation",
         "data.train.path=pairs.tsv",
+        *LANGUAGES,
         *TINY,
         "train.max_updates=2",
         "run.dir=runs/en-de",

@@ -2,9 +2,9 @@
 
 import argparse
 
-from benchmarks.peers import decoding, quality, throughput
+from benchmarks.peers import decoding, quality, serving, throughput
 
-PARTS = ["throughput", "quality", "decoding"]
+PARTS = ["throughput", "quality", "decoding", "serving"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
@@ -20,3 +20,5 @@ if "quality" in options.only:
     quality.compare(options.minutes)
 if "decoding" in options.only:
     decoding.compare(options.rounds)
+if "serving" in options.only:
+    serving.compare(options.rounds)

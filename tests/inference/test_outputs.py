@@ -11,8 +11,7 @@ import sacrebleu
 import seqtrain
 from seqtrain.data.corpus import TAG
 from seqtrain.data.lines import read_lines
-from seqtrain.inference.loading import load_folders
-from seqtrain.inference.runner import Runner
+from seqtrain.inference.loading import load_folders, open_runner
 from seqtrain.vocab.pretrained import _piece_bytes
 from seqtrain.vocab.spelling import Spelling
 from tests.support import TINY, rows, toy_pairs, write_lines, write_split
@@ -105,9 +104,9 @@ def test_a_mixture_is_also_scored_by_its_parts(tagged):
 
 
 def test_references_are_merged_only_under_one_tag(tagged):
-    task = Runner(loaded := load_folders([tagged], False), [loaded.model]).seq2seq()
+    scorer = open_runner(load_folders([tagged], False)).scorer
     texts = [{"source": "a", "target": t, TAG: tag} for t, tag in ("xp", "yq", "zp")]
-    assert task.scorer.references(texts) == {0: ["x", "z"], 1: ["y"]}
+    assert scorer.references(texts) == {0: ["x", "z"], 1: ["y"]}
 
 
 def test_a_blank_further_reference_is_none(trained, cli):

@@ -12,7 +12,7 @@ from tests.support import prepared, toy_pairs, write_split
 def chosen(tokens, *keys, flops=None):
     corpus = SimpleNamespace(
         sizes=np.full(tokens // 50, 50),
-        parts=[SimpleNamespace(vocabulary=None, texts=SimpleNamespace(controls={}))],
+        parts=[SimpleNamespace(vocabulary={"target": None}, texts=SimpleNamespace(controls={}))],
         spread=lambda _: [SimpleNamespace(sources=[range(25)], ids={"target": range(25)})],
     )
     hardware = SimpleNamespace(device_type="cpu", flops=(flops or 0) / 60)
@@ -22,7 +22,13 @@ def chosen(tokens, *keys, flops=None):
 
 @pytest.mark.parametrize(
     ("tokens", "dim", "batch", "epochs"),
-    [(100_000, 96, 1024, 60), (100_050, 128, 2048, 24), (30_000_000, 512, 25_000, 12)],
+    [
+        (100_000, 96, 1024, 180),
+        (100_050, 128, 1024, 72),
+        (400_050, 128, 2048, 72),
+        (1_000_050, 128, 2048, 24),
+        (30_000_000, 512, 25_000, 12),
+    ],
 )
 def test_the_corpus_sets_the_sizes_of_the_manual(tokens, dim, batch, epochs):
     values = chosen(tokens)
