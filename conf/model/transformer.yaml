@@ -28,7 +28,8 @@ max_positions: 1024
 # One table for the output and the target's tokens, and for the source's in a shared vocabulary.
 tie_embeddings: true
 # The starting weights. With `mimetic`, attention starts out lining targets up with their sources.
-# `corpus` adds embeddings from the corpus, and is the `auto` for pairs of texts in subwords.
+# `corpus` adds embeddings from the corpus, and is the `auto` for pairs of texts in subwords,
+# unless the model is a subclass.
 init: auto
 # A `_target_` and its keys, in place of the feed-forward layers.
 feed_forward: {}

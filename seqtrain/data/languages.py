@@ -14,7 +14,7 @@ _NAMED_IN = ("es", "fr", "de", "en")
 _GETTEXTS_SCRIPTS = {"latin": "Latn", "cyrillic": "Cyrl"}
 
 
-@functools.cache
+@functools.lru_cache(4096)
 def standard_code(code: str) -> str | None:
     """`pt_br` becomes `pt-BR`, and `deu` becomes `de`. What is no code becomes None."""
     name, _, modifier = code.strip().replace("_", "-").partition("@")
@@ -27,7 +27,7 @@ def standard_code(code: str) -> str | None:
     return None
 
 
-@functools.cache
+@functools.lru_cache(4096)
 def _in_full(code: str) -> tuple[str | None, ...]:
     """With its likeliest script and region, so that `de` is `de-DE` and `zh` is not `zh-TW`."""
     if not (standard := standard_code(code)):
@@ -56,7 +56,7 @@ def described(languages: Languages) -> str:
     return " to ".join(language or "any language" for language in languages)
 
 
-@functools.cache
+@functools.lru_cache(4096)
 def _codes_by_name() -> dict[str, str]:
     names = (Locale(language).languages for language in _NAMED_IN)
     return {name.casefold(): code for known in names for code, name in known.items()}

@@ -56,20 +56,26 @@ def translate_workbook(job: Job) -> bytes:
     names = [sheet.name for sheet in spreadsheet.chosen_sheets(job.source)]
     book = openpyxl.load_workbook(path, rich_text=True)
     for sheet in (book[name] for name in names):
-        rows = enumerate(sheet.iter_rows(), 1)
-        records = [(number, list(map(_shown, row))) for number, row in rows]
+        records, columns = _records_of(sheet)
         job.source.reading.header = None
         read = list(read_grid(_with_source_column(job, records), iter(records), [], "\t"))
-        filled = (
-            cell.column for row in sheet.iter_rows() for cell in row if cell.value is not None
-        )
-        column = max(filled, default=0) + 1
         for number, texts in _new_cells(job, read, records).items():
-            for place, text in enumerate(texts, column):
+            for place, text in enumerate(texts, columns + 1):
                 sheet.cell(number, place, text).data_type = "s"  # never a formula
     saved = io.BytesIO()
     book.save(saved)
     return saved.getvalue()
+
+
+def _records_of(sheet: Any) -> tuple[list[Record], int]:
+    """Also return the last column in use. `iter_rows` would go on to any cell with a style."""
+    filled = [cell for cell in sheet._cells.values() if cell.value is not None]
+    rows = max((cell.row for cell in filled), default=0)
+    columns = max((cell.column for cell in filled), default=0)
+    grid = [[""] * columns for _ in range(rows)]
+    for cell in filled:
+        grid[cell.row - 1][cell.column - 1] = "" if cell.data_type == "f" else str(cell.value)
+    return list(enumerate(grid, 1)), columns
 
 
 def _with_source_column(job: Job, records: Sequence[Record]) -> Source:
@@ -86,10 +92,6 @@ def _with_source_column(job: Job, records: Sequence[Record]) -> Source:
     if len(fitting) != 1 or "source" in source.format.columns:
         return source
     return replace(source, format=replace(source.format, columns={"source": fitting[0]}))
-
-
-def _shown(cell: Any) -> str:
-    return "" if cell.value is None or cell.data_type == "f" else str(cell.value)
 
 
 def _new_cells(job: Job, rows: Iterable[Row], records: Sequence[Record]) -> dict[int, list[str]]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from seqtrain.engine.state import Validations
 
 CEILING = 3  # usual lengths
-_LATEST = 0.5  # of the ceiling
+_LATEST = 0.5  # the share of the ceiling at which annealing starts in any case
 _PATIENCE = 2  # validations
 _LEAST_GAIN = 0.01  # as a share of the score, or of the loss
 _LAST_PART = 0.25  # of a run
@@ -25,7 +25,7 @@ def _gain(earlier: Sequence[float], later: Sequence[float], maximizes: bool) -> 
 
 
 def has_stopped_gaining(seen: Validations) -> bool:
-    """The loss shows a gain while the score is still at its floor, and the score does so last."""
+    """Either one counts: early on only the loss moves, and late only the score."""
     if len(seen.history) <= _PATIENCE:
         return False
     _, scores, losses = zip(*seen.history, strict=True)
@@ -57,6 +57,6 @@ class Hold:
         until = plateau or _LATEST
         if used <= until:
             return min(used * CEILING, self.start)
-        end = max(until / _LATEST, 1 / CEILING)
+        end = max(2 * until, 1 / CEILING)
         annealed = round((used - until) / (end - until), 9)
         return 1 - (1 - self.start) * (1 - annealed)

@@ -7,7 +7,7 @@ permitted token wherever the output has broken a rule.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,18 +17,10 @@ import numpy as np
 from seqtrain.data.example import Example
 from seqtrain.data.ragged import Array
 from seqtrain.generation.generator import Generator
+from seqtrain.generation.special_tokens import SpecialTokens
 from seqtrain.search.hypothesis import NOT_A_NUMBER, BeamHypothesis
 from seqtrain.text.config import Decoding
 from seqtrain.vocab.vocabulary import Vocabulary
-
-
-@dataclass(frozen=True)
-class SpecialTokens:
-    """Those that the caller has to put around the texts."""
-
-    before_source: list[str] = field(default_factory=list)
-    after_source: list[str] = field(default_factory=list)
-    before_target: list[str] = field(default_factory=list)
 
 
 class CTranslate2Generator(Generator):

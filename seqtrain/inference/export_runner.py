@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import ctranslate2
 import numpy as np
@@ -15,7 +15,7 @@ from seqtrain.data.corpus import Corpus
 from seqtrain.data.example import Example
 from seqtrain.data.plan import micro_batches
 from seqtrain.errors import RunError, UserError, is_out_of_memory, summary
-from seqtrain.generation.ctranslate2_generator import CTranslate2Generator, SpecialTokens
+from seqtrain.generation.ctranslate2_generator import CTranslate2Generator
 from seqtrain.generation.generator import Generator
 from seqtrain.inference.exports.folder import Export
 from seqtrain.inference.runner import Runner, Work
@@ -66,20 +66,19 @@ def open_translator(export: Export) -> Any:
 
 class ExportRunner(Runner):
     loaded: Export
-    can_sample = False
 
     def __init__(self, export: Export, translator: Any) -> None:
         super().__init__(export)
         if self.config.decode.sample:
             raise UserError(
                 "an export cannot sample, since CTranslate2's draws depend on the batch. Set "
-                "decode.sample=false, or use the run."
+                "decode.sample=false (in a request, a temperature of 0), or use the run."
             )
         self._translator = translator
         self._generator = self._generator_for(decoding_of(self.config, self.vocabulary))
 
     def _generator_for(self, decoding: Decoding) -> Generator:
-        special = SpecialTokens(**self.loaded.special_tokens)
+        special = self.loaded.special_tokens
         return CTranslate2Generator(self._translator, special, self.vocabulary, decoding)
 
     def with_config(self, config: Config) -> "ExportRunner":
@@ -100,6 +99,12 @@ class ExportRunner(Runner):
     @property
     def is_on_gpu(self) -> bool:
         return bool(self._translator.device == "cuda")
+
+    def module(self) -> NoReturn:
+        raise UserError("an export has no torch module. Load its run.")
+
+    def heatmap(self, example: Example) -> NoReturn:
+        raise UserError("an export has no picture of its attention. Load its run.")
 
     def not_finite(self, what: str) -> Exception:
         return RunError(f"{what} is not finite. Set parallel.precision=float32.")

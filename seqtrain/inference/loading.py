@@ -11,7 +11,7 @@ from pathlib import Path
 from seqtrain.config.checks import TAUGHT_BY
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import require_resolved
-from seqtrain.data.config import DataConfig, Split
+from seqtrain.data.config import LANGUAGE_KEYS, DataConfig, Split
 from seqtrain.data.formats.delimited import DELIMITERS
 from seqtrain.errors import UserError, import_extra
 from seqtrain.inference.exports.folder import Export, read_export
@@ -100,6 +100,9 @@ def open_runner(loaded: Trained) -> Runner:
 def _applies(key: str, config: Config) -> bool:
     if key == "decode.tag":
         return any(config.data.training_tags)
+    if key in LANGUAGE_KEYS:  # which name what is unknown, and no tag names
+        is_unknown = not config.data.languages[LANGUAGE_KEYS.index(key)]
+        return is_unknown and not (key == LANGUAGE_KEYS[1] and any(config.data.training_tags))
     steps = (step for step in TAUGHT_BY if key.startswith(f"decode.{step}"))
     return all(getattr(config.augment, TAUGHT_BY[step]) for step in steps)
 

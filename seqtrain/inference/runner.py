@@ -48,7 +48,6 @@ class Runner(ABC):
 
     searches = True
     gives_vectors = False
-    can_sample = True
 
     def __init__(self, loaded: Trained) -> None:
         self.loaded = loaded
@@ -78,6 +77,12 @@ class Runner(ABC):
     def evaluation(self, corpus: Corpus) -> Evaluation: ...
 
     @abstractmethod
+    def module(self) -> "nn.Module": ...
+
+    @abstractmethod
+    def heatmap(self, example: Example) -> "Heatmap | None": ...
+
+    @abstractmethod
     def not_finite(self, what: str) -> Exception: ...
 
     @abstractmethod
@@ -97,12 +102,6 @@ class Runner(ABC):
         runner.inputs = copy.copy(self.inputs)
         runner.findings = runner.inputs.findings = Findings()
         return runner
-
-    def module(self) -> "nn.Module":
-        raise UserError("an export has no torch module. Load its run.")
-
-    def heatmap(self, example: Example) -> "Heatmap | None":
-        raise UserError("an export has no picture of its attention. Load its run.")
 
     def shared_by_threads(self) -> AbstractContextManager[None]:
         """Several threads may use it inside this context."""

@@ -80,6 +80,11 @@ class ModelConfig(Component):
         """Whether `build` freezes weights that it can make again. Checkpoints leave those out."""
         return False
 
+    @property
+    def examples_to_measure(self) -> int:
+        """How many training examples a new model's `measure_inputs` gets, at most."""
+        return 2000
+
     def audio_field(self) -> Audio:
         """Return the type of field that gives audio as this model reads it."""
         return Audio()

@@ -104,6 +104,10 @@ class TransformerConfig(AttentionConfig):
     feed_forward: dict[str, Any]
     attention: dict[str, Any]
 
+    @property
+    def examples_to_measure(self) -> int:
+        return 20_000 if self.init == "corpus" else super().examples_to_measure
+
     def check(self) -> None:
         super().check()
         for name in ("feed_forward", "attention"):
@@ -128,7 +132,9 @@ class TransformerConfig(AttentionConfig):
     def automatic(self, job: Job, scale: Scale) -> Keys:
         values = super().automatic(job, scale)
         is_subword = isinstance(scale.vocabulary["target"], Subwords)
-        values["model.init"] = "corpus" if is_subword and job.fields.is_text_pair else "mimetic"
+        is_ours = self.kind is not None  # a subclass may have started its embeddings itself
+        suits = is_ours and is_subword and job.fields.is_text_pair
+        values["model.init"] = "corpus" if suits else "mimetic"
         if self.activation == "swiglu":  # it has three matrices where the others have two
             values["model.ffn_dim"] = math.ceil(values["model.ffn_dim"] / 24) * 16
         return values

@@ -102,13 +102,13 @@ class Transformer(EncoderDecoder):
             self.position_table = nn.Parameter(sinusoids(torch.arange(max_positions), dim))
         if init:
             INITS[init](self, dim)
-        tables = self.source_embedding, self.target_embedding
-        self._tables_to_start = tables if init == "corpus" else None
+        self._starts_from_corpus = init == "corpus"
 
     def measure_inputs(self, examples: Iterable[Example]) -> None:
+        """Measure which tokens belong together, and start their embeddings accordingly."""
         source, target = self.source_embedding, self.target_embedding
-        are_ours = self._tables_to_start == (source, target)
-        if are_ours and not target.weight.is_meta:  # a sharded model is drawn by rank 0
+        is_outline = source.weight.is_meta or target.weight.is_meta  # rank 0 sends it all values
+        if self._starts_from_corpus and not is_outline:
             start_from_corpus(source, target, examples)
 
     def position_vectors(self, places: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ from seqtrain.server import limits
 from seqtrain.server.catalogue import Catalogue, opened
 from seqtrain.server.gate import KEY, Gate, is_loopback, require_key
 from seqtrain.server.libretranslate import LibreTranslate
-from seqtrain.server.metrics import Metrics
+from seqtrain.server.metrics import Counters
 from seqtrain.server.openai import OpenAI
 from seqtrain.server.refusals import Refusal
 
@@ -53,7 +53,7 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def build_app(catalogue: Catalogue, metrics: Metrics, key: bytes) -> FastAPI:
+def build_app(catalogue: Catalogue, metrics: Counters, key: bytes) -> FastAPI:
     app = FastAPI(
         title="seqtrain",
         version=version("seqtrain"),
@@ -125,7 +125,7 @@ def settings(app: FastAPI) -> uvicorn.Config:
 
 def serve(runners: dict[Path, Runner], listener: socket.socket) -> None:
     """SIGTERM and Ctrl-C close the port. It returns once all that was accepted is answered."""
-    metrics = Metrics()
+    metrics = Counters()
     with opened(runners, metrics) as catalogue, _without_words_about_requests():
         for model in catalogue.models:
             if model.kind in ("translator", "chat", "embeddings"):  # the first call is slow

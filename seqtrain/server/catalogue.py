@@ -8,7 +8,7 @@ from pathlib import Path
 from seqtrain.data.languages import same_language, same_written_language, standard_code
 from seqtrain.errors import UserError
 from seqtrain.inference.runner import Runner
-from seqtrain.server.metrics import Metrics
+from seqtrain.server.metrics import Counters
 from seqtrain.server.refusals import Refusal
 from seqtrain.server.scheduler import Scheduler
 from seqtrain.server.served import Served
@@ -71,7 +71,7 @@ class Catalogue:
 
 
 @contextmanager
-def opened(runners: dict[Path, Runner], metrics: Metrics) -> Iterator[Catalogue]:
+def opened(runners: dict[Path, Runner], metrics: Counters) -> Iterator[Catalogue]:
     models: list[Served] = []
     with ExitStack() as stack:
         for folder, runner in runners.items():

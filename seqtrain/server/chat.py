@@ -13,9 +13,9 @@ from pydantic import Field
 
 from seqtrain.data.messages import is_conversation, parse_chat
 from seqtrain.data.ragged import Array
-from seqtrain.data.strings import Fields as Row
+from seqtrain.data.strings import Fields
 from seqtrain.server import limits
-from seqtrain.server.fields import Fields, Name, require_short
+from seqtrain.server.fields import Name, RequestBody, require_short
 from seqtrain.server.refusals import Refusal
 from seqtrain.server.served import Served
 from seqtrain.text.output import Output
@@ -27,7 +27,7 @@ _Object = dict[str, Any]
 _AROUND_CALLS = re.compile(r"</?tool_call>|<\|python_tag\|>|\[TOOL_CALLS\]|```(json)?")
 
 
-class ChatCompletion(Fields):
+class ChatCompletion(RequestBody):
     """Settings that are left out are the model's own. Those that it lacks have one value."""
 
     model: Name
@@ -66,6 +66,7 @@ class Chat:
         self._has_left = has_left
         self._tools = asked.tools if asked.tool_choice == "auto" else []
         self._stops = [asked.stop] if isinstance(asked.stop, str) else asked.stop
+        self._most = asked.max_completion_tokens or asked.max_tokens
         self._runner = model.with_settings(**_settings(model, asked))
         (example,) = self._runner.inputs.examples([self._row(asked.messages)])
         self._example = example
@@ -73,7 +74,7 @@ class Chat:
             seed = secrets.randbits(62) if asked.seed is None else asked.seed % 2**62
             self._example = replace(example, index=seed)
 
-    def _row(self, messages: list[_Object]) -> Row:
+    def _row(self, messages: list[_Object]) -> Fields:
         """Without a chat template, a model reads the last message: JSON for several fields."""
         inputs = self._runner.inputs
         whole = json.dumps({"messages": messages, "tools": self._tools}, ensure_ascii=False)
@@ -99,6 +100,8 @@ class Chat:
         (answer,) = self._model.answers([example], self._has_left, self._runner)
         output = answer if isinstance(answer, Output) else Output("")
         whole = self._runner.as_line(answer)
+        if self._runner.config.decode.steps and self._most and output.tokens > self._most + 1:
+            whole, output = self._cut(whole, output, self._most)
         text = self._before_stop(whole)
         content, calls = _with_calls_apart(text, self._tools)
         message: _Object = {"role": "assistant", "content": content}
@@ -117,6 +120,15 @@ class Chat:
             example.text, replace(output, capped=finish_reason == "length")
         )
         return Reply(message, finish_reason, usage, vars(review))
+
+    def _cut(self, text: str, output: Output, most: int) -> tuple[str, Output]:
+        """The steps on text search each sentence by itself, under a cap of its own."""
+        tokenizer = self._runner.vocabulary["target"]
+        ids = tokenizer.encode(text)
+        if len(ids) <= most:
+            return text, replace(output, tokens=len(ids) + output.capped)
+        start = tokenizer.decode(ids[:most]).rstrip("\ufffd")
+        return start, replace(output, capped=True, tokens=most + 1)
 
     def _watch(self, ids: Array, on_text: Callable[[str], None] | None) -> bool:
         decode = self._runner.config.decode
@@ -145,8 +157,6 @@ def _settings(model: Served, asked: ChatCompletion) -> _Object:
     if asked.temperature is not None:
         settings["sample"] = asked.temperature > 0
     if settings.get("sample", decode.sample):
-        if not model.runner.can_sample:
-            raise Refusal("an export cannot sample. Set temperature to 0.", field="temperature")
         settings["temperature"] = asked.temperature or decode.temperature
         settings["top_p"] = asked.top_p or decode.top_p
     return settings

@@ -1,6 +1,7 @@
 """Guess the language of a text, for a request that does not name it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
@@ -8,6 +9,17 @@ from seqtrain.server.refusals import Refusal
 from seqtrain.server.served import Served
 
 _ENOUGH = 1000  # characters
+_SURE = 90
+
+
+@dataclass(frozen=True)
+class Detection:
+    """`model` is the likeliest to read the text, even where it is sure that none does."""
+
+    model: Served
+    language: str
+    confidence: float
+    is_read: bool = True
 
 
 class Detector:
@@ -19,8 +31,7 @@ class Detector:
         ranked = self._identifier.rank(text[:_ENOUGH])
         return {language: round(100 * float(probability), 1) for language, probability in ranked}
 
-    def choose(self, models: Sequence[Served], text: str) -> tuple[Served, dict[str, object]]:
-        """The model that most likely reads the text, and LibreTranslate's `detectedLanguage`."""
+    def choose(self, models: Sequence[Served], text: str) -> Detection:
         ranked = self.rank(text)
         order = list(ranked)
 
@@ -31,5 +42,6 @@ class Detector:
         if len(sources) > 1 and (unknown := sorted(sources - {*order})):
             raise Refusal(f"source=auto cannot recognise {unknown[0]}. Name the source's language.")
         model = min(models, key=lambda m: order.index(source(m))) if len(sources) > 1 else models[0]
-        language = model.languages[0] or order[0]
-        return model, {"confidence": ranked.get(source(model), 0.0), "language": language}
+        if source(model) in order[1:] and ranked[order[0]] >= _SURE:
+            return Detection(model, order[0], ranked[order[0]], is_read=False)
+        return Detection(model, model.languages[0] or order[0], ranked.get(source(model), 0.0))

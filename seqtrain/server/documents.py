@@ -3,18 +3,20 @@
 import asyncio
 import secrets
 import threading
+import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from seqtrain.data.config import DataConfig
+from seqtrain.data.formats.spreadsheet import check_archive
 from seqtrain.data.lines import first_bytes
 from seqtrain.documents.formats import FORMATS
 from seqtrain.documents.translator import Translator
 from seqtrain.inference.loading import for_other_files
 from seqtrain.inference.translate import check_threshold, translated, translator_of
 from seqtrain.server import limits
-from seqtrain.server.fields import Upload, require_short
+from seqtrain.server.fields import Upload
 from seqtrain.server.refusals import Refusal
 from seqtrain.server.served import Served
 from seqtrain.text.output import Output
@@ -29,8 +31,12 @@ def translate_upload(
     suffix = PurePosixPath(upload.name).suffix.lower()
     if suffix not in FORMATS:
         raise Refusal(f"the file's name has to end in one of {', '.join(FORMATS)}.")
+    if len(upload.content) > limits.DOCUMENT_BYTES:
+        raise Refusal(f"the file is over the limit of {limits.DOCUMENT_BYTES // limits.MIB} MiB.")
     translator = _translator(model, has_left, review_below)
     with upload.as_file(suffix) as path:
+        if zipfile.is_zipfile(path):
+            check_archive(path, limits.WORKBOOK)
         if not upload.content.startswith(first_bytes(path)[:8]):  # it could unpack to any size
             raise Refusal("the file is compressed. Send it as it is.")
         return translated(path, _reading(model), translator), translator
@@ -52,7 +58,6 @@ def _reading(model: Served) -> DataConfig:
 
 def _translator(model: Served, has_left: threading.Event, review_below: float | None) -> Translator:
     def search(texts: Sequence[str]) -> list[Output]:
-        require_short(texts, limits.DOCUMENT_CHARACTERS, "the file's text")
         if max(map(len, texts)) > limits.TEXT_CHARACTERS:
             raise Refusal(
                 f"a paragraph is over the limit of {limits.TEXT_CHARACTERS:,} characters."

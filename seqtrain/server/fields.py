@@ -2,7 +2,8 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,13 +16,12 @@ from starlette.requests import Request
 
 from seqtrain.errors import UserError
 from seqtrain.server import limits
-from seqtrain.server.gate import require_key
+from seqtrain.server.gate import MULTIPART, media_type, require_key
 from seqtrain.server.refusals import Refusal
 
 JSON = "application/json"
 FORM = "application/x-www-form-urlencoded"
-MULTIPART = "multipart/form-data"
-_MOST_FIELDS = 32
+_MOST_FIELDS = limits.TEXTS + 32
 
 
 @dataclass(frozen=True)
@@ -47,23 +47,23 @@ Texts = Annotated[list[Text], Field(max_length=limits.TEXTS)]
 File = Annotated[InstanceOf[Upload], WithJsonSchema({"type": "string", "format": "binary"})]
 
 
-class Fields(BaseModel):
+class RequestBody(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     @classmethod
-    def described(cls, *media_types: str) -> dict[str, Any]:
+    def openapi(cls, *media_types: str) -> dict[str, Any]:
         """The body, for the OpenAPI description."""
         schema = cls.model_json_schema()
-        content = {media_type: {"schema": schema} for media_type in media_types}
+        content = {kind: {"schema": schema} for kind in media_types}
         return {"requestBody": {"required": True, "content": content}}
 
 
-T = TypeVar("T", bound=Fields)
+T = TypeVar("T", bound=RequestBody)
 
 
 async def read(request: Request, kind: type[T]) -> T:
     """The key is checked before anything is said about the other fields."""
-    values = {**request.query_params, **await _in_body(request)}
+    values = _by_name(request.query_params.multi_items()) | await _in_body(request)
     key = values.get("api_key")
     require_key(request, key if isinstance(key, str) else None)
     try:
@@ -77,16 +77,26 @@ async def read(request: Request, kind: type[T]) -> T:
 
 
 async def _in_body(request: Request) -> dict[str, Any]:
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    kind = media_type(request.headers)
     body = await request.body()
-    if media_type == MULTIPART:
+    if kind == MULTIPART:
         return await _in_multipart(request)
-    if media_type == JSON or body.startswith(b"{"):  # curl calls any body a form
+    if kind == JSON or body.startswith(b"{"):  # curl calls any body a form
         return _in_json(body)
     try:
-        return dict(parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MOST_FIELDS))
+        return _by_name(
+            parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MOST_FIELDS)
+        )
     except ValueError:
         raise Refusal(f"the body is no form in UTF-8 of at most {_MOST_FIELDS} fields.") from None
+
+
+def _by_name(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A name that is repeated has a list."""
+    lists = defaultdict(list)
+    for name, value in fields:
+        lists[name].append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in lists.items()}
 
 
 def _in_json(body: bytes) -> dict[str, Any]:
@@ -101,7 +111,7 @@ def _in_json(body: bytes) -> dict[str, Any]:
 
 async def _in_multipart(request: Request) -> dict[str, Any]:
     async with request.form(max_files=1, max_fields=_MOST_FIELDS) as form:
-        values: dict[str, Any] = dict(form)
+        values = _by_name(form.multi_items())
         for name, value in form.items():
             if isinstance(value, UploadFile):
                 values[name] = Upload(value.filename or "", await value.read())

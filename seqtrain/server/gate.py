@@ -4,11 +4,11 @@ import asyncio
 import hmac
 import ipaddress
 import logging
-import math
 import threading
 import time
 import traceback
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -17,10 +17,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from seqtrain.errors import UserError
 from seqtrain.server import limits
-from seqtrain.server.metrics import Metrics
+from seqtrain.server.metrics import Counters
 from seqtrain.server.refusals import ClientLeft, Refusal
 
 KEY = "SEQTRAIN_API_KEY"
+MULTIPART = "multipart/form-data"
 _UPLOADS = ("/translate_file", "/v1/audio/transcriptions")
 _LEFT = 499  # nginx's status for it
 _HEADERS = [
@@ -37,6 +38,10 @@ def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"
+
+
+def media_type(headers: Headers) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 def require_key(request: Request, in_body: str | None = None) -> None:
@@ -67,7 +72,7 @@ def as_refusal(error: Exception) -> Refusal:
 class Gate:
     """A route finds an event in `request.state.has_left`, which is set if its client goes away."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics, has_key: bool) -> None:
+    def __init__(self, app: ASGIApp, metrics: Counters, has_key: bool) -> None:
         self._app = app
         self._metrics = metrics
         self._has_key = has_key
@@ -116,19 +121,33 @@ class Gate:
         if scope["method"] != "POST":  # these are answered at once, and read no body
             await self._app(scope, receive, send)
             return
-        most = limits.UPLOAD_BYTES if scope["path"] in _UPLOADS else limits.BODY_BYTES
         headers = Headers(scope=scope)
-        length = most if "transfer-encoding" in headers else int(headers.get("content-length", 0))
-        if length > most:
+        is_upload = scope["path"] in _UPLOADS and media_type(headers) == MULTIPART
+        most = limits.UPLOAD_BYTES if is_upload else limits.BODY_BYTES
+        if int(headers.get("content-length", 0)) > most:
             raise _too_large(most)
-        places = max(1, math.ceil(length / limits.MIB))
-        if self._taken + places > limits.QUEUE:
-            raise Refusal("the server has too many requests. Try again in a moment.", 429)
-        self._taken += places
+        with self._ticket() as hold:
+            # A connection that sends nothing holds nothing.
+            body = await _body(receive, most, lambda size: hold(size // limits.MIB))
+            hold(max(1, len(body) // limits.MIB))
+            await self._run(scope, body, receive, send)
+
+    @contextmanager
+    def _ticket(self) -> Iterator[Callable[[int], None]]:
+        """Yield a function that raises the places of one request to some number, or refuses."""
+        held = 0
+
+        def hold(places: int) -> None:
+            nonlocal held
+            if self._taken - held + places > limits.QUEUE:
+                raise Refusal("the server has too many requests. Try again in a moment.", 429)
+            self._taken += places - held
+            held = places
+
         try:
-            await self._run(scope, await _body(receive, most), receive, send)
+            yield hold
         finally:
-            self._taken -= places
+            self._taken -= held
 
     async def _run(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         has_left = scope.setdefault("state", {})["has_left"] = threading.Event()
@@ -145,7 +164,7 @@ class Gate:
             leaving.cancel()
 
 
-async def _body(receive: Receive, most: int) -> bytes:
+async def _body(receive: Receive, most: int, on_size: Callable[[int], None]) -> bytes:
     body = bytearray()
     with suppress(TimeoutError):
         async with asyncio.timeout(limits.BODY_SECONDS):
@@ -153,6 +172,7 @@ async def _body(receive: Receive, most: int) -> bytes:
                 body += message["body"]
                 if len(body) > most:
                     raise _too_large(most)
+                on_size(len(body))
                 if not message.get("more_body"):
                     return bytes(body)
             raise ClientLeft

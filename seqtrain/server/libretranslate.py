@@ -16,21 +16,21 @@ from seqtrain.data.languages import agree, described
 from seqtrain.documents.formats import FORMATS
 from seqtrain.server import limits
 from seqtrain.server.catalogue import Catalogue
-from seqtrain.server.detection import Detector
+from seqtrain.server.detection import Detection, Detector
 from seqtrain.server.documents import Downloads, translate_html, translate_upload
 from seqtrain.server.fields import (
     FORM,
     JSON,
-    MULTIPART,
-    Fields,
     File,
     Name,
+    RequestBody,
     Text,
     Texts,
     Upload,
     listed,
     read,
 )
+from seqtrain.server.gate import MULTIPART
 from seqtrain.server.refusals import Refusal
 from seqtrain.server.served import Served
 from seqtrain.text.review import Review
@@ -39,7 +39,7 @@ _AUTO = "auto"
 _MOST_GUESSES = 3
 
 
-class _Choice(Fields):
+class _Choice(RequestBody):
     source: Name = Field(_AUTO, description="A language code, or `auto`.")
     target: Name | None = Field(None, description="A language code. It is needed without `model`.")
     model: Name | None = Field(None, description="One of /v1/models, in place of the languages.")
@@ -57,7 +57,7 @@ class TranslateFile(_Choice):
     review_below: float | None = Field(None, ge=0, le=100)
 
 
-class Detect(Fields):
+class Detect(RequestBody):
     q: Text
     api_key: str | None = None
 
@@ -68,9 +68,9 @@ class LibreTranslate:
         self._detector = Detector()
         self._downloads = Downloads()
         self.router = router = APIRouter(tags=["LibreTranslate"])
-        router.post("/translate", openapi_extra=Translate.described(JSON, FORM))(self.translate)
-        router.post("/detect", openapi_extra=Detect.described(JSON, FORM))(self.detect)
-        router.post("/translate_file", openapi_extra=TranslateFile.described(MULTIPART))(
+        router.post("/translate", openapi_extra=Translate.openapi(JSON, FORM))(self.translate)
+        router.post("/detect", openapi_extra=Detect.openapi(JSON, FORM))(self.detect)
+        router.post("/translate_file", openapi_extra=TranslateFile.openapi(MULTIPART))(
             self.translate_file
         )
         router.get("/download_file/{token}")(self.download_file)
@@ -91,19 +91,19 @@ class LibreTranslate:
         self, asked: Translate, texts: list[str], has_left: threading.Event
     ) -> list[dict[str, Any]]:
         models = self._models(asked)
-        rows: list[dict[str, Any]] = [{} for _ in texts]
+        detects = asked.source == _AUTO and not asked.model
+        detections = [self._detector.choose(models, text) for text in texts] if detects else []
         places = defaultdict(list)
-        for place, text in enumerate(texts):
-            model = models[0]
-            if asked.source == _AUTO and not asked.model:
-                model, rows[place]["detectedLanguage"] = self._detector.choose(models, text)
-            places[model].append(place)
+        for place in range(len(texts)):
+            places[detections[place].model if detects else models[0]].append(place)
+        work = _of_pages if asked.format == "html" else _of_texts
+        rows: dict[int, dict[str, Any]] = {}
         for model, own in places.items():
-            work = _of_pages if asked.format == "html" else _of_texts
             found = work(model, [texts[place] for place in own], asked.alternatives, has_left)
-            for place, row in zip(own, found, strict=True):
-                rows[place] |= row
-        return rows
+            rows.update(zip(own, found, strict=True))
+        for place, detection in enumerate(detections):
+            rows[place] = _with_detection(rows[place], detection)
+        return [rows[place] for place in sorted(rows)]
 
     def _models(self, asked: _Choice) -> list[Served]:
         source = None if asked.source == _AUTO else asked.source
@@ -179,6 +179,13 @@ def _language(code: str) -> dict[str, Any]:
     language, _, rest = code.partition("-")
     name = Locale("en").languages.get(language, language)
     return {"code": code, "name": f"{name} ({rest})" if rest else name}
+
+
+def _with_detection(row: dict[str, Any], detection: Detection) -> dict[str, Any]:
+    detected = {"confidence": detection.confidence, "language": detection.language}
+    if not detection.is_read:
+        row = row | {"confidence": 0.0, "flags": (*row["flags"], "another language")}
+    return row | {"detectedLanguage": detected}
 
 
 def _of_texts(

@@ -20,24 +20,23 @@ from seqtrain.server.catalogue import Catalogue
 from seqtrain.server.chat import Chat, ChatCompletion, Reply
 from seqtrain.server.fields import (
     JSON,
-    MULTIPART,
-    Fields,
     File,
     Name,
+    RequestBody,
     Text,
     Texts,
     Upload,
     listed,
     read,
 )
-from seqtrain.server.gate import as_refusal, require_key
+from seqtrain.server.gate import MULTIPART, as_refusal, require_key
 from seqtrain.server.refusals import Refusal
 from seqtrain.server.served import Served
 
 _DECODING_AUDIO = threading.Semaphore(2)  # its samples take far more memory than its file
 
 
-class Transcription(Fields):
+class Transcription(RequestBody):
     model: Name
     file: File
     language: Name | None = None
@@ -47,7 +46,7 @@ class Transcription(Fields):
     stream: Literal[False, "false"] = False
 
 
-class Embeddings(Fields):
+class Embeddings(RequestBody):
     model: Name
     input: Text | Texts
     encoding_format: Literal["float", "base64"] = "float"
@@ -61,25 +60,25 @@ class OpenAI:
         self.router = router = APIRouter(prefix="/v1", tags=["OpenAI"])
         router.get("/models")(self.models)
         router.get("/models/{name}")(self.model)
-        router.post("/chat/completions", openapi_extra=ChatCompletion.described(JSON))(self.chat)
-        router.post("/embeddings", openapi_extra=Embeddings.described(JSON))(self.embeddings)
-        router.post("/audio/transcriptions", openapi_extra=Transcription.described(MULTIPART))(
+        router.post("/chat/completions", openapi_extra=ChatCompletion.openapi(JSON))(self.chat)
+        router.post("/embeddings", openapi_extra=Embeddings.openapi(JSON))(self.embeddings)
+        router.post("/audio/transcriptions", openapi_extra=Transcription.openapi(MULTIPART))(
             self.transcription
         )
 
     async def models(self, request: Request) -> Response:
         """List the models, each with its kind and its languages."""
         require_key(request)
-        described = list(map(self._described, self._catalogue.models))
-        return JSONResponse({"object": "list", "data": described})
+        entries = list(map(self._entry, self._catalogue.models))
+        return JSONResponse({"object": "list", "data": entries})
 
     async def model(self, request: Request, name: str) -> Response:
         """Describe one model."""
         require_key(request)
         kinds = (model.kind for model in self._catalogue.models)
-        return JSONResponse(self._described(self._catalogue.named(name, *kinds)))
+        return JSONResponse(self._entry(self._catalogue.named(name, *kinds)))
 
-    def _described(self, model: Served) -> dict[str, Any]:
+    def _entry(self, model: Served) -> dict[str, Any]:
         return {
             "id": model.name,
             "object": "model",

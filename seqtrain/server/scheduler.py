@@ -20,12 +20,12 @@ _LANES = 4
 _PATIENCE = 0.5  # seconds
 
 # Requests share a batch only if this is equal, as the same method of one runner is.
-Work = Callable[[Sequence[Example]], list[Any]]
+BatchFunction = Callable[[Sequence[Example]], list[Any]]
 
 
 @dataclass(eq=False)
 class _Request:
-    work: Work
+    work: BatchFunction
     examples: Sequence[Example]
     has_left: threading.Event
     waiting: deque[int]  # places in `examples`
@@ -53,7 +53,9 @@ class Scheduler:
         for lane in self._lanes:
             lane.start()
 
-    def run(self, work: Work, examples: Sequence[Example], has_left: threading.Event) -> list[Any]:
+    def run(
+        self, work: BatchFunction, examples: Sequence[Example], has_left: threading.Event
+    ) -> list[Any]:
         """Wait for the result of each example."""
         if not examples:
             return []

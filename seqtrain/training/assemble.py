@@ -57,7 +57,6 @@ from seqtrain.training.memory_advice import out_of_memory_as
 LOWERED = ".lowered.json"  # the sizes that a rank has left, when it could only restart
 _LARGE = 1 << 18  # numbers in a weight
 _FIRST_LOSS_SCALE = 2.0**16
-_CALIBRATION_EXAMPLES = 20_000
 
 
 def assemble(
@@ -165,7 +164,7 @@ def _task(config: Config, data: Data, resumed: Path | None, parallel: Parallel) 
     leaves_out = config.model.frozen_weights_can_be_fetched
     notes = []
     if origin is None:
-        task.calibrate(data.train.spread(_CALIBRATION_EXAMPLES))
+        task.calibrate(data.train.spread(config.model.examples_to_measure))
     elif resumed is None:
         may_grow = config.vocab.extend is not None or config.model.brings_vocabulary
         notes = build.initialize_from(task, origin / WEIGHTS, may_grow)

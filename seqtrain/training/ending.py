@@ -115,6 +115,6 @@ def advice_to_go_on(config: Config, state: State, plan: Plan, folder: RunFolder)
 
 def _command(config: Config, limits: Keys, folder: RunFolder) -> str:
     keys = [f"{key}={'null' if value is None else value}" for key, value in limits.items()]
-    if config.train.until_plateau:
+    if config.train.until_plateau:  # for those who add these to their first command
         keys.append(f"{UNTIL_PLATEAU}=false")
     return " ".join([folder.resume_command, *keys])

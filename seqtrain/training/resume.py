@@ -60,8 +60,12 @@ def continued(stored: Stored, request: Request, folder: RunFolder) -> Stored:
         after[key] = new
     if any(after[key] and not before[key] for key in LIMITS):  # a limit of another kind
         after |= dict.fromkeys(set(LIMITS) - given)
-    has_typed_limit = any(key in given and wanted[key] not in (None, "auto") for key in LIMITS)
-    if has_typed_limit and UNTIL_PLATEAU in stored.record.chosen and UNTIL_PLATEAU not in given:
+    if after[UNTIL_PLATEAU] and any(after[key] != before[key] for key in LIMITS):
+        if UNTIL_PLATEAU in given:
+            raise UserError(
+                f"{folder.path} has planned its annealing under another limit. To train up to "
+                f"the new one, set {UNTIL_PLATEAU}=false."
+            )
         after[UNTIL_PLATEAU] = False  # the run goes to the end that has been typed
     config = to_config(after)
     check_config(config)

@@ -5,6 +5,7 @@ import io
 import json
 import struct
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import openpyxl
@@ -201,7 +202,7 @@ def test_a_far_cell_with_nothing_but_a_style_does_not_count():
 def test_repeats_count_towards_the_limits_of_a_workbook(monkeypatch):
     with pytest.raises(UserError, match="over the limit"):
         read(as_ods([("word " * 1000, "Wort")], repeated=1_000_000))
-    monkeypatch.setattr(workbook_size, "MAX_CHARACTERS", 50_000)
+    monkeypatch.setattr(workbook_size, "LIMITS", replace(workbook_size.LIMITS, characters=50_000))
     shared = as_xlsx([("word " * 1000, "Wort")] * 20)
     assert sum(m.file_size for m in zipfile.ZipFile(io.BytesIO(shared)).infolist()) < 150_000
     with pytest.raises(UserError, match="over the limit"):

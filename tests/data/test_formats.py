@@ -6,6 +6,7 @@ import gzip
 import json
 import tracemalloc
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -321,7 +322,7 @@ def test_workbooks_have_limits(monkeypatch):
         archive.writestr("pairs.tsv", TSV)
     with pytest.raises(UserError, match="Unpack it"):
         read(Path("other.zip").read_bytes())
-    monkeypatch.setattr(workbook_size, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(workbook_size, "LIMITS", replace(workbook_size.LIMITS, unpacked_bytes=1000))
     with pytest.raises(UserError, match="over the limit"):
         read(workbook(only=PAIRS))
 

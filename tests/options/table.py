@@ -16,6 +16,7 @@ OPTIONS = {
         "updates": ["train.max_updates=5"],
         "epochs": ["train.max_epochs=2"],
         "minutes": ["train.max_minutes=0.1"],
+        "plateau": ["train.max_updates=7", "train.until_plateau=true"],
         "patience": ["train.max_updates=99", "train.patience=1"],
     },
     "optimizer": {
@@ -117,5 +118,6 @@ REFUSED = [
     Refusal("turns text into text", job="whisper speech", teacher=_TEACHER),
     Refusal("and model=transformer or model=lstm", job=f"{_TEXT_HUB} dialogue", teacher="scores"),
     Refusal("does not apply to model=|argument '", job=_OWN, lora="yes narrow"),
+    Refusal("needs schedule=linear", limit="plateau", schedule="cosine constant inverse_sqrt own"),
     Refusal("cannot hold the markers", job="robust", vocabulary="plug_in"),
 ]

@@ -13,7 +13,7 @@ from seqtrain.inference.files import GivenFiles
 from seqtrain.inference.loading import load_systems, open_runner
 from seqtrain.server import app
 from seqtrain.server.catalogue import opened
-from seqtrain.server.metrics import Metrics
+from seqtrain.server.metrics import Counters
 from tests.support import start
 
 LANGUAGES = ["data.source_language=en", "data.target_language=de"]
@@ -22,7 +22,7 @@ LANGUAGES = ["data.source_language=en", "data.target_language=de"]
 @contextmanager
 def in_this_process(folders, *keys, key=b""):
     loaded = load_systems([[folder] for folder in folders], keys, GivenFiles(None, []), False)
-    metrics = Metrics()
+    metrics = Counters()
     runners = dict(zip(folders, map(open_runner, loaded), strict=True))
     with opened(runners, metrics) as catalogue, app.listen("127.0.0.1", 0) as listener:
         server = uvicorn.Server(app.settings(app.build_app(catalogue, metrics, key)))

@@ -10,6 +10,7 @@ from deep_translator import LibreTranslator
 from libretranslatepy import LibreTranslateAPI
 
 import seqtrain
+from tests.server.servers import in_this_process
 
 EN_DE = {"source": "en", "target": "de"}
 
@@ -49,6 +50,25 @@ def test_auto_reports_the_language_and_regions_do_not_matter(server):
         "/translate", data={"q": "green owl sings here now", "target": "de-AT"}
     )
     assert answer.json()["detectedLanguage"]["language"] == "en"
+
+
+def test_a_text_that_no_model_reads_is_flagged(server):
+    german = "Der Hund läuft über die Straße, und die Kinder schauen ihm lange nach."
+    answer = server.http.post("/translate", data={"q": german, "target": "de"}).json()
+    assert answer["detectedLanguage"]["language"] == "de"
+    assert "another language" in answer["flags"] and answer["confidence"] == 0
+
+
+def test_a_form_repeats_a_field_for_a_list(server):
+    answer = server.http.post("/translate", data={"q": ["red fox", "blue owl"], **EN_DE})
+    assert answer.json()["translatedText"] == ["RED FOX", "BLUE OWL"]
+
+
+def test_typed_languages_go_only_to_the_models_that_lack_them(zoo, exported):
+    keys = ["data.source_language=cs", "data.target_language=pl"]
+    with in_this_process([zoo.folder / "tagged", exported], *keys) as server:
+        languages = {model.languages for model in server.catalogue.models}
+    assert languages == {("en", "fr"), ("en", "ar"), ("cs", "pl")}
 
 
 def test_html_keeps_its_markup_whatever_encoding_it_declares(server):

@@ -37,6 +37,8 @@ def test_a_translator_answers_the_last_message(server):
         assert answer.usage.total_tokens == 5 and answer.choices[0].confidence > 50
         cut = ask(server, name, "red fox runs", max_tokens=2)
         assert (cut.choices[0].finish_reason, cut.usage.completion_tokens) == ("length", 2)
+        cut = ask(server, name, "red fox\nblue owl\nred bee", max_tokens=3)
+        assert (cut.choices[0].finish_reason, cut.usage.completion_tokens) == ("length", 3)
         assert "".join(pieces(ask(server, name, "red fox", stream=True))) == "RED FOX"
 
 
@@ -79,7 +81,7 @@ def test_a_seeded_sample_does_not_depend_on_other_requests(server):
         ("run", {"response_format": {"type": "json_object"}}, "response_format: "),
         ("run", {"max_tokens": 10**6}, "max_tokens: .* 4096"),
         ("run", {"tools": TOOLS}, "without tools"),
-        ("export", {"temperature": 1}, "Set temperature to 0"),
+        ("export", {"temperature": 1}, "a temperature of 0"),
     ],
 )
 def test_what_would_have_no_effect_is_refused(server, model, options, message):

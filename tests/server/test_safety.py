@@ -1,16 +1,19 @@
 """Who may ask, how much, and what the server keeps to itself."""
 
 import gzip
+import io
 import signal
 import socket
-import threading
 import time
+from unittest import mock
 
 import openai
+import openpyxl
 import pytest
 
 from benchmarks.requests import generated_requests
 from seqtrain.server import limits
+from seqtrain.server.refusals import ClientLeft
 from seqtrain.server.served import Served
 from tests.server.servers import LANGUAGES, as_a_command
 from tests.support import finish
@@ -25,15 +28,22 @@ def until(condition):
         time.sleep(0.005)
 
 
-def places_taken(server, **options):
-    lines = server.http.get("/metrics", **options).text.splitlines()
+def places_taken(server):
+    lines = server.http.get("/metrics").text.splitlines()
     return next(float(line.split()[1]) for line in lines if line.startswith("seqtrain_queue "))
 
 
-def send_head(server, length, body=b""):
+def send_head(server, length, body=b"", more=""):
     connection = socket.create_connection(("127.0.0.1", server.port))
-    head = f"POST /translate HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
+    head = f"POST /translate HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n{more}\r\n"
     connection.sendall(head.encode() + body)
+    return connection
+
+
+def begun(server, length):
+    """A connection whose body the server is waiting for."""
+    connection = send_head(server, length, more="Expect: 100-continue\r\n")
+    assert b" 100 " in connection.recv(100)
     return connection
 
 
@@ -81,13 +91,31 @@ def test_each_limit_is_named(server, change, message):
     assert answer.status_code == 400 and message in answer.json()["error"]
 
 
-def test_a_large_body_is_refused_unread_and_a_compressed_file_unpacked(server):
+def test_a_large_body_and_a_compressed_file_are_refused_unread(server):
     with send_head(server, 10**9) as connection:
         assert b" 400 " in connection.recv(100)
     chunks = iter([b"q=" + b"a" * limits.MIB])
     assert "1 MiB" in server.http.post("/translate", content=chunks).text
     files = {"file": ("a.txt", gzip.compress(b"fox\n" * 1000))}
     assert "compressed" in server.http.post("/translate_file", data=FOX, files=files).text
+
+
+def test_a_document_is_measured_before_it_is_parsed(server):
+    def answer(name, content):
+        return server.http.post("/translate_file", data=FOX, files={"file": (name, content)})
+
+    def workbook(change):
+        book, saved = openpyxl.Workbook(), io.BytesIO()
+        book.active["A1"] = "red fox"
+        change(book.active.cell(900_000, 10_000))
+        book.save(saved)
+        return saved.getvalue()
+
+    assert "4 MiB" in answer("a.txt", "fox\n" * (limits.MIB + 1)).text
+    assert "1,000,000 cells" in answer("a.xlsx", workbook(lambda c: setattr(c, "value", 1))).text
+    styled = workbook(lambda cell: setattr(cell, "number_format", "0.0"))
+    assert answer("a.xlsx", styled).json()["units"] == 1
+    assert "1 MiB" in server.http.post("/translate_file", json={"q": "a" * limits.MIB}).text
 
 
 def test_no_request_names_a_file_of_the_server(server, tmp_path):
@@ -103,28 +131,20 @@ def test_no_request_names_a_file_of_the_server(server, tmp_path):
 
 
 def test_a_full_queue_refuses_at_once_and_frees_the_places_of_those_who_leave(server, monkeypatch):
+    def wait(self, examples, has_left):
+        has_left.wait(60)
+        raise ClientLeft
+
     monkeypatch.setattr(limits, "QUEUE", 2)
-    with send_head(server, 10), send_head(server, 10):
+    request = server, 15, b"q=fox&target=de"
+    with mock.patch.object(Served, "answers", wait), send_head(*request), send_head(*request):
         until(lambda: places_taken(server) == 2)
         refusal = server.http.post("/translate", json=FOX)
         assert (refusal.status_code, refusal.headers["retry-after"]) == (429, "1")
         assert server.http.get("/health").json() == {"status": "ok"}
     until(lambda: places_taken(server) == 0)
-    assert server.http.post("/translate", json=FOX).is_success
-
-
-def test_a_route_hears_that_its_client_has_left(server, monkeypatch):
-    arrived, heard = threading.Event(), []
-
-    def wait(self, examples, has_left):
-        arrived.set()
-        heard.append(has_left.wait(60))
-        return []
-
-    monkeypatch.setattr(Served, "answers", wait)
-    with send_head(server, 15, b"q=fox&target=de"):
-        assert arrived.wait(60)
-    until(lambda: heard == [True])
+    with begun(server, 1000), begun(server, 1000):  # which send nothing
+        assert server.http.post("/translate", json=FOX).is_success
 
 
 def test_an_unforeseen_error_is_logged_without_the_text(server, monkeypatch, caplog):
@@ -134,11 +154,14 @@ def test_an_unforeseen_error_is_logged_without_the_text(server, monkeypatch, cap
     assert "red fox" not in caplog.text + answer.text
 
 
-def test_requests_from_the_description_get_no_500(server):
+@pytest.mark.parametrize("name", ["server", "zoo"])
+def test_requests_from_the_description_get_no_500(request, name):
+    server = request.getfixturevalue(name)
+    models = [model.name for model in server.catalogue.models]
     statuses = set()
-    for request in generated_requests(server.http.get("/spec").json(), 120, ["export", "run"]):
-        answer = server.http.request(**request)
-        assert answer.status_code < 500, request
+    for asked in generated_requests(server.http.get("/spec").json(), 120, models):
+        answer = server.http.request(**asked)
+        assert answer.status_code < 500, asked
         statuses.add(answer.status_code)
     assert statuses >= {200, 400, 404}
 
@@ -161,11 +184,10 @@ def test_the_command_keeps_its_key_logs_no_text_and_finishes_on_sigterm(exported
         ).is_success
 
         body = b"q=red+fox&target=de&api_key=sesame"
-        with send_head(server, len(body), body[:5]) as connection:
-            until(lambda: places_taken(server, headers=bearer) == 1)
+        with begun(server, len(body)) as connection:
             server.process.send_signal(signal.SIGTERM)
             until(lambda: socket.socket().connect_ex(("127.0.0.1", server.port)))
-            connection.sendall(body[5:])
+            connection.sendall(body)
             assert b"RED FOX" in connection.makefile("rb").read()
         log = finish(server.process)
     assert "fox" not in log.lower() and "sesame" not in log

@@ -93,3 +93,10 @@ def test_a_watcher_ends_the_search_of_its_own_example(trained, beam_size):
     first, second = runner.inputs.examples([{"source": "red fox runs here"}] * 2)
     outputs = runner.answers([replace(first, watcher=lambda ids: len(ids) < 2), second])
     assert [output.text for output in outputs] == ["RED FOX", "RED FOX RUNS HERE"]
+
+
+def test_an_export_leaves_out_what_is_no_longer_wanted(exported):
+    runner = seqtrain.load(exported)._runner({})
+    first, second = runner.inputs.examples([{"source": "red fox"}] * 2)
+    outputs = runner.answers([replace(first, watcher=lambda ids: False), second])
+    assert [output.text for output in outputs] == ["", "RED FOX"]

@@ -4,6 +4,7 @@ import datetime
 import zipfile
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from xml.parsers.expat import ExpatError
 
@@ -29,7 +30,7 @@ def read(source: Source) -> Iterator[Row]:
 
 def chosen_sheets(source: Source) -> list[Any]:
     """The sheets that `data.sheet` stands for, of a workbook that is within the limits."""
-    _check_archive(source)
+    check_archive(source.path, workbook_size.LIMITS)
     calamine = import_extra("python_calamine", f"reading {source.path}", "spreadsheet")
     try:
         with source.path.open("rb") as stream:  # without a name, it goes by the content
@@ -46,23 +47,21 @@ def _rows(source: Source, sheet: Any) -> Iterator[Row]:
     return read_grid(source, enumerate(rows, 1), ["a workbook", f"sheet {sheet.name!r}"], "\t")
 
 
-def _check_archive(source: Source) -> None:
+def check_archive(path: Path, limits: workbook_size.Limits) -> None:
     try:
-        with zipfile.ZipFile(source.path) as archive:
+        with zipfile.ZipFile(path) as archive:
             if workbook_size.is_workbook(archive):
-                workbook_size.check_size(archive)
+                workbook_size.check_size(archive, limits)
                 return
     except workbook_size.TooLarge:
         raise UserError(
-            f"{source.path} is over the limit for a workbook: {workbook_size.MAX_CELLS:,} cells up "
-            f"to the last one that holds something, {workbook_size.MAX_CHARACTERS:,} characters, "
-            f"and {workbook_size.MAX_UNPACKED_BYTES:,} bytes unpacked. Delete any stray cell, or "
-            "save the sheet as CSV."
+            f"{path} is over the limit for a workbook: {limits}. Delete any stray cell, or save "
+            "the sheet as CSV."
         ) from None
     except _DAMAGE:
         pass
     raise UserError(
-        f"{source.path} is a zip archive, or a workbook that is damaged. Unpack it, or save "
+        f"{path} is a zip archive, or a workbook that is damaged. Unpack it, or save "
         "the sheet as CSV."
     )
 

@@ -6,9 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from xml.parsers import expat
 
-MAX_UNPACKED_BYTES = 1_000_000_000
-MAX_CELLS = 20_000_000  # in the rectangles from A1 to each sheet's last cell that holds something
-MAX_CHARACTERS = 500_000_000  # in all cells, however often a text is repeated
 _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
 _REFERENCE = re.compile(r"([A-Z]{1,3})(\d+)")
 Attributes = dict[str, str]
@@ -18,8 +15,25 @@ class TooLarge(Exception):
     pass
 
 
+@dataclass(frozen=True)
+class Limits:
+    unpacked_bytes: int
+    cells: int  # in the rectangles from A1 to each sheet's last cell that holds something
+    characters: int  # in all cells, however often a text is repeated
+
+    def __str__(self) -> str:
+        return (
+            f"{self.cells:,} cells up to the last one that holds something, "
+            f"{self.characters:,} characters, and {self.unpacked_bytes:,} bytes unpacked"
+        )
+
+
+LIMITS = Limits(unpacked_bytes=1_000_000_000, cells=20_000_000, characters=500_000_000)
+
+
 @dataclass
 class _Size:
+    limits: Limits
     cells: int = 0  # of the earlier sheets
     characters: int = 0
     rows: int = 0
@@ -29,7 +43,8 @@ class _Size:
         self.rows = max(self.rows, row)
         self.columns = max(self.columns, column)
         self.characters += characters
-        if self.cells + self.rows * self.columns > MAX_CELLS or self.characters > MAX_CHARACTERS:
+        cells = self.cells + self.rows * self.columns
+        if cells > self.limits.cells or self.characters > self.limits.characters:
             raise TooLarge
 
     def next_sheet(self) -> None:
@@ -41,19 +56,19 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
     return any(name == "content.xml" or _SHEET.fullmatch(name) for name in archive.namelist())
 
 
-def check_size(archive: zipfile.ZipFile) -> None:
+def check_size(archive: zipfile.ZipFile, limits: Limits) -> None:
     """Raise `TooLarge` as soon as a limit is passed."""
-    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+    if sum(member.file_size for member in archive.infolist()) > limits.unpacked_bytes:
         raise TooLarge
     if "content.xml" in archive.namelist():
-        ods = _Ods()
+        ods = _Ods(limits)
         _scan(archive, "content.xml", ods.start, ods.text)
         return
     shared = _SharedTexts()
     for name in archive.namelist():
         if name.lower() == "xl/sharedstrings.xml":
             _scan(archive, name, shared.start, shared.text)
-    size = _Size()
+    size = _Size(limits)
     for name in filter(_SHEET.fullmatch, archive.namelist()):
         sheet = _XlsxSheet(size, shared.lengths)
         _scan(archive, name, sheet.start, sheet.text)
@@ -118,8 +133,8 @@ class _XlsxSheet:
 class _Ods:
     """A row, a cell and a space can each stand for any number of them."""
 
-    def __init__(self) -> None:
-        self.size = _Size()
+    def __init__(self, limits: Limits) -> None:
+        self.size = _Size(limits)
         self.row = self.column = 0
         self.rows_at_once = self.copies = 1
 

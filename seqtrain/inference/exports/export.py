@@ -6,6 +6,7 @@ from shlex import quote
 from seqtrain.config.inheritance import behaviour
 from seqtrain.config.schema import Config
 from seqtrain.errors import UserError
+from seqtrain.generation.special_tokens import SpecialTokens
 from seqtrain.inference.exports.exported import Exported
 from seqtrain.inference.exports.folder import write_export
 from seqtrain.inference.exports.pretrained import export_pretrained
@@ -32,37 +33,37 @@ def export(loaded: Loaded, format: str, folder: Path, *, int8: bool) -> str:
         loaded.model, config, vocabulary, input_limits(config, vocabulary), folder, int8
     )
     special_tokens = _special_tokens(loaded) if format == "ctranslate2" else None
+    left_out = f"the steps around the model are left out: {', '.join(config.decode.steps)}"
     with Outputs().folder(folder) as partial:
         program = _write(exported, format, partial)
         if config.decode.steps:
-            left_out = f"the steps around the model are left out: {', '.join(config.decode.steps)}"
             program = f"# Unlike in seqtrain predict, {left_out}.\n{program}"
         write_text(partial / _PROGRAM, f"{program}\n")
         _write_behaviour(config, partial)
-        if special_tokens is not None:
+        if special_tokens:
             write_export(loaded, special_tokens, partial)
-    if special_tokens is not None:
+    if special_tokens:
         log.info("%s is a model too. For example: seqtrain serve %s", folder, quote(str(folder)))
     elif config.decode.steps:
         log.warning("%s. seqtrain.load and seqtrain predict have them, with the run.", left_out)
     return program
 
 
-def _special_tokens(loaded: Loaded) -> dict[str, list[str]] | None:
+def _special_tokens(loaded: Loaded) -> SpecialTokens | None:
     """None unless it is a translator, whose export seqtrain can run by itself."""
     model = loaded.model
     if loaded.config.task.kind != "seq2seq" or not loaded.config.fields("evaluate").is_text_pair:
         return None
     if not isinstance(model, Wrapper):
-        return {}
+        return SpecialTokens()
     if not isinstance(model, PretrainedSeq2Seq):
         return None
     source, target = loaded.vocabulary["source"], model.target
-    return {
-        "before_source": [source.pieces[id] for id in model.prefix_ids],
-        "after_source": [source.pieces[source.eos_id]],
-        "before_target": [target.pieces[id] for id in target.prefix_ids],
-    }
+    return SpecialTokens(
+        before_source=[source.pieces[id] for id in model.prefix_ids],
+        after_source=[source.pieces[source.eos_id]],
+        before_target=[target.pieces[id] for id in target.prefix_ids],
+    )
 
 
 def _write_behaviour(config: Config, folder: Path) -> None:

@@ -12,26 +12,25 @@ from seqtrain.config.stored import (
 )
 from seqtrain.config.tree import keys_of, to_config
 from seqtrain.errors import UserError
+from seqtrain.generation.special_tokens import SpecialTokens
 from seqtrain.store.files import damaged, read_json, write_json
 from seqtrain.store.layout import CONFIDENCE, GLOSSARY, SPECIAL_TOKENS
 from seqtrain.text.review import Confidence
 from seqtrain.training.trained import Trained, on_this_machine
 from seqtrain.vocab.vocabulary import Vocabulary
 
-_PLACES = ("before_source", "after_source", "before_target")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Export(Trained):
-    special_tokens: dict[str, list[str]]  # by their place
+    special_tokens: SpecialTokens
 
 
-def write_export(trained: Trained, special_tokens: dict[str, list[str]], folder: Path) -> None:
+def write_export(trained: Trained, special_tokens: SpecialTokens, folder: Path) -> None:
     keys = without_training_code(keys_of(trained.config))
     keys["decode.glossary"] = keys["decode.glossary"] and GLOSSARY
     write_config(folder, Stored(to_config(keys), trained.record))
     trained.vocabulary.save(folder)
-    write_json(folder / SPECIAL_TOKENS, {place: special_tokens.get(place, []) for place in _PLACES})
+    write_json(folder / SPECIAL_TOKENS, asdict(special_tokens))
     if trained.confidence:
         write_json(folder / CONFIDENCE, asdict(trained.confidence))
 
@@ -44,13 +43,14 @@ def read_export(folder: Path, trust: bool) -> Export:
         )
     stored = read_config(folder, trust)
     special_tokens = read_json(folder / SPECIAL_TOKENS)
-    if set(special_tokens) != set(_PLACES):
-        raise damaged(folder / SPECIAL_TOKENS, f"it has to hold {', '.join(_PLACES)}")
+    places = vars(SpecialTokens()).keys()
+    if special_tokens.keys() != places:
+        raise damaged(folder / SPECIAL_TOKENS, f"it has to hold {', '.join(places)}")
     return Export(
         config=on_this_machine(with_stored_glossary(stored.config, folder)),
         vocabulary=Vocabulary.load(folder),
         record=stored.record,
         folders=(folder,),
         confidence=Confidence.load(folder),
-        special_tokens=special_tokens,
+        special_tokens=SpecialTokens(**special_tokens),
     )
