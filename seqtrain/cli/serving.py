@@ -8,7 +8,7 @@ from seqtrain.data.config import LANGUAGE_KEYS
 from seqtrain.errors import import_extra
 
 _KEYS = ("decode", "batch.valid_tokens", "parallel.device", "parallel.precision", *LANGUAGE_KEYS)
-_LIBRARIES = ("fastapi", "uvicorn", "python_multipart", "prometheus_client", "py3langid")
+_LIBRARIES = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
 
 
 def serve(arguments: list[str]) -> None:

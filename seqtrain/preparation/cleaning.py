@@ -16,12 +16,20 @@ from seqtrain.data.reader import read_rows, reading_progress
 from seqtrain.data.strings import normalize
 from seqtrain.data.texts import text_hash
 from seqtrain.errors import UserError
+from seqtrain.inference.runner import Runner
+from seqtrain.preparation.noise import Noise, Pair
+from seqtrain.preparation.plausibility import Plausibility
 from seqtrain.preparation.sinks import Sinks
+from seqtrain.progress import Progress
 from seqtrain.store.outputs import Outputs
 
 # Characters added to both sides of a ratio, so that "No." may become "Auf keinen Fall."
 _SHORT = 10
-_RATIO_ROWS = 50_000
+_SURVEYED = 50_000  # rows
+_SAMPLE = 2000  # of those
+_CHUNK = 2000  # rows that a model scores at a time
+
+_Judged = tuple[Row, str | None]
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class Filters:
     max_ratio: float = 3.0
     keep_copies: bool = False
     keep_duplicates: bool = False
+    keep: Sequence[str] = ()  # reasons of `Noise`, and near-duplicates
     exclude: Sequence[Path] = ()
 
     def fault(self, source: str, target: str, usual_ratio: float = 1.0) -> str | None:
@@ -57,21 +66,62 @@ def _loosely(text: str) -> bytes:
     return text_hash(" ".join(normalize(text).casefold().split()))
 
 
-def _first_occurrences(files: Files, format: Format) -> np.ndarray:
-    """Which rows are the first with their texts. A pass of its own needs only 8 bytes a row."""
-    with reading_progress("finding duplicates", files) as progress:
-        rows = read_rows(files, format, Reading(progress, on_bad_row=lambda row, problem: None))
-        hashes = np.fromiter((text_hash("\0".join(row.texts)) for row in rows), "S8")
-    first = np.zeros(len(hashes), bool)
-    first[np.unique(hashes.view(np.uint64), return_index=True)[1]] = True
-    return first
+def _pairs(files: Files, format: Format, progress: Progress | None = None) -> Iterator[Pair]:
+    rows = read_rows(files, format, Reading(progress, on_bad_row=lambda row, problem: None))
+    return ((row.texts[0], row.texts[1]) for row in rows)
 
 
-def _usual_ratio(files: Files, format: Format) -> float:
-    rows = read_rows(files, format, Reading(on_bad_row=lambda row, problem: None))
-    pairs = (row.texts for row in islice(rows, _RATIO_ROWS))
-    ratios = [len(target) / len(source) for source, target in pairs if source and target]
-    return float(np.median(ratios)) if ratios else 1.0
+class _Judge:
+    """Finds what speaks against a pair by itself. The start of the corpus shows what is usual."""
+
+    def __init__(self, files: Files, format: Format, filters: Filters) -> None:
+        self._filters = filters
+        paths = filters.exclude
+        self._excluded = {_loosely(t) for path in paths for t in _texts_of(path, files, format)}
+        pairs = [pair for pair in islice(_pairs(files, format), _SURVEYED) if all(pair)]
+        ratios = [len(target) / len(source) for source, target in pairs]
+        self._ratio = float(np.median(ratios)) if ratios else 1.0
+        fitting = [pair for pair in pairs if not filters.fault(*pair, self._ratio)]
+        self.sample = fitting[:: 1 + len(fitting) // _SAMPLE]
+        self.noise = Noise(self.sample, filters.keep)
+
+    def fault(self, pair: Pair) -> str | None:
+        if reason := self._filters.fault(*pair, self._ratio):
+            return reason
+        if self._excluded and not self._excluded.isdisjoint(map(_loosely, pair)):
+            return "excluded"
+        return self.noise.fault(*pair)
+
+
+def _reasons(files: Files, format: Format, filters: Filters, judge: _Judge) -> Iterator[str | None]:
+    """That of each row. Repeats need a pass of their own, which keeps 17 bytes a row."""
+    reasons: list[str | None] = [None, "duplicate", "near-duplicate"]
+
+    def summary(pair: Pair) -> tuple[int, bytes, bytes]:
+        if (reason := judge.fault(pair)) not in reasons:
+            reasons.append(reason)
+        outline = judge.noise.outline(*pair)
+        return reasons.index(reason), text_hash("\0".join(pair)), text_hash(outline)
+
+    with reading_progress("checking", files) as progress:
+        summaries = map(summary, _pairs(files, format, progress))
+        rows = np.fromiter(
+            summaries, [("reason", "u1"), ("duplicate", "S8"), ("near-duplicate", "S8")]
+        )
+    for name in [] if filters.keep_duplicates else ["duplicate", "near-duplicate"]:
+        if name not in filters.keep:
+            good = np.flatnonzero(rows["reason"] == 0)
+            firsts = np.unique(rows[name][good].view(np.uint64), return_index=True)[1]
+            rows["reason"][np.delete(good, firsts)] = reasons.index(name)
+    return (reasons[number] for number in rows["reason"])
+
+
+def _with_model(judged: Iterator[_Judged], plausibility: Plausibility) -> Iterator[_Judged]:
+    while chunk := list(islice(judged, _CHUNK)):
+        pairs = [(row.texts[0], row.texts[1]) for row, reason in chunk if not reason]
+        verdicts = iter(plausibility.are_implausible(pairs))
+        for row, reason in chunk:
+            yield row, reason or ("implausible" if next(verdicts) else None)
 
 
 def _texts_of(path: Path, files: Files, format: Format) -> Iterator[str]:
@@ -99,17 +149,20 @@ def _texts_of(path: Path, files: Files, format: Format) -> Iterator[str]:
             yield from (cell for row in sample_rows(lines, delimiter) for cell in row)
 
 
-def clean(files: Files, format: Format, filters: Filters, folder: Path) -> Counter[str]:
+def clean(
+    files: Files, format: Format, filters: Filters, folder: Path, scorer: Runner | None = None
+) -> Counter[str]:
     """Write `clean.*` and `rejects.jsonl`, and return how many rows met each fate."""
     outputs = Outputs(files.paths)
     outputs.check_folder(folder)
-    excluded = {_loosely(t) for path in filters.exclude for t in _texts_of(path, files, format)}
-    ratio = _usual_ratio(files, format)
+    judge = _Judge(files, format, filters)
+    good = [pair for pair in judge.sample if not judge.fault(pair)]
+    plausibility = Plausibility(scorer, good) if scorer else None
     fates: Counter[str] = Counter(kept=0)
     with outputs.folder(folder) as partial, Sinks(partial) as sinks:
         kept = sinks.examples("clean", files)
         rejects = sinks.open("rejects.jsonl")
-        first = None if filters.keep_duplicates else _first_occurrences(files, format)
+        reasons = _reasons(files, format, filters, judge)
 
         def reject(row: Row, reason: str, **content: str) -> None:
             fates[reason] += 1
@@ -120,12 +173,8 @@ def clean(files: Files, format: Format, filters: Filters, folder: Path) -> Count
 
         with reading_progress("cleaning", files) as progress:
             reading = Reading(progress, malformed)
-            for number, row in enumerate(read_rows(files, format, reading)):
-                reason = filters.fault(row.texts[0], row.texts[1], ratio)
-                if not reason and excluded and not excluded.isdisjoint(map(_loosely, row.texts)):
-                    reason = "excluded"
-                if not reason and first is not None and not first[number]:
-                    reason = "duplicate"
+            judged = zip(read_rows(files, format, reading), reasons, strict=True)
+            for row, reason in _with_model(judged, plausibility) if plausibility else judged:
                 if reason:
                     reject(row, reason, **dict(zip(files.fields, row.texts, strict=True)))
                 else:

@@ -16,7 +16,7 @@ from seqtrain.data.languages import agree, described
 from seqtrain.documents.formats import FORMATS
 from seqtrain.server import limits
 from seqtrain.server.catalogue import Catalogue
-from seqtrain.server.detection import Detection, Detector
+from seqtrain.server.detection import Detection, detect
 from seqtrain.server.documents import Downloads, translate_html, translate_upload
 from seqtrain.server.fields import (
     FORM,
@@ -33,6 +33,7 @@ from seqtrain.server.fields import (
 from seqtrain.server.gate import MULTIPART
 from seqtrain.server.refusals import Refusal
 from seqtrain.server.served import Served
+from seqtrain.text.identification import percentages
 from seqtrain.text.review import Review
 
 _AUTO = "auto"
@@ -65,7 +66,7 @@ class Detect(RequestBody):
 class LibreTranslate:
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._detector = Detector()
+        percentages("")  # the first call loads its model
         self._downloads = Downloads()
         self.router = router = APIRouter(tags=["LibreTranslate"])
         router.post("/translate", openapi_extra=Translate.openapi(JSON, FORM))(self.translate)
@@ -92,7 +93,7 @@ class LibreTranslate:
     ) -> list[dict[str, Any]]:
         models = self._models(asked)
         detects = asked.source == _AUTO and not asked.model
-        detections = [self._detector.choose(models, text) for text in texts] if detects else []
+        detections = [detect(models, text) for text in texts] if detects else []
         places = defaultdict(list)
         for place in range(len(texts)):
             places[detections[place].model if detects else models[0]].append(place)
@@ -119,7 +120,7 @@ class LibreTranslate:
     async def detect(self, request: Request) -> Response:
         """Guess the language of a text."""
         asked = await read(request, Detect)
-        likeliest = list(self._detector.rank(asked.q).items())[:_MOST_GUESSES]
+        likeliest = list(percentages(asked.q).items())[:_MOST_GUESSES]
         return JSONResponse([{"confidence": c, "language": code} for code, c in likeliest])
 
     async def translate_file(self, request: Request) -> Response:

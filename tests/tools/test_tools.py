@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -92,6 +94,78 @@ def test_tools_neither_overwrite_their_input_nor_leave_half_a_file(tmp_path, job
     uneven = ["--source=train.source", "--target=valid.target", "--keep-duplicates"]
     assert "60 lines" in refused("tool", "clean_corpus", *uneven, "--output=new")
     assert sorted(os.listdir()) == before
+
+
+def reasons_for(cli, pairs, *flags):
+    write_lines(Path("pairs.tsv"), map("\t".join, pairs))
+    output = Path(tempfile.mkdtemp(dir="."))
+    cli("tool", "clean_corpus", "--path=pairs.tsv", f"--output={output}", *flags)
+    rejects = {row["line"]: row["reason"] for row in records(output / "rejects.jsonl")}
+    return [rejects.get(line) for line in range(1, len(pairs) + 1)]
+
+
+ANIMALS = {"dog": "Hund", "bird": "Vogel", "fox": "Fuchs", "bear": "Bär", "wolf": "Wolf"}
+PLACES = {"garden": "Garten", "forest": "Wald", "park": "Park", "snow": "Schnee", "sand": "Sand"}
+CLEAN = [
+    (
+        f"The {animal} is sleeping in the {place}.",
+        f"Der {ANIMALS[animal]} schläft im {PLACES[place]}.",
+    )
+    for animal in ANIMALS
+    for place in PLACES
+]
+NOISE = {
+    ("The door is green.", "Die Tür ist grün.".encode().decode("cp1252")): "garbled",
+    ("The children are walking to school.", "Les enfants vont à l'école à pied."): "language",
+    ("Die Kinder gehen heute zur Schule.", "The children are walking to school."): "language",
+    ("Cannot open the file %s", "Die Datei kann nicht geöffnet werden"): "placeholders",
+    ("Send <b>it</b> to {name}", "Sende <b>es</b> an {Name}"): "placeholders",
+    ("Copy %s to the folder %s", "In den Ordner %2$s kommt %1$s"): None,
+    ("Usage: print <file>", "Aufruf: print <Überschrift>"): None,
+    ("It costs 25 euros a day.", "Es kostet 52 Euro am Tag."): "numbers",
+    ("It costs 1,200.50 euros a day.", "Es kostet 1.200,50 Euro am Tag."): None,
+    ("It costs 30 euros a day.", "Es kostet 30 Euro am Tag."): None,  # as its like is no good
+    ("It costs 40 euros a day!", "es kostet 40 Euro am Tag"): "near-duplicate",
+    ("He was born in 1950.", "Er wurde dort geboren."): "numbers",
+    ("2 men are standing there.", "Zwei Männer stehen dort."): None,
+    ("Open", "Öffnen"): None,
+    ("Open...", "Öffnen..."): None,
+}
+
+
+def test_cleaning_finds_noise_in_the_texts(cli):
+    expected = [None] * len(CLEAN) + list(NOISE.values())
+    assert reasons_for(cli, [*CLEAN, *NOISE]) == expected
+    kept = ["garbled", "language", "placeholders", "numbers", "near-duplicate"]
+    assert not any(reasons_for(cli, [*CLEAN, *NOISE], *(f"--keep={name}" for name in kept)))
+
+
+def test_a_corpus_that_changes_its_numbers_keeps_them(cli):
+    sums = [(f"what is {n} plus 7", f"the sum is then {n + 7}") for n in range(40)]
+    assert not any(reasons_for(cli, sums))
+
+
+@pytest.mark.parametrize("model", ["trained", "exported"])
+def test_a_model_finds_the_pairs_that_do_not_belong_together(cli, request, model):
+    pairs = [pair for pair in dict(toy_pairs(60, 7)).items() if pair[0].count(" ") > 1]
+    misaligned = [("red fox runs", "BLUE OWL SLEEPS"), ("bee sings here now", "GREEN FOX RUNS RED")]
+    flags = ["--keep=language", "--score-with", request.getfixturevalue(model)]
+    assert reasons_for(cli, pairs + misaligned, *flags) == [None] * len(pairs) + ["implausible"] * 2
+
+
+def test_a_model_that_cannot_judge_the_corpus_is_refused(trained, refused):
+    sources, targets = zip(*toy_pairs(60, 7), strict=True)
+    write_lines(Path("pairs.tsv"), map("\t".join, zip(sources, targets[::-1], strict=True)))
+    command = ["tool", "clean_corpus", "--path=pairs.tsv", "--output=out"]
+    assert "in this direction" in refused(*command, "--score-with", trained)
+    assert "has no effect" in refused(*command, "decode.tag=a")
+
+
+def test_the_lengths_copies_and_duplicates_that_are_kept_can_be_chosen(cli):
+    pairs = [("ab", "cd"), ("same", "same"), ("good", "gut"), ("good", "gut"), ("one", "x" * 20)]
+    assert reasons_for(cli, pairs) == [None, "copy", None, "duplicate", None]
+    flags = ["--min-length=3", "--max-ratio=2", "--keep-copies", "--keep-duplicates"]
+    assert reasons_for(cli, pairs, *flags) == ["too short", None, None, None, "length ratio"]
 
 
 def test_a_built_vocabulary_shows_its_coverage_and_trains(tmp_path, job, cli):
