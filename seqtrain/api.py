@@ -64,7 +64,7 @@ def train(
     """
     from seqtrain.config.compose import compose
     from seqtrain.config.overrides import as_arguments
-    from seqtrain.training.start import start
+    from seqtrain.training.stages import start
 
     if isinstance(overrides, Mapping):
         overrides = as_arguments(overrides)

@@ -30,6 +30,8 @@ train:
 valid: {}
 # Test data, scored once with the best model.
 test: {}
+# Further text in the target language, one sentence a line, for `train.in_stages`.
+monolingual: null
 # Named training corpora, in place of `train`. Each may have a `weight`, its relative share,
 # and may be `synthetic`.
 corpora: {}

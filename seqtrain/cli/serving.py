@@ -7,7 +7,10 @@ from seqtrain.cli.shell import Parser
 from seqtrain.data.config import LANGUAGE_KEYS
 from seqtrain.errors import import_extra
 
-_KEYS = ("decode", "batch.valid_tokens", "parallel.device", "parallel.precision", *LANGUAGE_KEYS)
+_KEYS = (
+    "decode", "batch.valid_tokens", "parallel.device", "parallel.precision", "data.encoding",
+    *LANGUAGE_KEYS,
+)  # fmt: skip
 _LIBRARIES = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
 
 
@@ -17,7 +20,8 @@ def serve(arguments: list[str]) -> None:
     parser.add_argument(
         "runs", nargs="+", metavar="RUN",
         help="a run, a model folder, a translator's export to CTranslate2, or a Hugging Face "
-        f"model. Keys may follow as key=value: {', '.join(_KEYS)}",
+        f"model. Keys may follow as key=value: {', '.join(_KEYS)}, and model.* for a Hugging "
+        "Face model",
     )  # fmt: skip
     parser.add_argument(
         "--host", default="127.0.0.1", help="any other needs a key in SEQTRAIN_API_KEY"

@@ -22,14 +22,16 @@ from seqtrain.distributed.devices import under_torchrun
 from seqtrain.errors import RunError, UserError
 from seqtrain.progress import printable
 from seqtrain.store.config_file import as_yaml, read_config_file
-from seqtrain.store.kinds import find_run, require_trainable
+from seqtrain.store.kinds import Kind, find_run, kind_of, require_trainable
 from seqtrain.store.outputs import Outputs
+from seqtrain.store.run_folder import RunFolder
 from seqtrain.sweeps.compare import Columns, comparison
 from seqtrain.sweeps.results import runs_in
 from seqtrain.sweeps.sweep import Sweep
 from seqtrain.sweeps.tables import ENDINGS, FORMATS
-from seqtrain.training import start
+from seqtrain.training import stages
 from seqtrain.training.named_files import named_files, relocated
+from seqtrain.training.start import new_folder
 
 _INFO = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
 
@@ -129,7 +131,7 @@ def train(arguments: list[str]) -> None:
     if _needs_hydras_job(composed.hydra):
         _train_as_hydras_job(app, overrides, request)
     else:
-        start.start(request)
+        stages.start(request)
 
 
 def _needs_hydras_job(hydra: Any) -> bool:
@@ -140,13 +142,13 @@ def _needs_hydras_job(hydra: Any) -> bool:
 
 
 def _train_as_hydras_job(app: App, overrides: list[str], request: Request) -> None:
-    folder = Path(request.config.run.dir or start.new_folder(request.config))
+    folder = Path(request.config.run.dir or new_folder(request.config))
     require_trainable(folder)
     errors: list[Exception] = []
 
     def job(_: DictConfig) -> None:
         try:
-            start.start(request.into(folder))
+            stages.start(request.into(folder))
         except (UserError, RunError) as error:
             errors.append(error)  # Hydra would add lines of its own to it
 
@@ -162,7 +164,7 @@ def check(arguments: list[str]) -> None:
     if not _show(app, options):
         tune_memory()
         for request in _requests(app, options):
-            start.check(request)
+            stages.check(request)
 
 
 def resume(arguments: list[str]) -> None:
@@ -174,9 +176,12 @@ def resume(arguments: list[str]) -> None:
     )
     parser.add_trust()
     options = parser.parse_intermixed_args(arguments)
-    folder = find_run(Path(os.path.abspath(options.run)))
-    require_trainable(folder.path)
-    stored = relocated(read_config(folder.path, options.trust), folder)
+    folder = RunFolder(Path(os.path.abspath(options.run))).last_stage
+    is_finished = kind_of(folder.path) is Kind.FINISHED  # then only its last stage can go on
+    origin = find_run(folder.path if is_finished else folder.first_stage.path)
+    require_trainable(origin.path)
+    stored = relocated(read_config(origin.path, options.trust), origin)
+    folder = origin.last_stage
     config = Request(stored.config).into(folder.path).config
     if under_torchrun():
         config = replace(config, parallel=replace(config.parallel, devices="auto"))
@@ -184,7 +189,7 @@ def resume(arguments: list[str]) -> None:
     if request.config.run.dir != str(folder.path):
         raise UserError("run.dir cannot change in a resume. Move the folder, and resume it there.")
     tune_memory()
-    start.start(request)
+    stages.start(request)
 
 
 def compare(arguments: list[str]) -> None:

@@ -30,6 +30,7 @@ def check_config(config: Config) -> None:
     _check_vocabulary(config)
     _check_soft_targets(config)
     _check_decoding(config)
+    _check_stages(config)
     lowest = config.schedule.arguments().get("min_lr", 0)
     if config.optim.lr != "auto" and lowest > config.optim.lr:
         raise UserError(f"schedule.min_lr={lowest} is above optim.lr={config.optim.lr:g}.")
@@ -139,6 +140,24 @@ def _check_decoding(config: Config) -> None:
         raise UserError(
             "decode.replace_unk needs targets in vocab=word or vocab=char, and no data.lists."
         )
+
+
+def _check_stages(config: Config) -> None:
+    if not config.train.in_stages:
+        if config.data.monolingual:
+            raise UserError("data.monolingual needs train.in_stages. Use +recipe=low_resource.")
+        return
+    is_translation = isinstance(config.task, Seq2SeqConfig) and config.fields("train").is_text_pair
+    obstacles = {
+        "a job other than one text into another": not is_translation,
+        "a pretrained model": config.model.brings_vocabulary,
+        "train.init_from": config.train.init_from,
+        "task.teacher": config.distillation,
+        "data.corpora: list the files in data.train": config.data.corpora,
+        "tags": _has_tags(config),
+    }
+    if obstacle := next((name for name, is_there in obstacles.items() if is_there), None):
+        raise UserError(f"train.in_stages does not go with {obstacle}. Or use +recipe=translation.")
 
 
 def check_negatives(config: Config, most_examples: int) -> None:

@@ -34,7 +34,7 @@ _TEACHERS_KEYS = (
     "train.best_by",
 )
 # What each run measures in its own corpus.
-_MEASURED = ("max_length_ratio", "extra_length", "max_input_length", "control_characters")
+MEASURED = ("max_length_ratio", "extra_length", "max_input_length", "control_characters")
 # With another value of these, no weight would fit, or would mean what it did.
 _FIXED = ("model.kind", "model.dim", "model.heads")
 _SIZES = (*_FIXED, "model.ffn_dim", "model.encoder_layers", "model.decoder_layers")
@@ -60,7 +60,7 @@ def _handed_on(model: Config, heir: Config, given: Collection[str]) -> Keys:
     keys = {
         key: value
         for key, value in behaviour(model).items()
-        if key not in (*given, *LANGUAGE_KEYS, *(f"decode.{name}" for name in _MEASURED))
+        if key not in (*given, *LANGUAGE_KEYS, *(f"decode.{name}" for name in MEASURED))
         and own.get(key) in (defaults.get(key), "auto")
     }
     for step, transform in TAUGHT_BY.items():

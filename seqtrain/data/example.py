@@ -59,6 +59,11 @@ class Example:
         return max(inputs, labels)
 
 
+def is_wanted(example: Example) -> bool:
+    """Whether anyone still waits for its output."""
+    return not example.watcher or example.watcher(np.zeros(0, np.int64))
+
+
 def holds_tokens(values: Array) -> bool:
     return np.asarray(values).dtype.kind != "f"
 

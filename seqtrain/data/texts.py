@@ -14,6 +14,7 @@ from seqtrain.data.languages import Languages, language_of_file, named_language
 from seqtrain.data.oddities import Oddities
 from seqtrain.data.ragged import Array, Ragged, RaggedWriter, map_array
 from seqtrain.data.reader import read_rows, reading_progress
+from seqtrain.data.strings import normalize
 from seqtrain.errors import UserError
 from seqtrain.store.cache import cached, digest, fingerprint
 from seqtrain.store.files import read_json, write_json
@@ -32,6 +33,11 @@ def text_hash(text: str) -> bytes:
     if not text or text.isspace():
         return bytes(8)
     return hashlib.blake2b(text.encode(), digest_size=8).digest()
+
+
+def loose_hash(text: str) -> bytes:
+    """Whatever its letter case and spacing."""
+    return text_hash(" ".join(normalize(text).casefold().split()))
 
 
 class Texts:

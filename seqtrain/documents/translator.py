@@ -19,6 +19,7 @@ from seqtrain.text.review import Reviewer
 IN_PIECES = "translated in pieces"
 _LEFT = "not translated"
 _WEAK = "low confidence"
+_AT_ONCE = 1000  # units
 _STAND_IN = "\ufffc"
 _TAG = regex.compile(r"(</?g\d+>|\{\d+\})")
 _SPACE = regex.compile(r"(\s+)")
@@ -39,6 +40,10 @@ class Translator:
     least_confidence: float | None = None
 
     def __call__(self, units: Sequence[Unit]) -> list[Translation]:
+        parts = (units[start : start + _AT_ONCE] for start in range(0, len(units), _AT_ONCE))
+        return [result for part in parts for result in self._of_units(part)]
+
+    def _of_units(self, units: Sequence[Unit]) -> list[Translation]:
         split = [list(self._lines(unit)) for unit in units]
         done = iter(self._translate([line for lines in split for line in lines]))
         results = [self._judged(combined([next(done) for _ in lines])) for lines in split]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -58,6 +59,24 @@ def in_batches(
         else:
             return
         release_memory(cause)  # only now has the error let go of the failed pass
+
+
+def on_devices(
+    work: Callable[[Task, list[Example]], list[T]],
+    tasks: Sequence[Task],
+    examples: Sequence[Example],
+) -> list[T]:
+    """Each task gets a share, longest first, and a thread. The results are in the given order."""
+    sizes = np.array([example.size for example in examples], np.int64)
+    shares = split_over_ranks(np.arange(len(examples)), sizes, len(tasks))
+    own = [[examples[place] for place in share] for share in shares]
+    if len(tasks) == 1:
+        parts = [work(tasks[0], own[0])]
+    else:
+        with ThreadPoolExecutor(len(tasks)) as pool:
+            parts = list(pool.map(work, tasks, own))
+    results = [result for part in parts for result in part]
+    return [results[place] for place in np.argsort(np.concatenate(shares))]
 
 
 @dataclass(frozen=True)

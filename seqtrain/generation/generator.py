@@ -8,7 +8,7 @@ from itertools import compress
 
 import numpy as np
 
-from seqtrain.data.example import Example, holds_tokens
+from seqtrain.data.example import Example, holds_tokens, is_wanted
 from seqtrain.data.ragged import Array
 from seqtrain.generation.windows import in_windows
 from seqtrain.search.consensus import by_consensus
@@ -72,7 +72,7 @@ class Generator(ABC):
     ) -> list[list[Output]]:
         """A blank source gives a blank output. Outputs with fewer of its `faults` come first."""
         outputs = [[Output("")] for _ in examples]
-        asked = [n for n, e in enumerate(examples) if _is_wanted(e) and not self._is_blank(e)]
+        asked = [n for n, e in enumerate(examples) if is_wanted(e) and not self._is_blank(e)]
         found = self._search([examples[place] for place in asked]) if asked else []
         for place, hypotheses in zip(asked, found, strict=True):
             if faults:
@@ -129,7 +129,3 @@ class Generator(ABC):
             )
             return tokenizer.join(list(filter(None, symbols)))
         return tokenizer.decode(ids)
-
-
-def _is_wanted(example: Example) -> bool:
-    return not example.watcher or example.watcher(np.zeros(0, np.int64))

@@ -26,6 +26,14 @@ MODEL_KEYS = (
     "model.revision",
     "model.template_arguments",
 )
+_LANGUAGES = ("model.source_language", "model.target_language")
+_KEYS_OF_RECIPE = {
+    "finetune_whisper": _LANGUAGES,
+    "finetune_seq2seq": (*_LANGUAGES, "model.prompt", "model.separator"),
+    "finetune_lm": ("model.prompt", "model.separator"),
+    "finetune_chat": ("model.template_arguments",),
+    "simcse": (),
+}
 # Without a corpus to measure, the cap only has to stop an output that never ends.
 _DECODING = {"decode.max_length_ratio": 3.0, "decode.extra_length": 128}
 
@@ -56,6 +64,10 @@ def _recipe_for(name: str) -> str:
     return "finetune_chat" if tokenizer.chat_template else "finetune_lm"
 
 
+def takes(name: str, key: str) -> bool:
+    return key.startswith(("model.revision", *_KEYS_OF_RECIPE[_recipe_for(name)]))
+
+
 def _translates(config: Config, vocabulary: Vocabulary) -> bool:
     """Published translators have learnt from single sentences."""
     keys = config.model.arguments()
@@ -71,7 +83,10 @@ def load_hub_model(name: str, model_keys: Sequence[str]) -> Trained:
 
     recipe = RECIPES / f"{_recipe_for(name)}.yaml"  # whatever the user's own recipes are called
     keys = [f"+recipe={recipe}", f"model.name={name}", "parallel.devices=1", *model_keys]
-    config = compose(keys).config
+    try:
+        config = compose(keys).config
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
     if config.task.writes_text and not config.task.arguments()["metrics"]:
         config = compose([*keys, "task.metrics=[bleu,chrf]"]).config
     vocabulary = config.model.own_vocabulary(config.job)

@@ -21,6 +21,13 @@ from seqtrain.training.trained import Trained
 _FAR_LONGER = 1.5
 
 
+class InputTooLong(UserError):
+    def __init__(self, place: str, index: int, limit: int) -> None:
+        super().__init__(str(too_long(place, limit)))
+        self.index = index
+        self.limit = limit
+
+
 class Inputs:
     """`file` is where the inputs come from, if anywhere."""
 
@@ -79,7 +86,7 @@ class Inputs:
         is_split = decode.split_sentences and "target" not in row  # then its sentences have limits
         if not is_split and (limit := next((n for _, n in encoded.values() if n), None)):
             if decode.too_long == "refuse":
-                raise too_long(self.origin(index), limit)
+                raise InputTooLong(self.origin(index), index, limit)
             self.findings.truncated.add(f"{self.origin(index)}, to {limit}")
         ids = {field: tokens for field, (tokens, _) in encoded.items()}
         if "target" not in row:

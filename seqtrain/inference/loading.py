@@ -16,7 +16,7 @@ from seqtrain.data.formats.delimited import DELIMITERS
 from seqtrain.errors import UserError, import_extra
 from seqtrain.inference.exports.folder import Export, read_export
 from seqtrain.inference.files import GivenFiles
-from seqtrain.inference.hub_models import MODEL_KEYS, is_hub_model, load_hub_model
+from seqtrain.inference.hub_models import MODEL_KEYS, is_hub_model, load_hub_model, takes
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import log
 from seqtrain.store.files import Folder
@@ -70,8 +70,15 @@ def load_systems(
     """Load a command's model or ensemble, and any rival. Each gets the keys that apply to it."""
     by_key = {key_of(argument): argument for argument in arguments}
     # The `model.*` keys say how to use a hub model, which has no config of ours.
-    for_model = [by_key.pop(key) for key in list(by_key) if key.startswith(MODEL_KEYS)]
-    loaded = [[_load(folder, trust, for_model) for folder in folders] for folders in systems]
+    for_model = {key: by_key.pop(key) for key in list(by_key) if key.startswith(MODEL_KEYS)}
+    published = [str(f) for folders in systems for f in folders if for_model and is_hub_model(f)]
+    takers = {key: [name for name in published if takes(name, key)] for key in for_model}
+
+    def load(folder: Path) -> Trained:
+        own = [for_model[key] for key, names in takers.items() if str(folder) in names or not names]
+        return _load(folder, trust, own)
+
+    loaded = [list(map(load, folders)) for folders in systems]
     firsts = [members[0].config for members in loaded]
     ready = []
     for folders, members, first in zip(systems, loaded, firsts, strict=True):

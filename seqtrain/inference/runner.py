@@ -17,7 +17,7 @@ from seqtrain.errors import UserError
 from seqtrain.generation.generator import Generator
 from seqtrain.generation.hypotheses import Hypothesis, n_best, scored
 from seqtrain.inference.findings import Findings
-from seqtrain.inference.inputs import Inputs
+from seqtrain.inference.inputs import Inputs, InputTooLong
 from seqtrain.keys import Keys
 from seqtrain.progress import log
 from seqtrain.tasks.evaluation import Evaluation
@@ -26,7 +26,6 @@ from seqtrain.tasks.scoring import Scorer
 from seqtrain.text.output import Output, is_finite
 from seqtrain.text.review import Reviewer
 from seqtrain.text.steps import SentenceTooLong
-from seqtrain.training.limits import too_long
 from seqtrain.training.trained import Trained
 
 if TYPE_CHECKING:
@@ -131,7 +130,7 @@ class Runner(ABC):
         try:
             results = find()
         except SentenceTooLong as error:
-            raise too_long(self.inputs.origin(error.index), error.limit) from None
+            raise InputTooLong(self.inputs.origin(error.index), error.index, error.limit) from None
         for example, result in zip(examples, results, strict=True):
             if not is_finite(result):
                 raise self.not_finite(f"{self.inputs.origin(example.index)}: the model's score")

@@ -1,24 +1,21 @@
 """Run a torch model, on one or more devices."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import nn
 
 from seqtrain.config.schema import Config
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.example import Example
-from seqtrain.data.plan import split_over_ranks
 from seqtrain.data.strings import Fields
 from seqtrain.distributed.devices import pass_tokens
 from seqtrain.distributed.group import Parallel
-from seqtrain.engine.evaluation import Evaluator, in_batches
+from seqtrain.engine.evaluation import Evaluator, in_batches, on_devices
 from seqtrain.engine.precision import autocast, choose_precision, kernel_settings
 from seqtrain.engine.state import TokenLimits
 from seqtrain.errors import UserError
@@ -138,18 +135,14 @@ class TorchRunner(Runner):
         examples: Sequence[Example],
         hypotheses: int,
     ) -> list[T]:
-        """Sort by length, share out over the devices, and return the results in input order."""
-
         def refuse(example: Example) -> UserError:
             return UserError(
                 f"{self.inputs.origin(example.index)} does not fit in memory. Lower "
                 "decode.max_input_length or decode.beam_size."
             )
 
-        def on_device(task: Task, share: np.ndarray) -> list[T]:
-            device = task.device
-            mine = [examples[position] for position in share]
-            with torch.no_grad(), autocast(device, self.precision.dtype):
+        def on_device(task: Task, mine: list[Example]) -> list[T]:
+            with torch.no_grad(), autocast(task.device, self.precision.dtype):
                 batches = in_batches(
                     partial(work, task),
                     mine,
@@ -159,13 +152,5 @@ class TorchRunner(Runner):
                 )
                 return [result for _, results in batches for result in results]
 
-        sizes = np.array([example.size for example in examples], np.int64)
-        shares = split_over_ranks(np.arange(len(examples)), sizes, len(self.tasks))
         with kernel_settings(self.device, self.precision.dtype):
-            if len(shares) == 1:
-                parts = [on_device(self.tasks[0], shares[0])]
-            else:
-                with ThreadPoolExecutor(len(shares)) as pool:
-                    parts = list(pool.map(on_device, self.tasks, shares))
-        results = [result for part in parts for result in part]
-        return [results[position] for position in np.argsort(np.concatenate(shares))]
+            return on_devices(on_device, self.tasks, examples)

@@ -13,8 +13,7 @@ from seqtrain.data.formats.delimited import DELIMITERS, sample_rows
 from seqtrain.data.formats.detection import DELIMITED, format_of, may_be_table
 from seqtrain.data.formats.source import Source
 from seqtrain.data.reader import read_rows, reading_progress
-from seqtrain.data.strings import normalize
-from seqtrain.data.texts import text_hash
+from seqtrain.data.texts import loose_hash, text_hash
 from seqtrain.errors import UserError
 from seqtrain.inference.runner import Runner
 from seqtrain.preparation.noise import Noise, Pair
@@ -62,10 +61,6 @@ class Filters:
         return None
 
 
-def _loosely(text: str) -> bytes:
-    return text_hash(" ".join(normalize(text).casefold().split()))
-
-
 def _pairs(files: Files, format: Format, progress: Progress | None = None) -> Iterator[Pair]:
     rows = read_rows(files, format, Reading(progress, on_bad_row=lambda row, problem: None))
     return ((row.texts[0], row.texts[1]) for row in rows)
@@ -77,7 +72,7 @@ class _Judge:
     def __init__(self, files: Files, format: Format, filters: Filters) -> None:
         self._filters = filters
         paths = filters.exclude
-        self._excluded = {_loosely(t) for path in paths for t in _texts_of(path, files, format)}
+        self._excluded = {loose_hash(t) for path in paths for t in _texts_of(path, files, format)}
         pairs = [pair for pair in islice(_pairs(files, format), _SURVEYED) if all(pair)]
         ratios = [len(target) / len(source) for source, target in pairs]
         self._ratio = float(np.median(ratios)) if ratios else 1.0
@@ -88,7 +83,7 @@ class _Judge:
     def fault(self, pair: Pair) -> str | None:
         if reason := self._filters.fault(*pair, self._ratio):
             return reason
-        if self._excluded and not self._excluded.isdisjoint(map(_loosely, pair)):
+        if self._excluded and not self._excluded.isdisjoint(map(loose_hash, pair)):
             return "excluded"
         return self.noise.fault(*pair)
 

@@ -14,7 +14,7 @@ import numpy as np
 import regex
 
 from seqtrain.data.scripts import UNSPACED
-from seqtrain.text.identification import log_likelihoods
+from seqtrain.text.identification import commonest_language, log_likelihoods
 from seqtrain.text.numbers import numbers_in
 from seqtrain.text.spans import certain_spans
 
@@ -79,17 +79,18 @@ class _Language:
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "_Language":
-        scores = list(map(log_likelihoods, texts))
-        ((code, _),) = Counter(next(iter(own)) for own in scores).most_common(1)
-        leads = [_lead(own, code) / len(text) for own, text in zip(scores, texts, strict=True)]
+        code = commonest_language(texts)
+        leads = [_lead(text, code) / len(text) for text in texts]
         return cls(code, max(1, float(np.quantile(leads, 0.7)) / _USUAL_LEAD))
 
     def is_other(self, text: str) -> bool:
         margin = self.doubt * max(_SURE, _SURE_PER_CHARACTER * len(text))
-        return _lead(log_likelihoods(text), self.code) > margin
+        return _lead(text, self.code) > margin
 
 
-def _lead(scores: dict[str, float], code: str) -> float:
+def _lead(text: str, code: str) -> float:
+    """By how much the likeliest language beats this one."""
+    scores = log_likelihoods(text)
     return max(scores.values()) - scores[code]
 
 

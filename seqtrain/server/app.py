@@ -18,7 +18,6 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from seqtrain.data.languages import described
 from seqtrain.errors import Interrupted, UserError
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import log
@@ -130,8 +129,8 @@ def serve(runners: dict[Path, Runner], listener: socket.socket) -> None:
         for model in catalogue.models:
             if model.kind in ("translator", "chat", "embeddings"):  # the first call is slow
                 model.outputs(["Test"], threading.Event())
-            languages = f", {described(model.languages)}" if any(model.languages) else ""
-            log.info("%s: %s%s", model.name, model.kind, languages)
+            languages = " to ".join(filter(None, model.languages))
+            log.info("%s: %s", model.name, ", ".join(filter(None, [model.kind, languages])))
             if model.kind == "translator" and not model.languages[1]:
                 log.info(
                     "  to offer it by language, add data.source_language and data.target_language"

@@ -28,10 +28,9 @@ class Catalogue:
         fitting = [model for model in self.models if model.kind in kinds]
         found = next((model for model in fitting if model.name == name), None)
         if not found:
-            names = ", ".join(model.name for model in fitting) or "none"
-            raise Refusal(
-                f"there is no such model for this request. These fit: {names}.", 404, "model"
-            )
+            names = ", ".join(model.name for model in fitting)
+            offer = f"These fit: {names}" if names else "None of this kind is served"
+            raise Refusal(f"there is no such model for this request. {offer}.", 404, "model")
         return found
 
     def pairs(self) -> dict[str, list[str]]:
@@ -90,7 +89,9 @@ def opened(runners: dict[Path, Runner], metrics: Counters) -> Iterator[Catalogue
 
 
 def _name_of(folder: Path) -> str:
-    """A run's `model/` has the name of the run."""
+    """A run's `model/` has the name of the run. A Hugging Face model keeps its whole name."""
+    if not folder.expanduser().exists():
+        return str(folder)
     path = Path(os.path.abspath(folder))
     return path.parent.name if path.name == "model" and enclosing_run(path) else path.name
 

@@ -13,6 +13,7 @@ from seqtrain.data.formats.spreadsheet import check_archive
 from seqtrain.data.lines import first_bytes
 from seqtrain.documents.formats import FORMATS
 from seqtrain.documents.translator import Translator
+from seqtrain.inference.inputs import InputTooLong
 from seqtrain.inference.loading import for_other_files
 from seqtrain.inference.translate import check_threshold, translated, translator_of
 from seqtrain.server import limits
@@ -20,8 +21,6 @@ from seqtrain.server.fields import Upload
 from seqtrain.server.refusals import Refusal
 from seqtrain.server.served import Served
 from seqtrain.text.output import Output
-
-_AT_ONCE = 1000  # texts
 
 
 def translate_upload(
@@ -58,16 +57,20 @@ def _reading(model: Served) -> DataConfig:
 
 def _translator(model: Served, has_left: threading.Event, review_below: float | None) -> Translator:
     def search(texts: Sequence[str]) -> list[Output]:
-        if max(map(len, texts)) > limits.TEXT_CHARACTERS:
-            raise Refusal(
-                f"a paragraph is over the limit of {limits.TEXT_CHARACTERS:,} characters."
-            )
-        parts = (texts[start : start + _AT_ONCE] for start in range(0, len(texts), _AT_ONCE))
-        return [output for part in parts for output in model.outputs(part, has_left)]
+        if len(longest := max(texts, key=len)) > limits.TEXT_CHARACTERS:
+            raise _too_long(longest, f"{limits.TEXT_CHARACTERS:,} characters")
+        try:
+            return model.outputs(texts, has_left)
+        except InputTooLong as error:
+            raise _too_long(texts[error.index], f"{error.limit:,} tokens a sentence") from None
 
     if review_below is not None:
         check_threshold(model.runner, review_below)
     return translator_of(model.runner, search, review_below)
+
+
+def _too_long(text: str, limit: str) -> Refusal:
+    return Refusal(f"the paragraph that begins {text[:40]!r} is over the limit of {limit}.")
 
 
 class Downloads:

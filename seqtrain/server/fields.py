@@ -73,7 +73,8 @@ async def read(request: Request, kind: type[T]) -> T:
         # Of the errors of a union's members, the one that got beyond the type says most.
         problem = next((p for p in problems if not p["type"].endswith("_type")), problems[0])
         name = str(problem["loc"][0])
-        raise Refusal(f"{name}: {problem['msg']}.", field=name) from None
+        message = problem["msg"].replace("Input should be", "this server needs it to be")
+        raise Refusal(f"{name}: {message}.", field=name) from None
 
 
 async def _in_body(request: Request) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from seqtrain.errors import UserError
+from seqtrain.inference.inputs import InputTooLong
 from seqtrain.server import limits
 from seqtrain.server.metrics import Counters
 from seqtrain.server.refusals import ClientLeft, Refusal
@@ -61,6 +62,8 @@ def as_refusal(error: Exception) -> Refusal:
         return error
     if isinstance(error, ClientLeft):
         return Refusal("the client has left.", _LEFT)
+    if isinstance(error, InputTooLong):  # its advice is for whoever starts the server
+        return Refusal(f"text {error.index + 1} is over the limit of {error.limit:,} tokens.")
     if isinstance(error, UserError):
         return Refusal(str(error))
     log.error("%s in a request, at:", type(error).__name__)

@@ -121,6 +121,8 @@ class LibreTranslate:
         """Guess the language of a text."""
         asked = await read(request, Detect)
         likeliest = list(percentages(asked.q).items())[:_MOST_GUESSES]
+        if not any(map(str.isalpha, asked.q)):
+            likeliest = [("en", 0.0)]  # as LibreTranslate answers
         return JSONResponse([{"confidence": c, "language": code} for code, c in likeliest])
 
     async def translate_file(self, request: Request) -> Response:

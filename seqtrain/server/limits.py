@@ -10,8 +10,8 @@ BODY_SECONDS = 60  # to send it
 TEXTS = 256  # in one request
 TEXT_CHARACTERS = 10_000
 REQUEST_CHARACTERS = 100_000  # in all its texts or messages
-DOCUMENT_BYTES = 4 * MIB
-WORKBOOK = Limits(unpacked_bytes=20 * MIB, cells=1_000_000, characters=4_000_000)
+DOCUMENT_BYTES = 2 * MIB
+WORKBOOK = Limits(unpacked_bytes=20 * MIB, cells=1_000_000, characters=2_000_000)
 ALTERNATIVES = 8
 OUTPUT_TOKENS = 4096
 STOP_TEXTS = 4

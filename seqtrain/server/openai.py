@@ -59,7 +59,7 @@ class OpenAI:
         self._started = int(time.time())
         self.router = router = APIRouter(prefix="/v1", tags=["OpenAI"])
         router.get("/models")(self.models)
-        router.get("/models/{name}")(self.model)
+        router.get("/models/{name:path}")(self.model)
         router.post("/chat/completions", openapi_extra=ChatCompletion.openapi(JSON))(self.chat)
         router.post("/embeddings", openapi_extra=Embeddings.openapi(JSON))(self.embeddings)
         router.post("/audio/transcriptions", openapi_extra=Transcription.openapi(MULTIPART))(

@@ -16,7 +16,7 @@ from typing import Any
 from seqtrain.data.example import Example
 from seqtrain.server.refusals import ClientLeft
 
-_LANES = 4
+_LANES = 16
 _PATIENCE = 0.5  # seconds
 
 # Requests share a batch only if this is equal, as the same method of one runner is.

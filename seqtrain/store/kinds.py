@@ -171,6 +171,10 @@ def find_model(path: Path, key: str = "") -> Path:
         )
     if kind in (Kind.WITHOUT_CHECKPOINTS, Kind.DAMAGED):
         raise damaged(path / "model" / WEIGHTS, "there is no such file")
+    if (first := RunFolder(path).first_stage).path != path:
+        raise UserError(
+            f"{prefix}{path} has not reached its last stage. Its plain model is {first.path}."
+        )
     raise UserError(f"{prefix}{path} is not a run or model folder: it has no trained model.")
 
 

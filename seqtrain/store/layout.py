@@ -15,6 +15,8 @@ CONVENTIONS = "conventions.json"
 CONFIDENCE = "confidence.json"
 EXPORTED_WEIGHTS = "model.bin"  # CTranslate2's
 SPECIAL_TOKENS = "special-tokens.json"
+STAGES = "stages"  # the runs that have led up to this one
+PLAIN = "plain"  # the first of them
 FROZEN = "frozen"  # in a checkpoint's record: the hash of the weights that it leaves out
 ENTRIES = (
     CONFIG, "train.log", METRICS, REPORT, "tensorboard", "checkpoints",

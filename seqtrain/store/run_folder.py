@@ -21,6 +21,8 @@ from seqtrain.store.layout import (
     ENTRIES,
     METRICS,
     OPTIMIZER,
+    PLAIN,
+    STAGES,
     STATE,
     WEIGHTS,
     parts_of,
@@ -63,9 +65,23 @@ class RunFolder:
     def __truediv__(self, name: str) -> Path:
         return self.path / name
 
+    def stage(self, name: str) -> "RunFolder":
+        return RunFolder(self.path / STAGES / name)
+
+    @property
+    def first_stage(self) -> "RunFolder":
+        """The run whose config is that of the command: itself, unless it is made in stages."""
+        return self.stage(PLAIN) if (self.stage(PLAIN) / CONFIG).exists() else self
+
+    @property
+    def last_stage(self) -> "RunFolder":
+        """The run that this one leads up to, or else itself."""
+        is_stage = self.path.parent.name == STAGES and (self.path.parent / PLAIN / CONFIG).exists()
+        return RunFolder(self.path.parent.parent) if is_stage else self
+
     @property
     def resume_command(self) -> str:
-        command = f"seqtrain resume {shlex.quote(str(self.path))}"
+        command = f"seqtrain resume {shlex.quote(str(self.last_stage.path))}"
         with suppress(UserError):
             if read_config_file(self.path)[1].code:
                 return f"{command} --trust"

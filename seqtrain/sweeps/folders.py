@@ -41,16 +41,16 @@ def varied_keys(runs: Sequence[Path]) -> set[str]:
 
 
 def _as_asked(run: Path) -> Keys:
-    keys, record = read_config_file(run)
+    keys, record = read_config_file(RunFolder(run).first_stage.path)
     return record.as_asked(keys)
 
 
 def _is_run_of(path: Path, request: Request, swept: Collection[str]) -> bool:
-    folder = RunFolder(path)
-    request = request.into(path)
+    folder = RunFolder(path).first_stage
+    request = request.into(folder.path)
     wanted = keys_of(request.config)
     try:
-        continued(relocated(read_config(path, named_code(wanted)), folder), request, folder)
+        continued(relocated(read_config(folder.path, named_code(wanted)), folder), request, folder)
     except UserError:
         return False
     # A resume may change such keys as a limit. Between jobs, they tell the runs apart.

@@ -24,7 +24,7 @@ from seqtrain.sweeps.folders import folder_of_job
 from seqtrain.sweeps.gpu_pool import own_gpus
 from seqtrain.sweeps.results import read_result
 from seqtrain.sweeps.slurm import take_own_gpu
-from seqtrain.training.start import start
+from seqtrain.training.stages import start
 
 
 @dataclass(frozen=True)

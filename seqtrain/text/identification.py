@@ -1,6 +1,8 @@
 """Guess the language of a text."""
 
 import functools
+import statistics
+from collections.abc import Iterable
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
@@ -15,6 +17,10 @@ def _identifier(gives_probabilities: bool) -> LanguageIdentifier:
 def log_likelihoods(text: str) -> dict[str, float]:
     """By the language's code, highest first."""
     return dict(_identifier(False).rank(text[:_ENOUGH]))
+
+
+def commonest_language(texts: Iterable[str]) -> str:
+    return statistics.mode(next(iter(log_likelihoods(text))) for text in texts)
 
 
 def percentages(text: str) -> dict[str, float]:

@@ -52,8 +52,9 @@ class Segment:
 
     @property
     def needs_model(self) -> bool:
-        """Placeholders and punctuation alone come out as they are."""
-        return any(map(str.isalnum, _PLACEHOLDER.sub("", self.source))) or not self.items
+        """Where spans are protected, placeholders and punctuation alone come out as they are."""
+        is_protected = bool(self.items or self.markers)
+        return any(map(str.isalnum, _PLACEHOLDER.sub("", self.source))) or not is_protected
 
     def cleaned(self, output: str) -> str:
         """Remove each marker that is foreign, repeated or out of order."""

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from seqtrain.data.example import Example
+from seqtrain.data.example import Example, is_wanted
 from seqtrain.data.plan import micro_batches
 from seqtrain.data.ragged import Array
 from seqtrain.errors import UserError
@@ -136,6 +136,8 @@ class TextSteps:
     def _completed(
         self, segment: Segment, example: Example, found: Output, was_cut: bool
     ) -> Output:
+        if not is_wanted(example):
+            return found
         text = segment.cleaned(found.text)
         items = segment.missing_items(text)
         terms = segment.missing_terms(text)

@@ -55,7 +55,8 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
         log.info("%s", line)
     for cause in diagnose(trainer.selector, trainer.state.update, trainer.settings.schedule.warmup):
         log.warning("%s", cause)
-    if advice := advice_to_go_on(prepared.stored.config, trainer.state, trainer.plan, folder):
+    advice = advice_to_go_on(prepared.stored.config, trainer.state, trainer.plan, folder)
+    if advice and folder.last_stage == folder:
         log.info("%s", advice)
     log.info("done. The best model, from update %d, is in %s", best_update, folder / "model")
 

@@ -16,7 +16,7 @@ from seqtrain.store.run_folder import RunFolder
 _SPLITS = ("data.train", "data.valid", "data.test", "data.corpora.*", "data.valid_sets.*")
 FILES_OF_SPLIT = ("source", "target", "path", "files.*")
 SPLIT_FILES = tuple(f"{split}.{name}" for split in _SPLITS for name in FILES_OF_SPLIT)
-_READ_FILES = (*SPLIT_FILES, "task.source_only", "decode.glossary")
+_READ_FILES = (*SPLIT_FILES, "data.monolingual", "task.source_only", "decode.glossary")
 INPUTS = (*_READ_FILES, "task.teacher", "data.audio_dir")
 ORIGINS = ("vocab.path", "train.init_from")
 

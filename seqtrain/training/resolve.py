@@ -105,7 +105,8 @@ def _trains_until_plateau(config: Config, tokens: int) -> bool:
     train = config.train
     if train.until_plateau != "auto":
         return train.until_plateau
-    has_limit = train.max_updates or train.max_minutes or train.max_epochs != "auto"
+    minutes = None if train.in_stages else train.max_minutes  # later stages use what is left
+    has_limit = train.max_updates or minutes or train.max_epochs != "auto"
     is_new = not (train.init_from or config.model.brings_vocabulary)
     is_free = not (has_limit or train.patience) and can_hold_rate(config)
     return is_new and is_free and tokens <= _SMALL_CORPUS

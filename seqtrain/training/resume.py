@@ -25,7 +25,8 @@ from seqtrain.vocab.vocabulary import Vocabulary
 
 LIMITS = ("train.max_updates", "train.max_epochs", "train.max_minutes")
 UNTIL_PLATEAU = "train.until_plateau"
-_CHOSEN_AGAIN = ("run.dir", "parallel.*", "batch.micro_tokens", "batch.valid_tokens")
+HARDWARE = ("parallel.*", "batch.micro_tokens", "batch.valid_tokens")
+_CHOSEN_AGAIN = ("run.dir", *HARDWARE)
 _MAY_CHANGE = (
     *LIMITS, "train.patience", "train.log_every", "train.valid_every", "train.save_every*",
     "train.keep_checkpoints", "run.*", "data.test.*", "data.allow",

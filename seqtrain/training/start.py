@@ -71,7 +71,7 @@ def start(request: Request, hardware: Hardware | None = None) -> RunFolder:
     if under_torchrun():
         return _start_under_torchrun(request, hardware)
     _require_importable(request.config, hardware)
-    folder = _folder_of(request.config)
+    folder = folder_of(request.config)
     for stage in (_rehearsal, _training):
         with stage(request, folder, hardware) as job:
             if job:
@@ -85,7 +85,7 @@ def check(request: Request) -> None:
         raise UserError("run seqtrain check without torchrun; parallel.devices=N starts its ranks.")
     hardware = find_hardware(request.config.parallel)
     _require_importable(request.config, hardware)
-    folder = _folder_of(request.config)
+    folder = folder_of(request.config)
     prepared = _prepare(request, folder, hardware, with_teacher_tried).prepared
     with tempfile.TemporaryDirectory(prefix="seqtrain-") as name:
         fill_folder(prepared, Path(name))
@@ -97,7 +97,7 @@ def check(request: Request) -> None:
         _on_ranks(_Job("check", RunFolder(Path(name)), prepared), folder, hardware)
 
 
-def _folder_of(config: Config) -> RunFolder:
+def folder_of(config: Config) -> RunFolder:
     return RunFolder(Path(config.run.dir) if config.run.dir else new_folder(config))
 
 
@@ -172,7 +172,7 @@ def _start_under_torchrun(request: Request, hardware: Hardware) -> RunFolder:
     with Parallel.join(hardware.device_type, config.parallel.timeout_minutes) as parallel:
         # A restart has to find the folder of the first attempt.
         command = hashlib.sha256(repr(config).encode(errors="replace")).hexdigest()
-        first = parallel.remember(command, str(_folder_of(config).path))
+        first = parallel.remember(command, str(folder_of(config).path))
         folder = RunFolder(Path(parallel.of_main(first)))
         for stage in (_rehearsal, _training):
             with ExitStack() as stack:

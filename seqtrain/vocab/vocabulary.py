@@ -7,6 +7,7 @@ from typing import Any
 
 from seqtrain.errors import UserError, suggestion
 from seqtrain.store.files import damaged, read_json, write_json
+from seqtrain.store.layout import CONVENTIONS
 from seqtrain.vocab.conventions import Conventions
 from seqtrain.vocab.pretrained import Pretrained
 from seqtrain.vocab.splitters import symbols_from_bytes
@@ -70,14 +71,17 @@ class Vocabulary(Mapping[str, Tokenizer]):
             (folder / name).write_bytes(tokenizer.to_bytes())
             index[side] = {"file": name, "sha256": tokenizer.digest}
         self.conventions.save(folder)
-        write_json(folder / INDEX, {"sides": index})
+        write_json(
+            folder / INDEX, {"sides": index, "conventions": self.conventions != Conventions()}
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
         loaded: dict[str, Tokenizer] = {}
         sides = {}
         try:
-            for side, entry in read_json(folder / INDEX)["sides"].items():
+            index = read_json(folder / INDEX)
+            for side, entry in index["sides"].items():
                 name = Path(entry["file"]).name
                 if name not in loaded:
                     loaded[name] = _read_tokenizer(folder / name, entry["sha256"])
@@ -85,6 +89,8 @@ class Vocabulary(Mapping[str, Tokenizer]):
             sides = {side: sides[side] for side in ("source", "target")}
         except (KeyError, TypeError, AttributeError, ValueError, RuntimeError) as error:
             raise damaged(folder / INDEX, f"it lacks {error}") from None
+        if index.get("conventions") and not (folder / CONVENTIONS).exists():
+            raise damaged(folder / CONVENTIONS, "there is no such file")
         return cls(sides, Conventions.load(folder))
 
     @classmethod

@@ -126,6 +126,9 @@ def test_what_needs_the_run_says_so(trained, exported, job, refused):
 
 def test_a_damaged_or_older_export_is_refused(exported, refused):
     folder = Path(shutil.copytree(exported, "copy"))
+    (folder / "conventions.json").rename("aside")
+    assert "conventions.json" in refused("predict", folder)
+    Path("aside").rename(folder / "conventions.json")
     (folder / "model.bin").write_bytes((folder / "model.bin").read_bytes()[:100])
     assert "model.bin" in refused("predict", folder)
     (folder / "special-tokens.json").unlink()

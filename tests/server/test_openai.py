@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import openai
@@ -10,6 +11,7 @@ import pytest
 import seqtrain
 from seqtrain.server.chat import _with_calls_apart
 from tests.server.servers import in_this_process
+from tests.tiny_models import tiny_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {}}}]
@@ -147,3 +149,10 @@ def test_embeddings(zoo, options):
     found = zoo.openai.embeddings.create(model="unsupervised", input=texts, **options).data
     expected = seqtrain.load(zoo.folder / "unsupervised").encode(texts)
     np.testing.assert_allclose([each.embedding for each in found], expected, atol=1e-5)
+
+
+def test_a_key_goes_to_the_published_model_that_takes_it(tmp_path):
+    folders = [Path(tiny_model(tmp_path, kind)) for kind in ("whisper", "chat")]
+    with in_this_process(folders, "model.source_language=de") as server:
+        found = [(model.kind, model.source) for model in server.openai.models.list()]
+    assert found == [("speech", "de"), ("chat", None)]

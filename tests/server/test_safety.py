@@ -111,7 +111,9 @@ def test_a_document_is_measured_before_it_is_parsed(server):
         book.save(saved)
         return saved.getvalue()
 
-    assert "4 MiB" in answer("a.txt", "fox\n" * (limits.MIB + 1)).text
+    assert "2 MiB" in answer("a.txt", "fox\n" * (limits.MIB + 1)).text
+    long = answer("a.txt", "red\n\n" + "owl fox " * 600).json()["error"]
+    assert "begins 'owl fox" in long and "1,024 tokens" in long
     assert "1,000,000 cells" in answer("a.xlsx", workbook(lambda c: setattr(c, "value", 1))).text
     styled = workbook(lambda cell: setattr(cell, "number_format", "0.0"))
     assert answer("a.xlsx", styled).json()["units"] == 1

@@ -5,14 +5,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import seqtrain
 from seqtrain.data.example import Example
+from seqtrain.inference.loading import open_runner
 from seqtrain.server import scheduler as scheduling
 from seqtrain.server.refusals import ClientLeft
+from seqtrain.text.output import Output
 
 
 class Bench:
@@ -93,6 +96,17 @@ def test_a_watcher_ends_the_search_of_its_own_example(trained, beam_size):
     first, second = runner.inputs.examples([{"source": "red fox runs here"}] * 2)
     outputs = runner.answers([replace(first, watcher=lambda ids: len(ids) < 2), second])
     assert [output.text for output in outputs] == ["RED FOX", "RED FOX RUNS HERE"]
+
+
+def test_no_term_is_forced_for_a_client_that_has_left(trained, monkeypatch):
+    Path("terms.tsv").write_text("fox\tOWL\n")
+    loaded = seqtrain.load(trained)._runner({}).loaded
+    decode = replace(loaded.config.decode, glossary="terms.tsv")
+    runner = open_runner(replace(loaded, config=replace(loaded.config, decode=decode)))
+    monkeypatch.setattr(runner.generator, "search", lambda *_: [[Output("RED")]])
+    (example,) = runner.inputs.examples([{"source": "red fox"}])
+    assert "OWL" in runner.answers([example])[0].text
+    assert runner.answers([replace(example, watcher=lambda ids: False)])[0].text == "RED"
 
 
 def test_an_export_leaves_out_what_is_no_longer_wanted(exported):

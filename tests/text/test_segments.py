@@ -175,3 +175,8 @@ def test_unclear_columns_of_a_glossary_are_refused(tmp_path, content):
     (path := tmp_path / "terms.csv").write_text(content)
     with pytest.raises(UserError, match="source and target"):
         read_glossary(str(path), Format())
+
+
+@pytest.mark.parametrize("text", ["...", "-", "(%s)"])
+def test_punctuation_alone_does_not_go_to_the_model(text):
+    assert not any(segment.needs_model for segment in segments(text))

@@ -5,7 +5,7 @@ import pytest
 import seqtrain
 from seqtrain.config.stored import read_config
 from seqtrain.errors import Interrupted
-from seqtrain.training import distillation as teaching
+from seqtrain.training import teacher as teaching
 from tests.support import assert_same_run, prepared, rows, toy_pairs, write_lines, write_split
 
 SMALL = ["model.dim=16", "model.encoder_layers=1", "train.max_updates=6", "train.log_every=1"]

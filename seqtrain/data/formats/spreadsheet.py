@@ -61,8 +61,8 @@ def check_archive(path: Path, limits: workbook_size.Limits) -> None:
     except _DAMAGE:
         pass
     raise UserError(
-        f"{path} is a zip archive, or a workbook that is damaged. Unpack it, or save "
-        "the sheet as CSV."
+        f"{path} is no workbook, or a damaged one. Unpack it if it is a zip archive, or save the "
+        "sheet as CSV."
     )
 
 

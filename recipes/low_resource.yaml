@@ -1,0 +1,7 @@
+# Few pairs: the plain model, then back-translation of data.monolingual, then R-Drop.
+defaults:
+  - translation
+vocab:
+  shared: true # so that the model can turn round
+train:
+  in_stages: true
