@@ -43,6 +43,7 @@ bench: .venv/dev
 docs: .venv/dev
 	$(BIN)/python -m docs.reference
 	$(BIN)/python -m docs.api
+	$(BIN)/python -m docs.commands
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

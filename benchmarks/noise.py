@@ -13,10 +13,9 @@ from benchmarks.watch import SEQTRAIN, print_table, watch
 from seqtrain.data.datasets import prepare_dataset
 
 Pair = tuple[str, str]
-_SHARE = 0.04  # of the pairs, for each kind
 
 
-def planted(pairs: list[Pair], foreign: list[str]) -> list[tuple[str, Pair]]:
+def planted(pairs: list[Pair], foreign: list[str], share: float) -> list[tuple[str, Pair]]:
     """Each pair with its kind. `foreign` has the same sentences in a third language."""
     chance = random.Random(1)
     rows = []
@@ -33,7 +32,7 @@ def planted(pairs: list[Pair], foreign: list[str]) -> list[tuple[str, Pair]]:
             "near-duplicate": (source.lower(), re.sub(r"\W+$", "", target) + "!"),
         }
         kind = chance.choice(list(kinds))
-        if chance.random() > _SHARE * len(kinds) or kinds[kind] == (source, target):
+        if chance.random() > share * len(kinds) or kinds[kind] == (source, target):
             kind = "clean"
         if kind in ("clean", "near-duplicate"):
             rows.append(("clean", (source, target)))
@@ -69,10 +68,10 @@ def bleu_after(files: list[Path], valid: Path, run: Path, updates: int) -> float
     return seqtrain.train("translation", keys).metrics[-1]["bleu"]
 
 
-def main(folder: Path, updates: int) -> None:
+def main(folder: Path, share: float, updates: int) -> None:
     german, french = (prepare_dataset("multi30k", pair) for pair in ("en-de", "en-fr"))
     pairs = list(zip(*(lines_of(german / f"train.{f}") for f in ("source", "target")), strict=True))
-    rows = planted(pairs, lines_of(french / "train.target"))
+    rows = planted(pairs, lines_of(french / "train.target"), share)
     files = write_corpus(rows, folder)
     before = bleu_after(files, german, folder / "on-noise", updates)
     kinds = [kind for kind, _ in rows]
@@ -89,5 +88,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the corpora and the runs")
     parser.add_argument("--updates", type=int, default=1200)
+    parser.add_argument("--share", type=float, default=0.04, help="of the pairs, for each kind")
     options = parser.parse_args()
-    main(options.folder, options.updates)
+    main(options.folder, options.share, options.updates)

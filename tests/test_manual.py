@@ -1,5 +1,6 @@
 """The manual's examples, run as they are written."""
 
+import argparse
 import fnmatch
 import os
 import re
@@ -11,7 +12,9 @@ import pytest
 from omegaconf import OmegaConf
 
 import seqtrain
-from docs import api
+from docs import api, commands
+from seqtrain.cli.main import COMMANDS, dispatch
+from seqtrain.cli.shell import Parser
 from seqtrain.config.compose import compose
 from seqtrain.config.schema import Config
 from seqtrain.config.tree import keys_of, known_keys
@@ -35,13 +38,13 @@ def run_commands(tmp_path, cli):
 
     def run(page):
         lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-        commands = [shlex.split(line.partition("seqtrain ")[2]) for line in lines]
-        return [served(*c[1:]) if c[0] == "serve" else cli(*c).out for c in commands]
+        split = [shlex.split(line.partition("seqtrain ")[2]) for line in lines]
+        return [served(words[1]) if words[0] == "serve" else cli(*words).out for words in split]
 
     return run
 
 
-def served(folder, *options):
+def served(folder):
     """Run the manual's clients against the server, on a free port."""
     with as_a_command(folder) as server:
         for block in blocks("serving.md", "python"):
@@ -90,6 +93,34 @@ def test_every_command_composes_and_keeps_what_it_sets(tmp_path, trained, comman
 def test_the_api_page_is_current_and_lists_all_that_is_public():
     assert sorted(api.PUBLIC) == seqtrain.__all__
     assert (ROOT / "docs/api.md").read_text() == api.page()
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="argparse lays its help out otherwise")
+def test_the_page_of_commands_is_current():
+    assert (ROOT / "docs/commands.md").read_text() == commands.page()
+
+
+def other_commands():
+    """Those in blocks that have no recipe."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    text = "".join(page.read_text() for page in pages).replace("\\\n", " ")
+    found = re.findall(r"(?m)^(?:\w+=.*? )?seqtrain ([a-z][^|>&#\n]*)", text)
+    return sorted({c for c in found if c.split()[0] in [*COMMANDS, "tool"] and "+recipe" not in c})
+
+
+@pytest.mark.parametrize("command", other_commands())
+def test_every_other_command_is_understood(command, monkeypatch):
+    class Understood(Exception):
+        pass
+
+    def parse(self, arguments):
+        argparse.ArgumentParser.parse_intermixed_args(self, arguments)
+        raise Understood
+
+    for method in ("parse_args", "parse_intermixed_args"):
+        monkeypatch.setattr(Parser, method, parse)
+    with pytest.raises(Understood):
+        dispatch(shlex.split(command))
 
 
 def test_the_architecture_page_names_files_that_exist():

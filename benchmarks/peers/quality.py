@@ -15,7 +15,7 @@ from benchmarks.watch import print_table, watch
 
 RUNS = HOME / "runs"
 Curve = list[tuple[float, float]]  # minutes since the launch, and BLEU
-# The best of the trials in docs/benchmarks.md.
+# The best of four trials on each.
 EOLE_SETTINGS = {
     "Multi30k": {"batch_size": 1240, "learning_rate": 3e-3, "dropout": [0.0], "weight_decay": 0.1},
     "Sorbian": {"batch_size": 620, "learning_rate": 1e-3, "dropout": [0.0], "weight_decay": 0.1},

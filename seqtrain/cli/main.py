@@ -27,7 +27,7 @@ commands:
 Each command and tool has its own --help. To train on your own files:
   seqtrain +recipe=translation data.train.source=train.en data.train.target=train.de
 """
-_COMMANDS = {
+COMMANDS = {
     "check": "training",
     "resume": "training",
     "compare": "training",
@@ -55,14 +55,14 @@ def _tool(arguments: list[str]) -> None:
     runpy.run_path(str(TOOLS / f"{name}.py"))["main"](arguments[1:])
 
 
-def _dispatch(arguments: list[str]) -> None:
+def dispatch(arguments: list[str]) -> None:
     for argument in arguments:
         refuse_carriage_return(argument)
     first = arguments[0] if arguments else "--help"
     if first == "tool":
         _tool(arguments[1:])
-    elif first in _COMMANDS:
-        getattr(importlib.import_module(f"seqtrain.cli.{_COMMANDS[first]}"), first)(arguments[1:])
+    elif first in COMMANDS:
+        getattr(importlib.import_module(f"seqtrain.cli.{COMMANDS[first]}"), first)(arguments[1:])
     elif {first, *arguments} & {"-h", "--help"}:
         print(_USAGE, _listing("recipes", summaries(RECIPES, "*.yaml")), "", sep="\n")
         print(_listing("tools", summaries(TOOLS, "*.py")))
@@ -74,7 +74,7 @@ def _dispatch(arguments: list[str]) -> None:
         hint = (
             "To train, give only +recipe=NAME and keys."
             if first == "train"
-            else suggestion(first, [*_COMMANDS, "tool"])
+            else suggestion(first, [*COMMANDS, "tool"])
         )
         raise UserError(f"there is no command {first}. {hint}")
     else:
@@ -84,4 +84,4 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    return run_command(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments))
+    return run_command(lambda: dispatch(sys.argv[1:] if arguments is None else arguments))

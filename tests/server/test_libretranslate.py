@@ -99,7 +99,7 @@ def test_a_file_comes_back_once_and_leaves_nothing_on_disk(server, tmp_path, mon
         ({"q": "a", "source": "", "target": "no such"}, "These are served: en to de"),
         ({"q": "a", "model": "run", "target": "fr"}, "run is en to de"),
         ({"q": "a", "format": "pdf", **EN_DE}, "format: "),
-        ({"q": "fox " * 2400, **EN_DE}, "more than 1024 tokens|longer than the limit"),
+        ({"q": "fox " * 2400, **EN_DE}, "over the limit of 1,024 tokens"),
     ],
 )
 def test_a_bad_request_says_why(server, fields, message):

@@ -1,0 +1,151 @@
+"""The config of each later stage, which is that of the plain run with a few changes."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from seqtrain.config.checks import with_values
+from seqtrain.config.inheritance import MEASURED
+from seqtrain.config.options import option_defaults
+from seqtrain.config.schema import Config
+from seqtrain.config.tree import keys_of, to_config
+from seqtrain.data.config import LANGUAGE_KEYS
+from seqtrain.data.selection import Selection
+from seqtrain.data.strings import Fields
+from seqtrain.engine.state import State
+from seqtrain.errors import UserError
+from seqtrain.keys import Keys, outside
+from seqtrain.store.layout import PLAIN, STAGES
+from seqtrain.store.run_folder import RunFolder
+from seqtrain.training.back_translation import (
+    back_translations,
+    rows_of,
+    swapped,
+    usable_lines,
+    write_table,
+)
+from seqtrain.training.limits import training_limits
+from seqtrain.training.sources import Sources
+from seqtrain.vocab.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Its updates and its learning rate are shares of the plain model's."""
+
+    name: str
+    updates: float
+    rate: float
+    minutes: float  # as a share of those that the plain model leaves
+
+
+REVERSE = Stage("reverse", updates=0.25, rate=1.0, minutes=0.2)
+BACK_TRANSLATION = Stage("back-translation", updates=0.5, rate=1.0, minutes=0.45)
+LAST = Stage("real pairs", updates=0.125, rate=0.3, minutes=0.25)
+_ONLY = replace(LAST, updates=0.25, minutes=1.0)  # without the other two
+_WRITING_MINUTES = 0.1  # the rest of them
+_LEAST_MINUTES = 0.5  # of the plain model's, for back-translation to be worth starting
+_CONSISTENCY = 1.5
+
+
+@dataclass(frozen=True)
+class StageConfigs:
+    """`plain` and `state` are those of the finished plain run. Corpora are written as needed."""
+
+    folder: RunFolder
+    plain: Config
+    state: State
+    sources: Sources
+    monolingual: Selection | None
+
+    @property
+    def _minutes_left(self) -> float | None:
+        budget = self.plain.train.max_minutes
+        return budget and budget - self.state.elapsed / 60
+
+    @property
+    def back_translates(self) -> bool:
+        left = self._minutes_left
+        has_time = left is None or left >= _LEAST_MINUTES * self.state.elapsed / 60
+        return bool(self.monolingual) and has_time
+
+    def reverse(self) -> Config:
+        valid = next(iter(self.sources.valid.values()))
+        own = {
+            "data.train.path": self._table("reverse", swapped(rows_of(self.sources.train))),
+            "data.valid.path": self._table("reverse.valid", swapped(rows_of(valid))),
+            "task.metrics": ["chrf"],
+            "train.best_by": "chrf",
+            "train.valid_every": None,
+            "decode.glossary": None,
+            "decode.prefix": None,
+            **{f"decode.{name}": "auto" for name in MEASURED},
+        }
+        return to_config(self._on_tables(REVERSE) | own)
+
+    def back_translation(self, reverse: Config) -> Config:
+        """Half of each update is real."""
+        plain = keys_of(self.plain)
+        own = {
+            "data.corpora.real.path": self._table("real", rows_of(self.sources.train)),
+            "data.corpora.back.path": self._table("back", self._back_translations(reverse)),
+            "data.corpora.real.weight": 1.0,
+            "data.corpora.back.weight": 1.0,
+            **{key: plain[key] for key in LANGUAGE_KEYS},
+        }
+        for name, selections in self.sources.valid.items():
+            key = f"data.valid_sets.{name}" if name else "data.valid"
+            own[f"{key}.path"] = self._table(key.removeprefix("data."), rows_of(selections))
+            own[f"{key}.columns.target"] = list(selections[0].texts.fields[1:])
+        return to_config(self._on_tables(BACK_TRANSLATION) | own)
+
+    def last(self) -> Config:
+        start = BACK_TRANSLATION.name if self.back_translates else PLAIN
+        config = to_config(self._keys(LAST if self.back_translates else _ONLY, start))
+        with suppress(UserError):  # a model may lack dropout, or a plain loss
+            if config.task.arguments().get("consistency") == 0:
+                return with_values(config, {"task.consistency": _CONSISTENCY})
+        return config
+
+    def _keys(self, stage: Stage, start: str) -> Keys:
+        keys = keys_of(self.plain)
+        left = self._minutes_left
+        changes = {
+            "data.monolingual": None,
+            "vocab.path": None,
+            "vocab.extend": None,
+            "vocab.max_unknown_rate": 1.0,
+            "optim.lr": stage.rate * keys["optim.lr"],
+            "train.init_from": str(self.folder.stage(start).path),
+            "train.in_stages": False,
+            "train.until_plateau": False,
+            "train.max_updates": math.ceil(stage.updates * self.state.update),
+            "train.max_epochs": None,
+            "train.max_minutes": None if left is None else max(1e-3, stage.minutes * left),
+        }
+        return keys | {key: value for key, value in changes.items() if key in keys}
+
+    def _on_tables(self, stage: Stage) -> Keys:
+        """With none of the user's files, nor of the keys that say how to read them."""
+        keys = self._keys(stage, PLAIN)
+        vocabulary = Vocabulary.load(self.folder.stage(PLAIN) / "model")
+        limits = training_limits(self.plain, vocabulary)
+        own = {
+            **dict.fromkeys(LANGUAGE_KEYS),
+            **{key: keys[key] for key in ("data.sources", "data.normalize")},
+            **{f"data.max_length.{name}": max(limits.values()) for name in limits},
+            "data.allow": ["slips", "languages"],
+        }
+        return outside(keys, "data") | option_defaults("data", "files") | own
+
+    def _table(self, name: str, rows: Iterator[Fields]) -> str:
+        return write_table(self.folder / STAGES / "corpora" / f"{name}.jsonl", rows)
+
+    def _back_translations(self, reverse: Config) -> Iterator[Fields]:
+        assert self.monolingual
+        seen = math.ceil(BACK_TRANSLATION.updates * self.state.examples / 2)
+        text = usable_lines(self.monolingual, self.sources, seen, self.plain.seed)
+        teacher = {"task.teacher": [str(self.folder.stage(REVERSE.name).path)]}
+        minutes = self._minutes_left and _WRITING_MINUTES * self._minutes_left
+        yield from back_translations(with_values(reverse, teacher), text, minutes)
