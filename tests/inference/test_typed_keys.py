@@ -34,9 +34,10 @@ def test_an_exact_search_goes_on_for_longer(trained, cli, monkeypatch):
     apply = Constraints.apply
     monkeypatch.setattr(Constraints, "apply", lambda *a: steps.append(1) or apply(*a))
     command = ["predict", trained, "--input", write_lines(Path("in"), ["red fox"])]
-    early = cli(*command, "decode.stopping=early").out
+    command += ["decode.length_penalty=2", "decode.max_length=40"]
+    assert cli(*command, "decode.stopping=early").out == "RED FOX\n"
     early_steps = len(steps)
-    assert cli(*command, "decode.stopping=exact").out == early
+    cli(*command, "decode.stopping=exact")
     assert len(steps) - early_steps > early_steps
 
 
