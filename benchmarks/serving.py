@@ -7,7 +7,7 @@ import re
 import statistics
 import subprocess
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle, islice
@@ -67,12 +67,12 @@ def answered(port: int, path: str, bodies: list[dict], clients: int) -> tuple[fl
 
 async def flood(port: int, bodies: list[dict], rate: float, server: psutil.Process) -> list[list]:
     """Send at a fixed rate, whether or not the answers come."""
-    idle = []
+    idle = deque()  # in turns, so that the server closes none for being unused
     seconds = {200: [], 429: []}
     memory = []
 
     async def ask(body: dict) -> None:
-        client = idle.pop() if idle else Client(port, "/translate")
+        client = idle.popleft() if idle else Client(port, "/translate")
         status, taken = await client.post(body)
         seconds[status].append(taken)
         idle.append(client)
@@ -148,7 +148,9 @@ def measure(folder: Path, lines: list[str], beam_size: int, rounds: int) -> list
                 "  over the model's own", 1000 * statistics.median(map(float.__sub__, seconds, own))
             )
         rows = [[name, spread(values, 2)] for name, values in found.items()]
-        return rows + asyncio.run(flood(port, bodies, 10 * rate, server))
+        for times in (4, 10):
+            rows += asyncio.run(flood(port, bodies, times * rate, server))
+        return rows
 
 
 def generated(folder: Path, number: int) -> list[list]:

@@ -35,7 +35,7 @@ class Hardware:
 
     @property
     def flops(self) -> float:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        cores = usable_cores()
         return self.ranks * _GPU_FLOPS if self.device_type == "cuda" else cores * _CORE_FLOPS
 
 
@@ -112,6 +112,10 @@ def find_hardware(parallel: ParallelConfig) -> Hardware:
             "Set parallel.devices=auto."
         )
     return replace(local_hardware(replace(parallel, devices=local)), ranks=ranks)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def local_hardware(parallel: ParallelConfig) -> Hardware:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Literal
 
 from seqtrain.distributed.config import ParallelConfig
-from seqtrain.distributed.devices import Hardware
+from seqtrain.distributed.devices import Hardware, usable_cores
 from seqtrain.distributed.signals import on_stop_signals
 from seqtrain.errors import Interrupted, RunError, UserError
 from seqtrain.progress import log
@@ -120,7 +120,7 @@ class _Attempt:
             return first_cause(codes, Path(name), self.timeout)
 
     def _start(self, rank: int, folder: Path) -> subprocess.Popen[bytes]:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        cores = usable_cores()
         environment = {
             "OMP_NUM_THREADS": str(max(1, cores // self.ranks)),
             **os.environ,

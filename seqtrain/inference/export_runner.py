@@ -1,6 +1,8 @@
 """Run a translator that has been exported to CTranslate2. Nothing here imports torch."""
 
 import logging
+import math
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,6 +16,7 @@ from seqtrain.config.schema import Config
 from seqtrain.data.corpus import Corpus
 from seqtrain.data.example import Example
 from seqtrain.data.plan import micro_batches
+from seqtrain.distributed.devices import usable_cores
 from seqtrain.errors import RunError, UserError, is_out_of_memory, summary
 from seqtrain.generation.ctranslate2_generator import CTranslate2Generator
 from seqtrain.generation.generator import Generator
@@ -31,7 +34,22 @@ from seqtrain.text.output import Output
 from seqtrain.training.trained import decoding_of
 
 T = TypeVar("T")
+_MOST_CORES = 8  # unless OMP_NUM_THREADS names a number
+_NARROW = 256
+_THREADS_OF_WIDE = 4
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 32_768}
+
+
+def _on_cores(config: Config, devices: int) -> tuple[int, int]:
+    """How many batches run side by side, and the threads of each. They share the weights.
+
+    That is faster than all threads on one batch. But a wide model answers sooner with several.
+    """
+    typed = os.environ.get("OMP_NUM_THREADS", "")
+    cores = max(1, int(typed)) if typed.isdecimal() else min(usable_cores(), _MOST_CORES)
+    is_narrow = (config.model.width() or math.inf) <= _NARROW
+    threads = 1 if is_narrow else min(cores, _THREADS_OF_WIDE)
+    return max(devices, cores // threads), threads
 
 
 def open_translator(export: Export) -> Any:
@@ -49,13 +67,15 @@ def open_translator(export: Export) -> Any:
     precision = "default" if parallel.precision == "auto" else parallel.precision
     if precision not in ("default", *ctranslate2.get_supported_compute_types(device)):
         raise UserError(f"parallel.precision={precision}: CTranslate2 lacks it here. Remove it.")
+    replicas, threads = (1, 0) if gpus else _on_cores(export.config, devices)
     ctranslate2.set_log_level(logging.ERROR)
     try:
         return ctranslate2.Translator(
             str(export.folders[0]),
             device,
             device_index=list(range(devices)) if gpus else 0,
-            inter_threads=1 if gpus else devices,
+            inter_threads=replicas,
+            intra_threads=threads,
             compute_type=precision,
         )
     except (RuntimeError, ValueError) as error:
@@ -100,6 +120,11 @@ class ExportRunner(Runner):
     def is_on_gpu(self) -> bool:
         return bool(self._translator.device == "cuda")
 
+    @property
+    def batches_at_once(self) -> int:
+        """One for each replica, and one that is prepared for it meanwhile."""
+        return 2 * int(self._translator.num_translators)
+
     def module(self) -> NoReturn:
         raise UserError("an export has no torch module. Load its run.")
 
@@ -117,8 +142,9 @@ class ExportRunner(Runner):
         order = sorted(range(len(examples)), key=lambda place: -examples[place].size)
         cuts = micro_batches([examples[place].size * hypotheses for place in order], limit)
         batches = [[examples[place] for place in order[cut]] for cut in cuts]
-        with ThreadPoolExecutor(self._translator.num_translators) as pool:
-            parts = pool.map(lambda batch: work(self._generator, batch), batches)
+        with ThreadPoolExecutor(self.batches_at_once) as pool:
+            each = pool.map if batches[1:] else map
+            parts = each(lambda batch: work(self._generator, batch), batches)
             results = [result for part in parts for result in part]
         return [results[place] for place in np.argsort(order)]
 

@@ -92,6 +92,11 @@ class Runner(ABC):
     def bleu_tokenizer(self) -> str:
         return str(self.config.task.arguments()["bleu_tokenizer"])
 
+    @property
+    def batches_at_once(self) -> int:
+        """How many threads it takes to keep it busy."""
+        return 1
+
     def with_values(self, values: Keys) -> "Runner":
         return self.with_config(with_values(self.config, values))
 

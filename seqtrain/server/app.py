@@ -118,6 +118,7 @@ def settings(app: FastAPI) -> uvicorn.Config:
         access_log=False,  # a query string may hold the text and the key
         server_header=False,
         ws="none",
+        loop="asyncio",  # under a flood, uvloop resets connections
         backlog=_BACKLOG,
     )
 

@@ -82,7 +82,8 @@ def opened(runners: dict[Path, Runner], metrics: Counters) -> Iterator[Catalogue
             _require_servable(runner, folder)
             stack.enter_context(runner.shared_by_threads())
             tokens = _BATCH_TOKENS_ON_GPU if runner.is_on_gpu else _BATCH_TOKENS
-            scheduler = Scheduler(tokens, metrics.batch_examples.labels(name).observe)
+            on_batch = metrics.batch_examples.labels(name).observe
+            scheduler = Scheduler(tokens, runner.batches_at_once, on_batch)
             stack.enter_context(closing(scheduler))
             models += [Served(*each, scheduler) for each in _by_tag(name, runner)]
         yield Catalogue(models)

@@ -129,6 +129,8 @@ class Gate:
         most = limits.UPLOAD_BYTES if is_upload else limits.BODY_BYTES
         if int(headers.get("content-length", 0)) > most:
             raise _too_large(most)
+        if self._taken >= limits.QUEUE:
+            raise _too_many()
         with self._ticket() as hold:
             # A connection that sends nothing holds nothing.
             body = await _body(receive, most, lambda size: hold(size // limits.MIB))
@@ -143,7 +145,7 @@ class Gate:
         def hold(places: int) -> None:
             nonlocal held
             if self._taken - held + places > limits.QUEUE:
-                raise Refusal("the server has too many requests. Try again in a moment.", 429)
+                raise _too_many()
             self._taken += places - held
             held = places
 
@@ -184,3 +186,7 @@ async def _body(receive: Receive, most: int, on_size: Callable[[int], None]) -> 
 
 def _too_large(most: int) -> Refusal:
     return Refusal(f"the body is over the limit of {most // limits.MIB} MiB.")
+
+
+def _too_many() -> Refusal:
+    return Refusal("the server has too many requests. Try again in a moment.", 429)

@@ -37,10 +37,13 @@ _Batch = list[tuple[_Request, int]]
 
 
 class Scheduler:
-    """`on_batch` hears the number of examples in each."""
+    """`at_once` batches run side by side. `on_batch` hears the number of examples in each."""
 
-    def __init__(self, tokens: int, on_batch: Callable[[int], None] = lambda size: None) -> None:
+    def __init__(
+        self, tokens: int, at_once: int = 1, on_batch: Callable[[int], None] = lambda size: None
+    ) -> None:
         self._tokens = tokens
+        self._at_once = at_once
         self._on_batch = on_batch
         self._changed = threading.Condition()
         self._turns: deque[_Request] = deque()
@@ -48,7 +51,7 @@ class Scheduler:
         self._is_open = True
         self._lanes = [
             threading.Thread(target=self._serve, args=(lane,), daemon=True)
-            for lane in range(_LANES)
+            for lane in range(max(_LANES, at_once))
         ]
         for lane in self._lanes:
             lane.start()
@@ -83,8 +86,9 @@ class Scheduler:
         with self._changed:
             self._starts.pop(lane, None)
             while self._is_open or self._turns:
-                latest = max(self._starts.values(), default=-_PATIENCE)
-                remaining = latest + _PATIENCE - time.monotonic()
+                starts = sorted(self._starts.values())
+                is_busy = len(starts) >= self._at_once
+                remaining = starts[-self._at_once] + _PATIENCE - time.monotonic() if is_busy else 0
                 if self._turns and remaining <= 0:
                     self._starts[lane] = time.monotonic()
                     batch = self._gathered()

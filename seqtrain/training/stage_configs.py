@@ -32,17 +32,18 @@ from seqtrain.vocab.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Stage:
-    """Its updates and its learning rate are shares of the plain model's."""
+    """Its updates, its learning rate and its dropout are shares of the plain model's."""
 
     name: str
     updates: float
     rate: float
+    dropout: float
     minutes: float  # as a share of those that the plain model leaves
 
 
-REVERSE = Stage("reverse", updates=0.25, rate=1.0, minutes=0.2)
-BACK_TRANSLATION = Stage("back-translation", updates=0.5, rate=1.0, minutes=0.45)
-LAST = Stage("real pairs", updates=0.125, rate=0.3, minutes=0.25)
+REVERSE = Stage("reverse", updates=0.25, rate=0.7, dropout=0.5, minutes=0.2)
+BACK_TRANSLATION = Stage("back-translation", updates=0.5, rate=0.5, dropout=0.5, minutes=0.45)
+LAST = Stage("real pairs", updates=0.125, rate=0.2, dropout=0.5, minutes=0.25)
 _ONLY = replace(LAST, updates=0.25, minutes=1.0)  # without the other two
 _WRITING_MINUTES = 0.1  # the rest of them
 _LEAST_MINUTES = 0.5  # of the plain model's, for back-translation to be worth starting
@@ -116,6 +117,7 @@ class StageConfigs:
             "vocab.path": None,
             "vocab.extend": None,
             "vocab.max_unknown_rate": 1.0,
+            "model.dropout": stage.dropout * keys.get("model.dropout", 0),
             "optim.lr": stage.rate * keys["optim.lr"],
             "train.init_from": str(self.folder.stage(start).path),
             "train.in_stages": False,

@@ -114,3 +114,15 @@ def test_an_export_leaves_out_what_is_no_longer_wanted(exported):
     first, second = runner.inputs.examples([{"source": "red fox"}] * 2)
     outputs = runner.answers([replace(first, watcher=lambda ids: False), second])
     assert [output.text for output in outputs] == ["", "RED FOX"]
+
+
+def test_as_many_batches_run_at_once_as_the_model_can_take(monkeypatch):
+    monkeypatch.setattr(scheduling, "_PATIENCE", 600)
+    meeting = threading.Barrier(2, timeout=60)
+
+    def work(examples):
+        return [meeting.wait()]
+
+    examples = [Example(n, {"source": np.zeros(9, int)}) for n in range(2)]
+    with closing(scheduling.Scheduler(tokens=10, at_once=2)) as scheduler:
+        assert sorted(scheduler.run(work, examples, threading.Event())) == [0, 1]
