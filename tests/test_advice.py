@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from seqtrain.cli.main import _COMMANDS
+from seqtrain.cli.main import COMMANDS
 from seqtrain.config.options import DEFAULT_OPTIONS
 from seqtrain.config.schema import Config
 from seqtrain.config.tree import known_keys
@@ -173,5 +173,5 @@ def test_every_key_option_recipe_and_command_that_any_message_names_exists():
         for tool in re.findall(r"seqtrain tool ([a-z_]+)", text):
             assert (TOOLS / f"{tool}.py").exists(), (path, tool)
         for command in re.findall(r"(?:`|run:? |: )seqtrain ([a-z]+)", text):
-            assert command in (*_COMMANDS, "tool"), (path, command)
+            assert command in (*COMMANDS, "tool"), (path, command)
     assert named > 100
