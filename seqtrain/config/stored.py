@@ -42,6 +42,7 @@ def without_training_code(keys: Keys) -> Keys:
     if keys.get("optim._target_") or keys.get("schedule._target_"):
         keys = outside(keys, "optim") | option_defaults("optim", "adamw") | {"optim.lr": 0.0}
         keys = outside(keys, "schedule") | option_defaults("schedule", "constant")
+        keys["train.until_plateau"] = False
     return outside(keys, "train.callbacks")
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+import seqtrain
 from seqtrain.engine.plateau import has_stopped_gaining
 from seqtrain.engine.state import Validations
 from seqtrain.engine.trainer import Trainer
@@ -116,3 +117,9 @@ def test_the_ceiling_cannot_move_under_a_run(job, cli, crash, refused):
     assert "train.until_plateau=false" in refused(*raised)
     cli(*raised, "train.until_plateau=false")
     assert len(rows("run", "train")) == 9
+
+
+def test_a_model_loads_without_the_optimizer_that_has_trained_it(job, cli):
+    own = ["optim._target_=torch.optim.RAdam", "optim.lr=1e-3", "train.max_updates=2"]
+    cli(*job, *CEILING, *own, "run.dir=run")
+    assert len(seqtrain.load("run").predict(["red fox"])) == 1
