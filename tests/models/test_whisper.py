@@ -110,7 +110,7 @@ def test_signs_silence_and_long_recordings_are_transcribed(tmp_path, cli):
     parts = [part for letter in "bac" for part in (tones(letter), noise, quiet)]
     soundfile.write("long.wav", np.concatenate(parts), 16_000)
     example = Example(0, {"audio": Waveform().frames(np.concatenate(parts), 16_000)})
-    windows = [window.sources[0] for window in model._models[0].windows(example)]
+    windows = [window.sources[0] for window in model._runner({}).generator.windows(example)]
     assert np.array_equal(np.concatenate(windows), example.sources[0])
     assert [len(window) <= 100 and not window[-1].any() for window in windows] == [True] * 3
     for number, window in enumerate(windows):
