@@ -36,11 +36,11 @@ def has_stopped_gaining(seen: Validations) -> bool:
 
 def was_still_gaining(seen: Validations, updates: int) -> bool:
     """Whether the last part of a finished run has clearly beaten all before it."""
-    earlier = [
-        score for update, score, _ in seen.history if 0 < update <= (1 - _LAST_PART) * updates
-    ]
-    later = [score for update, score, _ in seen.history if update > (1 - _LAST_PART) * updates]
-    return bool(earlier and later) and _gain(earlier, later, bool(seen.maximizes)) >= _LEAST_GAIN
+    start = (1 - _LAST_PART) * updates
+    earlier = [score for update, score, _ in seen.history if update <= start]
+    later = [score for update, score, _ in seen.history if update > start]
+    has_trend = later and any(0 < update <= start for update, _, _ in seen.history)
+    return bool(has_trend) and _gain(earlier, later, bool(seen.maximizes)) >= _LEAST_GAIN
 
 
 @dataclass(frozen=True)

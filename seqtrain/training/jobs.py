@@ -53,8 +53,10 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
     seen = trainer.state.validations
     for line in (*before_and_after(seen), *with_and_without_steps(seen)):
         log.info("%s", line)
-    for cause in diagnose(trainer.selector, trainer.state.update, trainer.settings.schedule.warmup):
-        log.warning("%s", cause)
+    if folder.last_stage.first_stage == folder:  # a later stage may well gain nothing
+        warmup = trainer.settings.schedule.warmup
+        for cause in diagnose(trainer.selector, trainer.state.update, warmup):
+            log.warning("%s", cause)
     advice = advice_to_go_on(prepared.stored.config, trainer.state, trainer.plan, folder)
     if advice and folder.last_stage == folder:
         log.info("%s", advice)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import seqtrain
-from seqtrain.engine.plateau import has_stopped_gaining
+from seqtrain.engine.plateau import has_stopped_gaining, was_still_gaining
 from seqtrain.engine.state import Validations
 from seqtrain.engine.trainer import Trainer
 from tests.support import assert_same_run, prepared, rows
@@ -123,3 +123,9 @@ def test_a_model_loads_without_the_optimizer_that_has_trained_it(job, cli):
     own = ["optim._target_=torch.optim.RAdam", "optim.lr=1e-3", "train.max_updates=2"]
     cli(*job, *CEILING, *own, "run.dir=run")
     assert len(seqtrain.load("run").predict(["red fox"])) == 1
+
+
+@pytest.mark.parametrize(("start", "expected"), [(60, True), (65, False)])
+def test_a_run_that_is_below_its_starting_model_is_not_gaining(start, expected):
+    history = [[0, start, 1], [50, 61, 1], [100, 63, 1]]
+    assert was_still_gaining(Validations(history=history, maximizes=True), 100) == expected

@@ -62,6 +62,7 @@ def test_a_stage_is_kept_only_if_it_gains(job, cli, scores, given, winner, verdi
     scores(*given)
     said = cli(*job, "run.dir=run").err
     assert re.findall(r"(?m)^\w.* +\d+ +[\d.]+ .*, (\w+)$", said) == verdicts
+    assert "did not help" not in said
     equal = [name for name in STAGES[:-1] if weights(f"run/{name}") == weights("run")]
     assert equal[:1] == ([winner] if winner else [])
     assert [len(rows(f"run/{name}", "train")) for name in STAGES] == [16, 4, 8, 2]
