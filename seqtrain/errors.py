@@ -22,6 +22,23 @@ class UserError(Exception):
     """The input or the config is wrong. The message names the place and the remedy."""
 
 
+class InputTooLong(UserError):
+    """`index` counts the inputs from 0, and `limit` is in tokens."""
+
+    def __init__(self, place: str, index: int, limit: int) -> None:
+        super().__init__(place, index, limit)  # so that it can be sent to other ranks
+        self.place = place
+        self.index = index
+        self.limit = limit
+
+    def __str__(self) -> str:
+        return (
+            f"{self.place}: longer than the limit of {self.limit} tokens. Raise "
+            "decode.max_input_length if the model has the positions, or set "
+            "decode.too_long=truncate."
+        )
+
+
 class RunError(Exception):
     """A run cannot go on for a known reason that is not the user's input."""
 

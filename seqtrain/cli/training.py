@@ -4,7 +4,6 @@ import os
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +13,20 @@ from omegaconf import DictConfig, OmegaConf
 from seqtrain.allocator import tune_memory
 from seqtrain.cli.shell import Parser
 from seqtrain.config.app import PRIMARY, App
-from seqtrain.config.compose import Request, override, single_request
+from seqtrain.config.compose import Request, single_request
 from seqtrain.config.overrides import literally, quoted
-from seqtrain.config.stored import read_config
 from seqtrain.config.tree import to_tree
-from seqtrain.distributed.devices import under_torchrun
 from seqtrain.errors import RunError, UserError
 from seqtrain.progress import printable
 from seqtrain.store.config_file import as_yaml, read_config_file
-from seqtrain.store.kinds import Kind, find_run, kind_of, require_trainable
+from seqtrain.store.kinds import require_trainable
 from seqtrain.store.outputs import Outputs
-from seqtrain.store.run_folder import RunFolder
 from seqtrain.sweeps.compare import Columns, comparison
 from seqtrain.sweeps.results import runs_in
 from seqtrain.sweeps.sweep import Sweep
 from seqtrain.sweeps.tables import ENDINGS, FORMATS
 from seqtrain.training import stages
-from seqtrain.training.named_files import named_files, relocated
+from seqtrain.training.named_files import named_files
 from seqtrain.training.start import new_folder
 
 _INFO = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
@@ -176,20 +172,8 @@ def resume(arguments: list[str]) -> None:
     )
     parser.add_trust()
     options = parser.parse_intermixed_args(arguments)
-    folder = RunFolder(Path(os.path.abspath(options.run))).last_stage
-    is_finished = kind_of(folder.path) is Kind.FINISHED  # then only its last stage can go on
-    origin = find_run(folder.path if is_finished else folder.first_stage.path)
-    require_trainable(origin.path)
-    stored = relocated(read_config(origin.path, options.trust), origin)
-    folder = origin.last_stage
-    config = Request(stored.config).into(folder.path).config
-    if under_torchrun():
-        config = replace(config, parallel=replace(config.parallel, devices="auto"))
-    request = override(config, options.overrides)
-    if request.config.run.dir != str(folder.path):
-        raise UserError("run.dir cannot change in a resume. Move the folder, and resume it there.")
     tune_memory()
-    stages.start(request)
+    stages.start(stages.resumption(options.run, options.overrides, options.trust))
 
 
 def compare(arguments: list[str]) -> None:

@@ -23,6 +23,7 @@ from seqtrain.distributed.launcher import STORE_VARIABLE
 from seqtrain.progress import log
 
 _POLL_SECONDS = 0.02
+_LAST_ANSWER_SECONDS = 120  # TCP may wait this long to send again, once a link is back
 
 
 def open_store(rank: int, world_size: int, timeout: timedelta) -> Any:
@@ -78,7 +79,8 @@ def restarting_in_place(store: Any, attempt: Any) -> Iterator[None]:
                 if attempt.check(["restart"]):
                     _run_again()
 
-    threading.Thread(target=watch, daemon=True).start()
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
     try:
         yield
     except RestartSmaller as restart:
@@ -94,6 +96,8 @@ def restarting_in_place(store: Any, attempt: Any) -> Iterator[None]:
         raise
     finally:
         ended.set()
+        # A thread that comes back from torch while Python exits aborts the process.
+        watcher.join(_LAST_ANSWER_SECONDS)
 
 
 def _name(attempt: Any) -> str:

@@ -64,8 +64,9 @@ def _recipe_for(name: str) -> str:
     return "finetune_chat" if tokenizer.chat_template else "finetune_lm"
 
 
-def takes(name: str, key: str) -> bool:
-    return key.startswith(("model.revision", *_KEYS_OF_RECIPE[_recipe_for(name)]))
+def keys_taken(name: str) -> tuple[str, ...]:
+    """How the `model.*` keys begin that apply to this model."""
+    return ("model.revision", *_KEYS_OF_RECIPE[_recipe_for(name)])
 
 
 def _translates(config: Config, vocabulary: Vocabulary) -> bool:

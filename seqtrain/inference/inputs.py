@@ -11,21 +11,14 @@ from seqtrain.data.fields.field_type import Origin
 from seqtrain.data.fields.text import Text
 from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
-from seqtrain.errors import UserError
+from seqtrain.errors import InputTooLong, UserError
 from seqtrain.inference.findings import Findings
 from seqtrain.text.capitals import Capitals
-from seqtrain.training.limits import input_limits, too_long
+from seqtrain.training.limits import input_limits
 from seqtrain.training.sources import source_tag
 from seqtrain.training.trained import Trained
 
 _FAR_LONGER = 1.5
-
-
-class InputTooLong(UserError):
-    def __init__(self, place: str, index: int, limit: int) -> None:
-        super().__init__(str(too_long(place, limit)))
-        self.index = index
-        self.limit = limit
 
 
 class Inputs:

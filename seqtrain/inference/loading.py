@@ -16,7 +16,7 @@ from seqtrain.data.formats.delimited import DELIMITERS
 from seqtrain.errors import UserError, import_extra
 from seqtrain.inference.exports.folder import Export, read_export
 from seqtrain.inference.files import GivenFiles
-from seqtrain.inference.hub_models import MODEL_KEYS, is_hub_model, load_hub_model, takes
+from seqtrain.inference.hub_models import MODEL_KEYS, is_hub_model, keys_taken, load_hub_model
 from seqtrain.inference.runner import Runner
 from seqtrain.progress import log
 from seqtrain.store.files import Folder
@@ -72,7 +72,8 @@ def load_systems(
     # The `model.*` keys say how to use a hub model, which has no config of ours.
     for_model = {key: by_key.pop(key) for key in list(by_key) if key.startswith(MODEL_KEYS)}
     published = [str(f) for folders in systems for f in folders if for_model and is_hub_model(f)]
-    takers = {key: [name for name in published if takes(name, key)] for key in for_model}
+    taken = {name: keys_taken(name) for name in published}
+    takers = {key: [name for name in taken if key.startswith(taken[name])] for key in for_model}
 
     def load(folder: Path) -> Trained:
         own = [for_model[key] for key, names in takers.items() if str(folder) in names or not names]

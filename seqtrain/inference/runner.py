@@ -13,11 +13,11 @@ from seqtrain.data.corpus import Corpus
 from seqtrain.data.example import Example
 from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
-from seqtrain.errors import UserError
+from seqtrain.errors import InputTooLong, UserError
 from seqtrain.generation.generator import Generator
 from seqtrain.generation.hypotheses import Hypothesis, n_best, scored
 from seqtrain.inference.findings import Findings
-from seqtrain.inference.inputs import Inputs, InputTooLong
+from seqtrain.inference.inputs import Inputs
 from seqtrain.keys import Keys
 from seqtrain.progress import log
 from seqtrain.tasks.evaluation import Evaluation
@@ -25,7 +25,6 @@ from seqtrain.tasks.metrics import Metrics
 from seqtrain.tasks.scoring import Scorer
 from seqtrain.text.output import Output, is_finite
 from seqtrain.text.review import Reviewer
-from seqtrain.text.steps import SentenceTooLong
 from seqtrain.training.trained import Trained
 
 if TYPE_CHECKING:
@@ -134,7 +133,7 @@ class Runner(ABC):
         """A score that is not finite is an error."""
         try:
             results = find()
-        except SentenceTooLong as error:
+        except InputTooLong as error:  # a sentence of it, whose file the generator cannot know
             raise InputTooLong(self.inputs.origin(error.index), error.index, error.limit) from None
         for example, result in zip(examples, results, strict=True):
             if not is_finite(result):

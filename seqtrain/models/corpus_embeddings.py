@@ -31,7 +31,7 @@ Pair = tuple[Array, Array]
 def start_from_corpus(
     source: nn.Embedding, target: nn.Embedding, examples: Iterable[Example]
 ) -> None:
-    """The tables may be one. Their random values are the only source of randomness."""
+    """The tables may be one. The run's seed comes in through their random values."""
     pairs = _short_pairs(examples)
     if not pairs:
         return
@@ -72,8 +72,7 @@ def _with_neighbours(table: nn.Embedding, texts: Sequence[Array]) -> Array:
     smoothed = np.bincount(contexts, counts) ** 0.75
     expected = np.bincount(pieces, counts)[pieces] * smoothed[contexts] / max(1, smoothed.sum())
     information = np.log((counts / expected).clip(min=1))
-    random = np.random.default_rng(own[0].view(np.uint32))
-    vectors = random.standard_normal((2 * size, dim), np.float32)
+    vectors = np.random.default_rng(0).standard_normal((2 * size, dim), np.float32)
     return _unit(own + _unit(_mixed(pieces, contexts, information, vectors, size)))
 
 

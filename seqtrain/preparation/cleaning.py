@@ -77,8 +77,11 @@ class _Judge:
         ratios = [len(target) / len(source) for source, target in pairs]
         self._ratio = float(np.median(ratios)) if ratios else 1.0
         fitting = [pair for pair in pairs if not filters.fault(*pair, self._ratio)]
-        self.sample = fitting[:: 1 + len(fitting) // _SAMPLE]
-        self.noise = Noise(self.sample, filters.keep)
+        self._sample = fitting[:: 1 + len(fitting) // _SAMPLE]
+        self.noise = Noise(self._sample, filters.keep)
+
+    def good_sample(self) -> list[Pair]:
+        return [pair for pair in self._sample if not self.fault(pair)]
 
     def fault(self, pair: Pair) -> str | None:
         if reason := self._filters.fault(*pair, self._ratio):
@@ -151,8 +154,7 @@ def clean(
     outputs = Outputs(files.paths)
     outputs.check_folder(folder)
     judge = _Judge(files, format, filters)
-    good = [pair for pair in judge.sample if not judge.fault(pair)]
-    plausibility = Plausibility(scorer, good) if scorer else None
+    plausibility = Plausibility(scorer, judge.good_sample()) if scorer else None
     fates: Counter[str] = Counter(kept=0)
     with outputs.folder(folder) as partial, Sinks(partial) as sinks:
         kept = sinks.examples("clean", files)

@@ -13,7 +13,7 @@ from seqtrain.data.formats.spreadsheet import check_archive
 from seqtrain.data.lines import first_bytes
 from seqtrain.documents.formats import FORMATS
 from seqtrain.documents.translator import Translator
-from seqtrain.inference.inputs import InputTooLong
+from seqtrain.errors import InputTooLong
 from seqtrain.inference.loading import for_other_files
 from seqtrain.inference.translate import check_threshold, translated, translator_of
 from seqtrain.server import limits

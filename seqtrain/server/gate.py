@@ -15,8 +15,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from seqtrain.errors import UserError
-from seqtrain.inference.inputs import InputTooLong
+from seqtrain.errors import InputTooLong, UserError
 from seqtrain.server import limits
 from seqtrain.server.metrics import Counters
 from seqtrain.server.refusals import ClientLeft, Refusal

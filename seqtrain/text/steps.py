@@ -12,7 +12,7 @@ import numpy as np
 from seqtrain.data.example import Example, is_wanted
 from seqtrain.data.plan import micro_batches
 from seqtrain.data.ragged import Array
-from seqtrain.errors import UserError
+from seqtrain.errors import InputTooLong
 from seqtrain.text import forcing
 from seqtrain.text.config import Decoding
 from seqtrain.text.output import Output, StepCounts
@@ -21,16 +21,6 @@ from seqtrain.text.segments import Segment, joined
 from seqtrain.vocab.vocabulary import Vocabulary
 
 _SCORED_TOKENS = 2048  # in one pass
-
-
-class SentenceTooLong(UserError):
-    def __init__(self, index: int, limit: int) -> None:
-        super().__init__(
-            f"input {index + 1} has a sentence of more than {limit} tokens. Raise "
-            "decode.max_input_length, or set decode.too_long=truncate."
-        )
-        self.index = index
-        self.limit = limit
 
 
 class _Result(NamedTuple):
@@ -127,7 +117,7 @@ class TextSteps:
         if limit is None or len(ids) - tags <= limit:
             return example
         if self._decoding.too_long == "refuse":
-            raise SentenceTooLong(example.index, limit)
+            raise InputTooLong(f"a sentence of input {example.index + 1}", example.index, limit)
         return replace(example, ids={**example.ids, name: ids[: tags + limit]})
 
     def _tag_of(self, source: Array) -> list[int]:

@@ -9,9 +9,9 @@ from seqtrain.data.corpus import Corpus, Part, Policy, part_of
 from seqtrain.data.fields.field_type import Variation
 from seqtrain.data.plan import Plan, mixture
 from seqtrain.data.selection import Selection
-from seqtrain.errors import UserError
+from seqtrain.errors import InputTooLong, UserError
 from seqtrain.text.sentences import sentence_starts
-from seqtrain.training.limits import input_limits, too_long, training_limits
+from seqtrain.training.limits import input_limits, training_limits
 from seqtrain.training.sources import Sources
 from seqtrain.vocab.vocabulary import Vocabulary
 
@@ -67,7 +67,7 @@ def evaluation_corpus(
     for part in parts:
         if refuses and (rows := long_inputs(part, config)):
             row, limit = next(iter(rows.items()))
-            raise too_long(part.texts.origin(row), limit)
+            raise InputTooLong(part.texts.origin(row), row, limit)
     return Corpus(parts)
 
 

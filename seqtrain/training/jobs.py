@@ -50,17 +50,22 @@ def train(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> N
             profile if prepared.stored.config.run.profile else nullcontext(lambda: None) as step,
         ):
             best_update = trainer.run(step)
+    _sum_up(trainer, prepared.stored.config, folder)
+    log.info("done. The best model, from update %d, is in %s", best_update, folder / "model")
+
+
+def _sum_up(trainer: Trainer, config: Config, folder: RunFolder) -> None:
+    """A later stage may well gain nothing, and only the last one can be trained further."""
     seen = trainer.state.validations
     for line in (*before_and_after(seen), *with_and_without_steps(seen)):
         log.info("%s", line)
-    if folder.last_stage.first_stage == folder:  # a later stage may well gain nothing
+    whole = folder.last_stage
+    if folder == whole.first_stage:
         warmup = trainer.settings.schedule.warmup
         for cause in diagnose(trainer.selector, trainer.state.update, warmup):
             log.warning("%s", cause)
-    advice = advice_to_go_on(prepared.stored.config, trainer.state, trainer.plan, folder)
-    if advice and folder.last_stage == folder:
+    if folder == whole and (advice := advice_to_go_on(config, trainer.state, trainer.plan, folder)):
         log.info("%s", advice)
-    log.info("done. The best model, from update %d, is in %s", best_update, folder / "model")
 
 
 def check(folder: RunFolder, parallel: Parallel, prepared: Prepared | None) -> None:

@@ -126,10 +126,3 @@ def max_output_positions(config: Config, vocabulary: Vocabulary) -> int | None:
         if length > most:
             raise UserError(f"decode.{key} is too long: an output can have {most} tokens.")
     return most
-
-
-def too_long(place: str, limit: int) -> UserError:
-    return UserError(
-        f"{place}: longer than the limit of {limit} tokens. Raise decode.max_input_length if the "
-        "model has the positions, or set decode.too_long=truncate."
-    )

@@ -10,9 +10,12 @@ last holds the best of them all. Its config follows from what the earlier runs h
 repeating the command finds the stage to go on with.
 """
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from seqtrain.config.compose import Request
+from seqtrain.config.compose import Request, override
 from seqtrain.config.plugins import named_code
 from seqtrain.config.schema import Config
 from seqtrain.config.stored import Stored, read_config
@@ -22,13 +25,11 @@ from seqtrain.engine.state import State, read_state
 from seqtrain.errors import UserError
 from seqtrain.keys import matches
 from seqtrain.progress import log
-from seqtrain.store.kinds import Kind, kind_of, require_trainable
+from seqtrain.store.kinds import Kind, find_run, kind_of, require_trainable
 from seqtrain.store.layout import PLAIN
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training import start as one_run
-from seqtrain.training.back_translation import (
-    read_monolingual,
-)
+from seqtrain.training.back_translation import read_monolingual
 from seqtrain.training.languages import read_in_languages
 from seqtrain.training.named_files import SPLIT_FILES, relocated
 from seqtrain.training.resume import HARDWARE, LIMITS, continued
@@ -65,6 +66,22 @@ def check(request: Request) -> None:
         print(f"stages: {PLAIN}, {', '.join(s.name for s in later)}. This is the plan of the first")
         request = request.into(folder.stage(PLAIN).path)
     one_run.check(request)
+
+
+def resumption(run: Path, overrides: Sequence[str], trust: bool) -> Request:
+    """The request that goes on with a run, given its folder or that of any of its stages."""
+    folder = RunFolder(Path(os.path.abspath(run))).last_stage
+    is_finished = kind_of(folder.path) is Kind.FINISHED  # then only its last stage can go on
+    origin = find_run(folder.path if is_finished else folder.first_stage.path)
+    require_trainable(origin.path)
+    stored = relocated(read_config(origin.path, trust), origin)
+    config = Request(stored.config).into(origin.last_stage.path).config
+    if under_torchrun():
+        config = replace(config, parallel=replace(config.parallel, devices="auto"))
+    request = override(config, overrides)
+    if request.config.run.dir != config.run.dir:
+        raise UserError("run.dir cannot change in a resume. Move the folder, and resume it there.")
+    return request
 
 
 def _state(folder: RunFolder) -> State:

@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -13,7 +14,7 @@ import torch.distributed as dist
 from seqtrain.distributed import group, interface
 from seqtrain.distributed.failures import lost_contact, may_pass
 from seqtrain.distributed.launcher import first_cause
-from seqtrain.distributed.rendezvous import meet
+from seqtrain.distributed.rendezvous import meet, restarting_in_place
 from seqtrain.errors import UserError, is_out_of_memory
 
 
@@ -102,3 +103,18 @@ def test_where_the_masters_name_is_a_loopback_gloo_faces_another_host(monkeypatc
     with interface.gloo_interface(store, 0, 2):
         assert os.environ["GLOO_SOCKET_IFNAME"] == "eth0"
     assert "GLOO_SOCKET_IFNAME" not in os.environ
+
+
+def test_a_rank_does_not_exit_while_it_asks_a_slow_store(monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_USE_AGENT_STORE", "True")
+    asked, answered = threading.Event(), threading.Event()
+
+    class SlowStore:
+        def check(self, keys):
+            asked.set()
+            time.sleep(0.2)
+            answered.set()
+
+    with restarting_in_place(None, SlowStore()):
+        assert asked.wait(30)
+    assert answered.is_set()

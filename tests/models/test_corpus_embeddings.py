@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 
+from seqtrain.models.corpus_embeddings import start_from_corpus
 from tests.support import WORDS, prepared, trainer_for, write_split
 
 
@@ -35,6 +36,15 @@ def test_words_with_the_same_neighbours_start_alike(job, tmp_path):
     job += ["vocab.shared=true", "model.init=corpus"]
     to_owl, to_now = similarities(job, ["fox"], ["owl", "now"])[0]
     assert to_owl > to_now + 0.2
+
+
+def test_a_last_bit_of_another_processor_changes_no_more_than_that(job):
+    examples = prepared(job).data.train.examples(range(20))
+    table = torch.nn.Embedding(64, 16)
+    other = torch.nn.Embedding.from_pretrained(table.weight.nextafter(torch.tensor(9.0)))
+    for each in (table, other):
+        start_from_corpus(each, each, examples)
+    torch.testing.assert_close(table.weight, other.weight)
 
 
 def test_it_is_chosen_for_subwords_alone(job):

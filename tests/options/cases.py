@@ -4,7 +4,7 @@ import itertools
 
 import covertable
 
-from tests.options.table import COSTLY, OPTIONS, PLAIN, REFUSED
+from tests.options.table import COSTLY, NOT_IN_STAGES, OPTIONS, PLAIN, REFUSED
 
 
 def covering(strength):
@@ -25,6 +25,18 @@ def covering(strength):
         factors, strength, salt="seqtrain", constraints=constraints, weights=rare
     )
     return [{option: case[option] for option in OPTIONS} for case in found]
+
+
+def for_stages():
+    """Each value that goes with `train.in_stages` is in one of these, if it is the run's own."""
+    left_out = NOT_IN_STAGES | {"ranks": "2 3", "interruption": "signal crash", "compile": "yes"}
+    values = {
+        option: [value for value in values if value not in left_out.get(option, "").split()]
+        for option, values in OPTIONS.items()
+    }
+    for number in range(max(map(len, values.values()))):
+        case = {option: own[number % len(own)] for option, own in values.items()}
+        yield case | {"schedule": "linear"} if case["limit"] == "plateau" else case
 
 
 def refused_pairs():

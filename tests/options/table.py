@@ -121,3 +121,11 @@ REFUSED = [
     Refusal("needs schedule=linear", limit="plateau", schedule="cosine constant inverse_sqrt own"),
     Refusal("cannot hold the markers", job="robust", vocabulary="plug_in"),
 ]
+# A run in stages is several runs, which start their own ranks. It meets every value but these.
+NOT_IN_STAGES = {
+    "job": f"{_HUB} whisper sources speech dialogue",
+    "corpora": "two tagged",
+    "teacher": _TEACHER,
+    "init_from": "yes",
+    "lora": "yes narrow",
+}

@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 
 import seqtrain
 from seqtrain.store.kinds import Kind, kind_of
-from tests.options.cases import covering, name_of, refused_pairs
+from tests.options.cases import covering, for_stages, name_of, refused_pairs
 from tests.options.ranks import INTERRUPTED_AFTER, Ranks
-from tests.options.table import OPTIONS, PLAIN, export_format
+from tests.options.table import NOT_IN_STAGES, OPTIONS, PLAIN, export_format
 from tests.options.workshop import Workshop, on_one_plain_rank, train
-from tests.support import final_weights, logged_updates, rows
+from tests.support import final_weights, logged_updates, rows, toy_pairs, write_lines
 
 STRENGTH = int(os.environ.get("OPTIONS_TOGETHER", 2))  # `make soak` takes 3
 CASES = covering(STRENGTH)
@@ -117,6 +117,26 @@ def test_what_the_table_lists_is_refused_before_update_1(workshop, subtests):
             with pytest.raises(seqtrain.UserError, match=message):
                 train([*workshop.arguments(PLAIN | pair), f"run.dir={number}"])
             assert not logged_updates(str(number))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", list(for_stages()), ids=name_of)
+def test_it_trains_in_stages(case, workshop):
+    write_lines(Path("mono"), [target for _, target in toy_pairs(20, 9)])
+    stages = ["train.in_stages=true", "data.monolingual=mono", "vocab.shared=true"]
+    train([*workshop.arguments(case), *stages, "run.dir=run"])
+    assert logged_updates("run/stages/back-translation") or case["limit"] == "minutes"
+    assert len(seqtrain.load("run", trust=True).predict(["red fox"])) == 1
+
+
+@pytest.mark.slow
+def test_what_does_not_go_with_stages_is_refused(workshop, subtests):
+    for option, values in NOT_IN_STAGES.items():
+        for value in values.split():
+            arguments = workshop.arguments(PLAIN | {option: value})
+            with subtests.test(value), pytest.raises(seqtrain.UserError, match=r"stages|lora"):
+                train([*arguments, "train.in_stages=true", "run.dir=run"])
+    assert not Path("run").exists()
 
 
 def test_every_pair_of_values_meets_unless_no_job_takes_both():
