@@ -3,17 +3,16 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from seqtrain.config.schema import Config
 from seqtrain.data.fields.field_type import FieldSet
-from seqtrain.data.files import Files, expand
+from seqtrain.data.files import Files, Format, expand
 from seqtrain.data.selection import Selection, sample_rows
 from seqtrain.data.strings import Fields
-from seqtrain.data.texts import loose_hash
+from seqtrain.data.texts import Texts, loose_hash
 from seqtrain.errors import UserError
 from seqtrain.progress import count, log
 from seqtrain.store.files import as_json, open_text, staged
@@ -21,7 +20,7 @@ from seqtrain.text.identification import commonest_language
 from seqtrain.training.sources import Sources, read_texts
 from seqtrain.training.teacher import Writer
 
-_IDENTIFIED = 200  # lines that show a language
+_JUDGED = 200  # lines that show what a file holds
 
 
 def rows_of(selections: Sequence[Selection]) -> Iterator[Fields]:
@@ -56,13 +55,14 @@ def read_monolingual(config: Config, sources: Sources) -> Selection | None:
     inputs = FieldSet(pairs.fields.inputs, {})
     files = Files(inputs.names, aligned=(expand(config.data.monolingual, "data.monolingual"),))
     text = Selection.whole("monolingual", read_texts(files, inputs, config.data), inputs)
-
-    def language(selection: Selection, field: str) -> str:
-        rows = sample_rows(selection, _IDENTIFIED, seed=0).tolist()
-        return commonest_language(selection.texts.read(field, rows))
-
-    source, target = (language(pairs, name) for name in pairs.fields.names)
-    if language(text, inputs.names[0]) == source != target and "languages" not in config.data.allow:
+    lines = _sample(text, inputs.names[0], _JUDGED)
+    if _evaluated(sources).issuperset(map(loose_hash, lines)):
+        raise UserError(
+            f"data.monolingual: the lines of {files.paths[0]} are those of the validation or test "
+            "data. Give other text."
+        )
+    source, target = (commonest_language(_sample(pairs, f, _JUDGED)) for f in pairs.fields.names)
+    if commonest_language(lines) == source != target and "languages" not in config.data.allow:
         raise UserError(
             f"data.monolingual: {files.paths[0]} looks like the sources, and has to be in the "
             "language of the targets. If it is, set data.allow=[languages]."
@@ -70,27 +70,35 @@ def read_monolingual(config: Config, sources: Sources) -> Selection | None:
     return text
 
 
-def usable_lines(text: Selection, sources: Sources, most: int, seed: int) -> Selection:
-    """A sample without repeats, and without what occurs in validation or in the test."""
+def _sample(selection: Selection, field: str, most: int, seed: int = 0) -> list[str]:
+    return list(selection.texts.read(field, sample_rows(selection, most, seed).tolist()))
+
+
+def _evaluated(sources: Sources) -> set[bytes]:
     held = [part for parts in sources.valid.values() for part in parts] + sources.test
-    known = {loose_hash(each) for row in rows_of(held) for each in row.values()}
-    rows = sample_rows(text, most, seed).tolist()
-    hashes = list(map(loose_hash, text.texts.read(text.fields.names[0], rows)))
-    usable = {key: row for key, row in zip(hashes, rows, strict=True) if key not in known}
+    return {loose_hash(each) for row in rows_of(held) for each in row.values()}
+
+
+def usable_lines(text: Selection, sources: Sources, most: int, seed: int) -> Iterator[Fields]:
+    """A sample without repeats, and without what occurs in validation or in the test."""
+    (field,) = text.fields.names
+    sample = {loose_hash(line): line for line in _sample(text, field, most, seed)}
+    evaluated = _evaluated(sources)
+    usable = [line for key, line in sample.items() if key not in evaluated]
     log.info(
         "data.monolingual: using %s of %s; %s left out for being in validation or the test",
-        f"{len(usable):,}", count(len(text.texts), "line"), f"{sum(h in known for h in hashes):,}",
+        f"{len(usable):,}", count(len(text.texts), "line"), f"{len(sample) - len(usable):,}",
     )  # fmt: skip
-    chosen = np.zeros_like(text.chosen)
-    chosen[list(usable.values())] = True
-    return replace(text, chosen=chosen)
+    return ({field: line} for line in usable)
 
 
-def back_translations(config: Config, text: Selection, minutes: float | None) -> Iterator[Fields]:
+def back_translations(config: Config, lines: Path, minutes: float | None) -> Iterator[Fields]:
     """The teacher of `config` is the reverse model. It begins no further part after `minutes`."""
     started = time.monotonic()
-    for table in Writer(config).tables(text):
-        with table.open(encoding="utf-8") as lines:
-            yield from swapped(row for row in map(json.loads, lines) if row["target"].strip())
+    inputs = config.fields("predict")
+    texts = Texts(Files(inputs.names, tables=(lines,)), Format(normalize=config.data.normalize))
+    for table in Writer(config).tables(Selection.whole("monolingual", texts, inputs)):
+        with table.open(encoding="utf-8") as rows:
+            yield from swapped(row for row in map(json.loads, rows) if row["target"].strip())
         if minutes is not None and time.monotonic() - started > 60 * minutes:
             return

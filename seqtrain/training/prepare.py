@@ -92,17 +92,9 @@ def prepare(config: Config, hardware: Hardware, teach: Teaching = with_teacher) 
 def reopen(stored: Stored, folder: RunFolder, teach: Teaching = with_teacher) -> Prepared:
     """Open the data of a run that has begun. Its vocabulary and all its choices stay."""
     config = _with_same_code(stored, folder)
-    before = stored.record.fingerprints
     require_same_glossary(config, folder)
     sources = teach(config, read_sources(config))
-    for key in {**before, **sources.fingerprints}:
-        now = sources.fingerprints.get(key)
-        former = sources.former_fingerprints.get(key, now)
-        if key != "data.test" and before.get(key) not in (now, former):
-            raise UserError(
-                f"{key} is not the data that {folder.path} began with: its content has changed. "
-                f"Restore it. Or choose {folder.elsewhere}."
-            )
+    require_same_data(stored.record, sources, folder)
     vocabulary = Vocabulary.load(folder / ("vocab" if (folder / "vocab").exists() else "model"))
     vocabulary = vocabulary.trusting(config.vocab.code)
     with Progress("planning"):
@@ -114,6 +106,18 @@ def reopen(stored: Stored, folder: RunFolder, teach: Teaching = with_teacher) ->
         stored.record, fingerprints=sources.fingerprints, code=code_fingerprints(config)
     )
     return Prepared(Stored(config, record), data, sources.teachers_outputs)
+
+
+def require_same_data(record: Record, sources: Sources, folder: RunFolder) -> None:
+    before = record.fingerprints
+    for key in {**before, **sources.fingerprints}:
+        now = sources.fingerprints.get(key)
+        former = sources.former_fingerprints.get(key, now)
+        if key != "data.test" and before.get(key) not in (now, former):
+            raise UserError(
+                f"{key} is not the data that {folder.path} began with: its content has changed. "
+                f"Restore it. Or choose {folder.elsewhere}."
+            )
 
 
 def _require_same_rows(sources: Sources, folder: RunFolder) -> None:

@@ -96,17 +96,22 @@ def for_corpus(config: Config, corpus: Corpus, hardware: Hardware) -> Keys:
     values["train.until_plateau"] = _trains_until_plateau(config, tokens)
     if values["train.until_plateau"]:
         values["train.max_epochs"] *= CEILING
-    if config.train.max_updates or config.train.max_minutes:
+    if _has_budget(config):
         values["train.max_epochs"] = None
     return values
+
+
+def _has_budget(config: Config) -> bool:
+    """One that the run is to use up. Of the minutes, later stages use what it leaves."""
+    train = config.train
+    return bool(train.max_updates or (train.max_minutes and not train.in_stages))
 
 
 def _trains_until_plateau(config: Config, tokens: int) -> bool:
     train = config.train
     if train.until_plateau != "auto":
         return train.until_plateau
-    minutes = None if train.in_stages else train.max_minutes  # later stages use what is left
-    has_limit = train.max_updates or minutes or train.max_epochs != "auto"
+    has_limit = _has_budget(config) or train.max_epochs != "auto"
     is_new = not (train.init_from or config.model.brings_vocabulary)
     is_free = not (has_limit or train.patience) and can_hold_rate(config)
     return is_new and is_free and tokens <= _SMALL_CORPUS

@@ -27,11 +27,12 @@ LIMITS = ("train.max_updates", "train.max_epochs", "train.max_minutes")
 UNTIL_PLATEAU = "train.until_plateau"
 HARDWARE = ("parallel.*", "batch.micro_tokens", "batch.valid_tokens")
 _CHOSEN_AGAIN = ("run.dir", *HARDWARE)
-_MAY_CHANGE = (
-    *LIMITS, "train.patience", "train.log_every", "train.valid_every", "train.save_every*",
-    "train.keep_checkpoints", "run.*", "data.test.*", "data.allow",
-    *INPUTS,  # files may move: they are compared by content
+BOOKKEEPING = (
+    "train.patience", "train.log_every", "train.valid_every", "train.save_every*",
+    "train.keep_checkpoints", "run.*",
 )  # fmt: skip
+# Files may move: they are compared by content.
+_MAY_CHANGE = (*LIMITS, *BOOKKEEPING, *INPUTS, "data.test.*", "data.allow")
 
 
 def continued(stored: Stored, request: Request, folder: RunFolder) -> Stored:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from seqtrain.config.checks import with_values
 from seqtrain.config.inheritance import MEASURED
@@ -13,9 +13,10 @@ from seqtrain.config.tree import keys_of, to_config
 from seqtrain.data.config import LANGUAGE_KEYS
 from seqtrain.data.selection import Selection
 from seqtrain.data.strings import Fields
+from seqtrain.engine.schedule import fitting_warmup
 from seqtrain.engine.state import State
-from seqtrain.errors import UserError
 from seqtrain.keys import Keys, outside
+from seqtrain.store.kinds import Kind, kind_of
 from seqtrain.store.layout import PLAIN, STAGES
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training.back_translation import (
@@ -63,7 +64,7 @@ class StageConfigs:
     @property
     def _minutes_left(self) -> float | None:
         budget = self.plain.train.max_minutes
-        return budget and budget - self.state.elapsed / 60
+        return None if budget is None else budget - self.state.elapsed / 60
 
     @property
     def back_translates(self) -> bool:
@@ -78,22 +79,28 @@ class StageConfigs:
             "data.valid.path": self._table("reverse.valid", swapped(rows_of(valid))),
             "task.metrics": ["chrf"],
             "train.best_by": "chrf",
-            "train.valid_every": None,
             "decode.glossary": None,
             "decode.prefix": None,
             **{f"decode.{name}": "auto" for name in MEASURED},
         }
+        limits = self._length_limits()
+        own |= zip(limits, reversed(limits.values()), strict=True)
         return to_config(self._on_tables(REVERSE) | own)
 
-    def back_translation(self, reverse: Config) -> Config:
+    def write_back_translations(self, reverse: Config) -> bool:
+        """Return whether there are any: a reverse model that has learnt nothing may write none."""
+        return Path(self._table("back", self._back_translations(reverse))).stat().st_size > 0
+
+    def back_translation(self) -> Config:
         """Half of each update is real."""
         plain = keys_of(self.plain)
         own = {
             "data.corpora.real.path": self._table("real", rows_of(self.sources.train)),
-            "data.corpora.back.path": self._table("back", self._back_translations(reverse)),
+            "data.corpora.back.path": str(self._path("back")),
             "data.corpora.real.weight": 1.0,
             "data.corpora.back.weight": 1.0,
             **{key: plain[key] for key in LANGUAGE_KEYS},
+            **self._length_limits(),
         }
         for name, selections in self.sources.valid.items():
             key = f"data.valid_sets.{name}" if name else "data.valid"
@@ -102,16 +109,18 @@ class StageConfigs:
         return to_config(self._on_tables(BACK_TRANSLATION) | own)
 
     def last(self) -> Config:
-        start = BACK_TRANSLATION.name if self.back_translates else PLAIN
-        config = to_config(self._keys(LAST if self.back_translates else _ONLY, start))
-        with suppress(UserError):  # a model may lack dropout, or a plain loss
-            if config.task.arguments().get("consistency") == 0:
-                return with_values(config, {"task.consistency": _CONSISTENCY})
-        return config
+        if kind_of(self.folder.stage(BACK_TRANSLATION.name).path) is Kind.FINISHED:
+            return to_config(self._keys(LAST, BACK_TRANSLATION.name))
+        keys = self._keys(_ONLY, PLAIN)
+        if keys.get("model.dropout") and self.plain.model.has_plain_loss:
+            keys["task.consistency"] = keys["task.consistency"] or _CONSISTENCY
+        return to_config(keys)
 
     def _keys(self, stage: Stage, start: str) -> Keys:
         keys = keys_of(self.plain)
         left = self._minutes_left
+        updates = math.ceil(stage.updates * self.state.update)
+        warmup = self.plain.schedule.warmup
         changes = {
             "data.monolingual": None,
             "vocab.path": None,
@@ -119,10 +128,12 @@ class StageConfigs:
             "vocab.max_unknown_rate": 1.0,
             "model.dropout": stage.dropout * keys.get("model.dropout", 0),
             "optim.lr": stage.rate * keys["optim.lr"],
+            "schedule.min_lr": stage.rate * keys.get("schedule.min_lr", 0),
+            "schedule.warmup_updates": warmup and min(warmup, fitting_warmup(updates)),
             "train.init_from": str(self.folder.stage(start).path),
             "train.in_stages": False,
             "train.until_plateau": False,
-            "train.max_updates": math.ceil(stage.updates * self.state.update),
+            "train.max_updates": updates,
             "train.max_epochs": None,
             "train.max_minutes": None if left is None else max(1e-3, stage.minutes * left),
         }
@@ -131,23 +142,32 @@ class StageConfigs:
     def _on_tables(self, stage: Stage) -> Keys:
         """With none of the user's files, nor of the keys that say how to read them."""
         keys = self._keys(stage, PLAIN)
-        vocabulary = Vocabulary.load(self.folder.stage(PLAIN) / "model")
-        limits = training_limits(self.plain, vocabulary)
         own = {
             **dict.fromkeys(LANGUAGE_KEYS),
             **{key: keys[key] for key in ("data.sources", "data.normalize")},
-            **{f"data.max_length.{name}": max(limits.values()) for name in limits},
+            "data.too_long": "truncate" if keys["data.too_long"] == "truncate" else "drop",
             "data.allow": ["slips", "languages"],
         }
         return outside(keys, "data") | option_defaults("data", "files") | own
 
+    def _length_limits(self) -> Keys:
+        """That of the source, and that of the target."""
+        vocabulary = Vocabulary.load(self.folder.stage(PLAIN) / "model")
+        limits = training_limits(self.plain, vocabulary)
+        return {f"data.max_length.{name}": limit for name, limit in limits.items()}
+
+    def _path(self, table: str) -> Path:
+        return self.folder / STAGES / "corpora" / f"{table}.jsonl"
+
     def _table(self, name: str, rows: Iterator[Fields]) -> str:
-        return write_table(self.folder / STAGES / "corpora" / f"{name}.jsonl", rows)
+        return write_table(self._path(name), rows)
 
     def _back_translations(self, reverse: Config) -> Iterator[Fields]:
         assert self.monolingual
         seen = math.ceil(BACK_TRANSLATION.updates * self.state.examples / 2)
-        text = usable_lines(self.monolingual, self.sources, seen, self.plain.seed)
+        sample = usable_lines(self.monolingual, self.sources, seen, self.plain.seed)
+        lines = Path(self._table("monolingual", sample))
         teacher = {"task.teacher": [str(self.folder.stage(REVERSE.name).path)]}
-        minutes = self._minutes_left and _WRITING_MINUTES * self._minutes_left
-        yield from back_translations(with_values(reverse, teacher), text, minutes)
+        left = self._minutes_left
+        minutes = None if left is None else _WRITING_MINUTES * left
+        yield from back_translations(with_values(reverse, teacher), lines, minutes)

@@ -25,29 +25,40 @@ from seqtrain.engine.state import State, read_state
 from seqtrain.errors import UserError
 from seqtrain.keys import matches
 from seqtrain.progress import log
+from seqtrain.store.files import read_json, write_json
 from seqtrain.store.kinds import Kind, find_run, kind_of, require_trainable
-from seqtrain.store.layout import PLAIN
+from seqtrain.store.layout import PLAIN, STAGES
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training import start as one_run
 from seqtrain.training.back_translation import read_monolingual
 from seqtrain.training.languages import read_in_languages
 from seqtrain.training.named_files import SPLIT_FILES, relocated
-from seqtrain.training.resume import HARDWARE, LIMITS, continued
+from seqtrain.training.prepare import require_same_data
+from seqtrain.training.resume import BOOKKEEPING, HARDWARE, LIMITS, continued
 from seqtrain.training.stage_configs import BACK_TRANSLATION, LAST, REVERSE, Stage, StageConfigs
 from seqtrain.training.train_log import log_file
+from seqtrain.training.vocabularies import build_vocabulary
 
 
 def start(request: Request, hardware: Hardware | None = None) -> RunFolder:
     """Train until the last stage ends. Without `train.in_stages`, the run is its only stage."""
-    if not request.config.train.in_stages:
-        return one_run.start(request, hardware)
     folder = one_run.folder_of(request.config)
+    if not request.config.train.in_stages:
+        if folder.first_stage != folder and not _has_begun(folder):
+            raise UserError(
+                f"run.dir: {folder.path} holds a run in stages. Choose another, or go on with it: "
+                f"{folder.first_stage.resume_command}"
+            )
+        return one_run.start(request, hardware)
     stages = _Stages(request, folder, hardware)
     with folder.locked():
         configs = stages.train_plain()
         if configs.back_translates:
             reverse = stages.train(REVERSE, configs.reverse)
-            stages.train(BACK_TRANSLATION, lambda: configs.back_translation(reverse))
+            if configs.write_back_translations(reverse):
+                stages.train(BACK_TRANSLATION, configs.back_translation)
+            else:
+                log.warning("data.monolingual is not used: the reverse model writes nothing")
         elif configs.monolingual:
             log.warning("train.max_minutes leaves too little time to use data.monolingual")
     stages.train(LAST, configs.last)
@@ -101,34 +112,59 @@ class _Stages:
             raise UserError("train.in_stages starts its own ranks. Run it without torchrun.")
         if _has_begun(folder) and folder.first_stage == folder:
             raise UserError(f"run.dir: {folder.path} holds a run without stages. Choose another.")
-        config = request.config
-        if config.data.monolingual and config.vocab.arguments().get("shared") is False:
-            raise UserError("data.monolingual needs vocab.shared=true, for the reverse model.")
         self._request = request
         self._hardware = hardware
         self._plain = folder.stage(PLAIN)
         self._later = {stage: folder.stage(stage.name) for stage in (REVERSE, BACK_TRANSLATION)}
         self._later[LAST] = folder
+        has_begun = _has_begun(self._plain)
+        config = self._plain_config() if has_begun else request.config
         self._sources, _ = read_in_languages(config)
+        if has_begun:
+            require_same_data(self._stored(self._plain).record, self._sources, self._plain)
+        elif (
+            config.data.monolingual and not build_vocabulary(config, self._sources.train, []).shared
+        ):
+            raise UserError(
+                "data.monolingual needs one vocabulary for both sides (vocab.shared=true), for "
+                "the reverse model."
+            )
         self.monolingual = read_monolingual(config, self._sources)
 
     def _stored(self, folder: RunFolder) -> Stored:
         trusted = named_code(keys_of(self._request.config))
         return relocated(read_config(folder.path, trusted), folder)
 
-    def train_plain(self) -> StageConfigs:
+    def _plain_config(self) -> Config:
         request = self._request.into(self._plain.path)
-        if kind_of(self._plain.path) is not Kind.FINISHED or self._has_new_limit(request):
-            log.info("stage: %s", PLAIN)
-            one_run.start(request, self._hardware)
-        config = continued(self._stored(self._plain), request, self._plain).config
-        state = _state(self._plain)
-        return StageConfigs(self._later[LAST], config, state, self._sources, self.monolingual)
+        return continued(self._stored(self._plain), request, self._plain).config
 
-    def _has_new_limit(self, request: Request) -> bool:
-        stored = self._stored(self._plain)
-        before = keys_of(stored.config)
-        after = keys_of(continued(stored, request, self._plain).config)
+    def train_plain(self) -> StageConfigs:
+        if kind_of(self._plain.path) is not Kind.FINISHED or self._has_new_limit():
+            log.info("stage: %s", PLAIN)
+            if self.monolingual and self._request.config.train.max_minutes:
+                log.info("data.monolingual is used if this stage leaves a third of the minutes")
+            one_run.start(self._request.into(self._plain.path), self._hardware)
+        self._hold_to_monolingual()
+        state = _state(self._plain)
+        folder = self._later[LAST]
+        return StageConfigs(folder, self._plain_config(), state, self._sources, self.monolingual)
+
+    def _hold_to_monolingual(self) -> None:
+        """It may change until a later stage has begun."""
+        record = self._later[LAST] / STAGES / "monolingual.json"
+        now = {"fingerprint": self.monolingual and self.monolingual.texts.fingerprint}
+        if not any(map(_has_begun, self._later.values())):
+            write_json(record, now)
+        elif read_json(record)["fingerprint"] != now["fingerprint"]:
+            raise UserError(
+                f"data.monolingual is not as it was when the later stages of {record.parent} "
+                "began. Restore it, or choose another run.dir."
+            )
+
+    def _has_new_limit(self) -> bool:
+        before = keys_of(self._stored(self._plain).config)
+        after = keys_of(self._plain_config())
         changed = [key for key in LIMITS if after[key] != before[key]]
         if changed and any(map(_has_begun, self._later.values())):
             raise UserError(
@@ -138,11 +174,12 @@ class _Stages:
         return bool(changed)
 
     def train(self, stage: Stage, new_config: Callable[[], Config]) -> Config:
-        """One that has begun keeps its config, but for the hardware and where the files lie."""
+        """One that has begun keeps its config, but for what any resume may change."""
         folder = self._later[stage]
-        asked = keys_of(self._request.config)
-        files = [key for key in self._request.given if matches(key, (*SPLIT_FILES, "data.test.*"))]
-        typed = {key: asked[key] for key in files if stage is LAST and key in asked}
+        asked = keys_of(self._plain_config())
+        files = (*SPLIT_FILES, "data.test.*") if stage is LAST else ()
+        given = asked.keys() & self._request.given
+        typed = {key: asked[key] for key in given if matches(key, (*BOOKKEEPING, *files))}
         changes = typed | {key: asked[key] for key in asked if matches(key, HARDWARE)}
         if stage is LAST or kind_of(folder.path) is not Kind.FINISHED:
             log.info("stage: %s", stage.name)

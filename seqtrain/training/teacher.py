@@ -169,8 +169,10 @@ class Writer:
         chosen = np.zeros_like(inputs.chosen)
         chosen[rows] = True
         corpus, unread = self._as_read(replace(inputs, chosen=chosen))
-        written = zip(rows.tolist(), _outputs(self._teacher[1], corpus), strict=True)
-        outputs = ["" if row in unread else output for row, output in written]
+        places = np.flatnonzero(~np.isin(rows, list(unread)))
+        written = _outputs(self._teacher[1], corpus, places)
+        by_row = dict(zip(rows[places].tolist(), written, strict=True))
+        outputs = [by_row.get(row, "") for row in rows.tolist()]
         names = inputs.fields.names
         texts = zip(
             *(inputs.texts.read(name, rows.tolist()) for name in names), outputs, strict=True
@@ -186,9 +188,8 @@ def _join(tables: Sequence[Path], name: str, folder: Path) -> None:
             joined.write(table.read_bytes())
 
 
-def _outputs(tasks: Sequence[Task], corpus: Corpus) -> list[str]:
-    examples = corpus.examples(np.arange(len(corpus)))
-    return on_devices(functools.partial(_on_one_device, corpus), tasks, examples)
+def _outputs(tasks: Sequence[Task], corpus: Corpus, places: Array) -> list[str]:
+    return on_devices(functools.partial(_on_one_device, corpus), tasks, corpus.examples(places))
 
 
 @torch.no_grad()

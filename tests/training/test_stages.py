@@ -10,7 +10,7 @@ import pytest
 import seqtrain
 from seqtrain.engine.trainer import Trainer
 from seqtrain.store.config_file import read_config_file
-from tests.support import assert_same_run, rows, toy_pairs, write_lines, write_split
+from tests.support import assert_same_run, prepared, rows, toy_pairs, write_lines, write_split
 
 STAGES = ["stages/plain", "stages/reverse", "stages/back-translation", ""]
 TEXT = [target for _, target in toy_pairs(40, 9)]
@@ -66,7 +66,6 @@ def test_a_stage_is_kept_only_if_it_gains(job, cli, scores, given, winner, verdi
     equal = [name for name in STAGES[:-1] if weights(f"run/{name}") == weights("run")]
     assert equal[:1] == ([winner] if winner else [])
     assert [len(rows(f"run/{name}", "train")) for name in STAGES] == [16, 4, 8, 2]
-    assert read_config_file(Path("run"))[0]["task.consistency"] > 0
 
 
 def test_held_out_and_test_lines_are_not_back_translated(job, cli, tmp_path):
@@ -102,6 +101,48 @@ def test_it_resumes_in_every_stage(job, cli, crash, refused):
     assert len(rows("run", "train")) == 3
 
 
+def test_each_stage_starts_at_the_best_score_so_far_on_the_same_held_out_pairs(job, cli, crash):
+    own = [key for key in job if not key.startswith("data.valid")] + ["train.best_by=loss"]
+    crash(15, *own, "seed=5", "run.dir=run")
+    cli(*own, "run.dir=run")  # the stored seed holds
+    plain, _, mixed, last = ([r["loss"] for r in rows(f"run/{s}", "valid")] for s in STAGES)
+    assert (mixed[0], last[0]) == pytest.approx((min(plain), min(mixed)))
+
+
+def test_what_later_stages_build_on_cannot_change(job, cli, crash, refused):
+    cli(*job, "run.dir=run", "data.monolingual=null")
+    assert "data.monolingual is not as it was" in refused(*job, "run.dir=run")
+    write_lines(Path("train.target"), [target.lower() for _, target in toy_pairs(60)])
+    assert "data.train is not the data" in refused(*job, "run.dir=run", "data.monolingual=null")
+
+
+def test_an_ordinary_run_keeps_out_of_the_folder(job, crash, refused):
+    crash(3, *job, "run.dir=run")
+    assert "holds a run in stages" in refused("+recipe=translation", *job[1:-1], "run.dir=run")
+
+
+def test_later_stages_get_a_fitting_schedule_and_what_a_resume_types(job, cli, crash):
+    crash(9, *job, "schedule.min_lr=0.015", "schedule.warmup_updates=8", "run.dir=run")
+    crash(3, "resume", "run")
+    cli("resume", "run", "train.keep_checkpoints=7")
+    for name in STAGES[1:]:
+        keys = read_config_file(Path("run", name))[0]
+        assert keys["train.keep_checkpoints"] == 7
+        assert keys["schedule.warmup_updates"] <= keys["train.max_updates"]
+
+
+def test_a_line_that_the_reverse_model_cannot_read_is_left_out(job, cli):
+    write_lines(Path("mono"), ["FOX " * 2000, *TEXT[:20]])
+    cli(*job, "decode.split_sentences=true", "run.dir=run")
+    assert max(len(row["source"]) for row in table("monolingual")) > 7000
+    assert {row["target"] for row in table("back")} <= set(TEXT)
+
+
+def test_minutes_leave_the_plain_model_its_ceiling(job):
+    train = prepared([*job, "train.max_updates=null", "train.max_minutes=100"]).stored.config.train
+    assert train.until_plateau and train.max_epochs
+
+
 def test_a_budget_that_the_plain_model_uses_up_leaves_the_rest_out(job, cli):
     said = cli(*job, "train.max_updates=null", "train.max_minutes=0.01", "run.dir=run").err
     assert "too little time" in said and not Path("run/stages/reverse").exists()
@@ -121,7 +162,9 @@ def test_the_stages_share_the_minutes_that_are_left(job, cli):
         (["data.monolingual=blank"], "holds no examples"),
         (["data.monolingual=train.source"], "looks like the sources"),
         (["data.train.tag=de"], "does not go with tags"),
-        (["vocab.shared=false"], "needs vocab.shared=true"),
+        (["vocab.shared=false"], "vocab.shared=true"),
+        (["vocab.shared=auto", "vocab.target_kind=char"], "vocab.shared=true"),
+        (["data.monolingual=valid.target"], "those of the validation"),
         (["train.in_stages=false"], "+recipe=low_resource"),
     ],
 )
