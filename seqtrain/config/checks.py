@@ -130,7 +130,7 @@ def _check_decoding(config: Config) -> None:
         if getattr(decode, name) and not getattr(config.augment, taught_by):
             raise UserError(
                 f"decode.{name} needs a model that is trained with augment.{taught_by} above 0, as "
-                "in +recipe=robust_translation."
+                "in +recipe=robust_translation without augment=none."
             )
     if not decode.replace_unk:
         return
@@ -145,7 +145,9 @@ def _check_decoding(config: Config) -> None:
 def _check_stages(config: Config) -> None:
     if not config.train.in_stages:
         if config.data.monolingual:
-            raise UserError("data.monolingual needs train.in_stages. Use +recipe=low_resource.")
+            raise UserError(
+                "data.monolingual needs train.in_stages=true, as in +recipe=low_resource."
+            )
         return
     is_translation = isinstance(config.task, Seq2SeqConfig) and config.fields("train").is_text_pair
     obstacles = {

@@ -65,7 +65,7 @@ class Texts:
         self.counts: dict[str, int] = summary["counts"]
         self.first_skipped: dict[str, str] = summary["first_skipped"]
         self.header: list[str] | None = summary["header"]
-        self.languages = _languages(files, format, summary["languages"])
+        self.languages = languages_of(files, format, summary["languages"])
         self._length: int = summary["examples"]
         self._file_starts: list[tuple[int, int]] = summary["file_starts"]
         if not self._length:
@@ -129,7 +129,7 @@ class Texts:
         return f"{self.path(row)}, line {self.line(row)}"
 
 
-def _languages(files: Files, format: Format, declared: list[Languages]) -> list[Languages]:
+def languages_of(files: Files, format: Format, declared: list[Languages]) -> list[Languages]:
     """Those that the files declare, or else those that their columns or endings both name."""
     if declared or len(files.fields) < 2 or files.kaldi:
         return [(source, target) for source, target in declared]

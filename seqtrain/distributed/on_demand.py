@@ -89,5 +89,6 @@ class OnDemand:
         rows = buffer.view(weight.dtype).view(-1, *weight.shape[1:])
         own = rows[local_rows(weight)]
         own[: len(local(weight))] = local(weight)
-        dist.all_gather_into_tensor(rows, own)
+        gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)  # new since 2.11
+        gather(rows, own)
         return rows[: len(weight)]

@@ -23,6 +23,8 @@ _AT_ONCE = 1000  # units
 _STAND_IN = "\ufffc"
 _TAG = regex.compile(r"(</?g\d+>|\{\d+\})")
 _SPACE = regex.compile(r"(\s+)")
+_AFTER_A_MARK = regex.compile(r"\p{P}++(?=\s|$)")
+_BEFORE_A_MARK = regex.compile(r"""(?<!\S)['"\p{Pi}\p{Ps}]++$""")
 
 
 @dataclass
@@ -183,7 +185,20 @@ def _branches(unit: Unit) -> Iterator[tuple[str, Unit]]:
 
 
 def _pieces(line: Unit) -> list[Unit]:
-    return [list(run) for _, run in groupby(line, lambda part: isinstance(part, Mark))]
+    """Signs that cling to a mark, as in `'%s':`, are pieces of their own, which stay."""
+    runs = [list(run) for _, run in groupby(line, lambda part: isinstance(part, Mark))]
+    pieces: list[Unit] = []
+    for number, run in enumerate(runs):
+        if isinstance(run[0], Mark):
+            pieces.append(run)
+            continue
+        text = "".join(map(str, run))
+        closing = _AFTER_A_MARK.match(text) if number > 0 else None
+        start = closing.end() if closing else 0
+        opening = _BEFORE_A_MARK.search(text, start) if number < len(runs) - 1 else None
+        end = opening.start() if opening else len(text)
+        pieces += [[part] for part in (text[:start], text[start:end], text[end:]) if part]
+    return pieces
 
 
 def combined(translations: Sequence[Translation]) -> Translation:

@@ -26,9 +26,9 @@ def diagnose(selector: Selector, updates: int, warmup: int | None) -> Iterator[s
             f"{seen.capped_share:.0%} of the last validation's outputs hit the length cap. Train "
             "for longer, or raise decode.max_length if the references are that long."
         )
-    if min(seen.steps_gain.values(), default=0) < -_NOTABLE_COST:
+    if lowered := [name for name, gain in seen.steps_gain.items() if gain < -_NOTABLE_COST]:
         yield (
-            "the steps on text lower the validation score. To find the one that does, run "
+            f"the steps on text lower the validation's {lowered[0]}. To find the one, run "
             "seqtrain evaluate with decode.split_sentences, protect or fold_capitals set to false."
         )
     first = seen.first

@@ -35,12 +35,16 @@ def has_stopped_gaining(seen: Validations) -> bool:
 
 
 def was_still_gaining(seen: Validations, updates: int) -> bool:
-    """Whether the last part of a finished run has clearly beaten all before it."""
+    """Whether the end of a finished run has clearly beaten all before its last part."""
     start = (1 - _LAST_PART) * updates
     earlier = [score for update, score, _ in seen.history if update <= start]
     later = [score for update, score, _ in seen.history if update > start]
     has_trend = later and any(0 < update <= start for update, _, _ in seen.history)
-    return bool(has_trend) and _gain(earlier, later, bool(seen.maximizes)) >= _LEAST_GAIN
+    return bool(has_trend) and _gain(earlier, later[-1:], bool(seen.maximizes)) >= _LEAST_GAIN
+
+
+def _end(annealing_from: float) -> float:
+    return max(2 * annealing_from, 1 / CEILING)
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,14 @@ class Hold:
     def is_on(self, used: float, plateau: float | None) -> bool:
         return plateau is None and self.start / CEILING <= used < _LATEST
 
+    def share_done(self, used: float, plateau: float | None) -> float:
+        """Of the run's length, which is taken to be the ceiling until the plateau has come."""
+        return used / _end(plateau or _LATEST)
+
     def progress(self, used: float, plateau: float | None) -> float:
         """The schedule's progress. `used` and `plateau` are shares of the ceiling."""
         until = plateau or _LATEST
         if used <= until:
             return min(used * CEILING, self.start)
-        end = max(2 * until, 1 / CEILING)
-        annealed = round((used - until) / (end - until), 9)
+        annealed = round((used - until) / (_end(until) - until), 9)
         return 1 - (1 - self.start) * (1 - annealed)

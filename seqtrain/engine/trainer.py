@@ -86,7 +86,7 @@ class Trainer:
             self._validate()
         self._clock = self._saved_at = time.monotonic()
         total = 1.0 if settings.limits != Limits() else None
-        with Progress(TRAINING, total, done=self._progress()) as bar:
+        with Progress(TRAINING, total, done=self._share_done()) as bar:
             while True:
                 if state.validation_due:
                     self._validate()
@@ -98,7 +98,7 @@ class Trainer:
                     self._compare_ranks()
                 self._log_callbacks(self.callbacks.after_update())
                 signal, save_is_due = self._agree()
-                bar.done = self._progress()
+                bar.done = self._share_done()
                 bar.note = f"update {state.update:,}, epoch {state.epoch}"
 
                 state.validation_due = self.done or _every(settings.valid_every, state.update)
@@ -131,6 +131,10 @@ class Trainer:
         """How far the run is through its schedule, now or `ahead` updates from now."""
         hold = self.settings.hold
         return hold.progress(self._used(ahead), self.state.plateau) if hold else self._used(ahead)
+
+    def _share_done(self) -> float:
+        hold = self.settings.hold
+        return hold.share_done(self._used(), self.state.plateau) if hold else self._used()
 
     def _used(self, ahead: int = 0) -> float:
         """How far it is towards its nearest limit."""

@@ -45,7 +45,10 @@ class EncoderDecoder(nn.Module):
         super().__init_subclass__()
         for unused, hook in (("loss_terms", "loss"), ("start_search", "start")):
             if unused in vars(cls):
-                raise UserError(f"{cls.__name__}.{unused} would never be called. Name it {hook}.")
+                raise UserError(
+                    f"{cls.__name__}.{unused} would never be called. Name it {hook}, "
+                    "and reach the built-in one by super()."
+                )
 
     @thread_safe
     def read(self, examples: Sequence[Example], eos_id: int) -> Any:

@@ -8,18 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
+from seqtrain.data.alignment import find_slip
 from seqtrain.data.files import Files, Format, Reading, Row, regular_file
 from seqtrain.data.formats.delimited import DELIMITERS, sample_rows
 from seqtrain.data.formats.detection import DELIMITED, format_of, may_be_table
 from seqtrain.data.formats.source import Source
 from seqtrain.data.reader import read_rows, reading_progress
-from seqtrain.data.texts import loose_hash, text_hash
+from seqtrain.data.texts import languages_of, loose_hash, text_hash
 from seqtrain.errors import UserError
 from seqtrain.inference.runner import Runner
 from seqtrain.preparation.noise import Noise, Pair
 from seqtrain.preparation.plausibility import Plausibility
 from seqtrain.preparation.sinks import Sinks
-from seqtrain.progress import Progress
+from seqtrain.progress import Progress, log
 from seqtrain.store.outputs import Outputs
 
 # Characters added to both sides of a ratio, so that "No." may become "Auf keinen Fall."
@@ -27,6 +28,10 @@ _SHORT = 10
 _SURVEYED = 50_000  # rows
 _SAMPLE = 2000  # of those
 _CHUNK = 2000  # rows that a model scores at a time
+
+_SUMMARY = np.dtype(
+    [("reason", "u1"), ("duplicate", "S8"), ("near-duplicate", "S8"), ("lengths", "u4", 2)]
+)
 
 _Judged = tuple[Row, str | None]
 
@@ -92,20 +97,25 @@ class _Judge:
 
 
 def _reasons(files: Files, format: Format, filters: Filters, judge: _Judge) -> Iterator[str | None]:
-    """That of each row. Repeats need a pass of their own, which keeps 17 bytes a row."""
+    """That of each row. Repeats need a pass of their own, which keeps 25 bytes a row."""
     reasons: list[str | None] = [None, "duplicate", "near-duplicate"]
 
-    def summary(pair: Pair) -> tuple[int, bytes, bytes]:
+    def summary(pair: Pair) -> tuple[int, bytes, bytes, list[int]]:
         if (reason := judge.fault(pair)) not in reasons:
             reasons.append(reason)
         outline = judge.noise.outline(*pair)
-        return reasons.index(reason), text_hash("\0".join(pair)), text_hash(outline)
+        lengths = [len(text) for text in pair]
+        return reasons.index(reason), text_hash("\0".join(pair)), text_hash(outline), lengths
 
     with reading_progress("checking", files) as progress:
         summaries = map(summary, _pairs(files, format, progress))
-        rows = np.fromiter(
-            summaries, [("reason", "u1"), ("duplicate", "S8"), ("near-duplicate", "S8")]
-        )
+        rows = np.fromiter(summaries, _SUMMARY)
+    may_slip = files.aligned and "slips" not in format.allow
+    if may_slip and (row := find_slip(*rows["lengths"].T)) is not None:
+        log.warning(
+            "the two sides slip out of line near pair %s, which no filter mends. Add or remove the "
+            "line that one side lacks, and clean the files again.", f"{row + 1:,}",
+        )  # fmt: skip
     for name in [] if filters.keep_duplicates else ["duplicate", "near-duplicate"]:
         if name not in filters.keep:
             good = np.flatnonzero(rows["reason"] == 0)
@@ -178,4 +188,8 @@ def clean(
                     fates["kept"] += 1
                     kept.add(row)
     reading.log_findings()
+    if not fates["kept"]:
+        log.warning("no pair is left. %s has the reasons", folder / "rejects.jsonl")
+    for source, target in filter(all, languages_of(files, format, list(reading.languages))[:1]):
+        log.info("to train, add data.source_language=%s data.target_language=%s", source, target)
     return fates

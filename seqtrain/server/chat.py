@@ -4,8 +4,8 @@ import json
 import re
 import secrets
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
@@ -14,6 +14,7 @@ from pydantic import Field
 from seqtrain.data.messages import is_conversation, parse_chat
 from seqtrain.data.ragged import Array
 from seqtrain.data.strings import Fields
+from seqtrain.errors import InputTooLong
 from seqtrain.server import limits
 from seqtrain.server.fields import Name, RequestBody, require_short
 from seqtrain.server.refusals import Refusal
@@ -25,6 +26,8 @@ _Tokens = Annotated[int, Field(ge=1, le=limits.OUTPUT_TOKENS)]
 _Object = dict[str, Any]
 # What chat templates put before a call and after the last one.
 _AROUND_CALLS = re.compile(r"</?tool_call>|<\|python_tag\|>|\[TOOL_CALLS\]|```(json)?")
+_MAY_START_CALL = re.compile(r"[{\[`]|<(?!/?think>)")
+_BESIDE_CALLS = "[], \n"
 
 
 class ChatCompletion(RequestBody):
@@ -34,6 +37,7 @@ class ChatCompletion(RequestBody):
     messages: list[_Object] = Field(min_length=1, max_length=limits.TEXTS)
     tools: list[_Object] = Field([], max_length=limits.TEXTS)
     tool_choice: Literal["auto", "none"] = "auto"
+    parallel_tool_calls: bool = True
     max_tokens: _Tokens | None = None
     max_completion_tokens: _Tokens | None = None
     temperature: float | None = Field(None, ge=0, le=2)
@@ -65,10 +69,12 @@ class Chat:
         self._model = model
         self._has_left = has_left
         self._tools = asked.tools if asked.tool_choice == "auto" else []
+        self._most_calls = None if asked.parallel_tool_calls else 1
         self._stops = [asked.stop] if isinstance(asked.stop, str) else asked.stop
         self._most = asked.max_completion_tokens or asked.max_tokens
         self._runner = model.with_settings(**_settings(model, asked))
-        (example,) = self._runner.inputs.examples([self._row(asked.messages)])
+        with _refusing_length():
+            (example,) = self._runner.inputs.examples([self._row(asked.messages)])
         self._example = example
         if self._runner.config.decode.sample:  # as its index, any seeds can share a batch
             seed = secrets.randbits(62) if asked.seed is None else asked.seed % 2**62
@@ -97,7 +103,8 @@ class Chat:
     def reply(self, on_text: Callable[[str], None] | None = None) -> Reply:
         """`on_text` hears the beginning of the content, each time that more of it is certain."""
         example = replace(self._example, watcher=lambda ids: self._watch(ids, on_text))
-        (answer,) = self._model.answers([example], self._has_left, self._runner)
+        with _refusing_length():
+            (answer,) = self._model.answers([example], self._has_left, self._runner)
         output = answer if isinstance(answer, Output) else Output("")
         whole = self._runner.as_line(answer)
         if self._runner.config.decode.steps and self._most and output.tokens > self._most + 1:
@@ -107,8 +114,8 @@ class Chat:
         message: _Object = {"role": "assistant", "content": content}
         finish_reason = "length" if output.capped and text == whole else "stop"
         if calls:
-            message |= {"content": content or None, "tool_calls": calls}
-            finish_reason = "tool_calls"
+            message |= {"content": content or None, "tool_calls": calls[: self._most_calls]}
+            finish_reason = "tool_calls" if finish_reason == "stop" else finish_reason
         read = sum(map(len, example.sources))
         written = max(0, output.tokens - output.capped)
         usage = {
@@ -137,15 +144,33 @@ class Chat:
             text = self._runner.vocabulary["target"].decode(ids.tolist())
             if self._before_stop(text) != text:
                 return False
-            if on_text and not self._tools:
-                # Its end may be half a character, or the beginning of a stop.
-                held = max(map(len, self._stops), default=1) - 1
-                text = text.rstrip("\ufffd")
-                on_text(text[: max(0, len(text) - held)].rstrip())
+            if on_text:
+                on_text(self._certain(text))
         return not self._has_left.is_set()
+
+    def _certain(self, text: str) -> str:
+        """Its end may be half a character, or the beginning of a stop or of a call."""
+        held = max(map(len, self._stops), default=1) - 1
+        text = text.rstrip("\ufffd")
+        text = text[: max(0, len(text) - held)]
+        if self._tools:
+            text = _MAY_START_CALL.split(text)[0].rstrip(_BESIDE_CALLS)
+        return text.rstrip()
 
     def _before_stop(self, text: str) -> str:
         return text[: min((text.find(s) for s in self._stops if s in text), default=len(text))]
+
+
+@contextmanager
+def _refusing_length() -> Iterator[None]:
+    try:
+        yield
+    except InputTooLong as error:
+        raise Refusal(
+            f"messages: over the limit of {error.limit:,} tokens, which the model's positions and "
+            "the server's decode.max_input_length set.",
+            field="messages",
+        ) from None
 
 
 def _settings(model: Served, asked: ChatCompletion) -> _Object:
@@ -189,7 +214,8 @@ def _with_calls_apart(text: str, tools: list[_Object]) -> tuple[str, list[_Objec
                 done = end
     if not calls:
         return text, []
-    parts = (_AROUND_CALLS.sub("", part).strip("[], \n") for part in [*rest, text[done:]])
+    first, *later = (_AROUND_CALLS.sub("", part) for part in [*rest, text[done:]])
+    parts = [first.rstrip(_BESIDE_CALLS), *(part.strip(_BESIDE_CALLS) for part in later)]
     return " ".join(filter(None, parts)), calls
 
 

@@ -31,11 +31,8 @@ class Columns:
             if key != "run.dir" and len({repr(c[key]) for c in configs if key in c}) > 1
         ]
         in_all = set(configs[0]).intersection(*configs)
-        return list(
-            dict.fromkeys(
-                [*keys, *(k for c in configs for k in c if _is_named(k) and k not in in_all)]
-            )
-        )
+        in_some = (k for c in configs for k in c if k not in in_all and c[k] is not None)
+        return list(dict.fromkeys([*keys, *filter(_is_named, in_some)]))
 
     def scores(self, results: Sequence[Result]) -> list[str]:
         """By default `train.best_by` and the first of `task.metrics`, in validation and test."""

@@ -15,6 +15,7 @@ from seqtrain.store.kinds import Kind, kind_of
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training.named_files import relocated
 from seqtrain.training.resume import continued
+from seqtrain.training.stages import first_request
 
 
 def folder_of_job(
@@ -47,7 +48,7 @@ def _as_asked(run: Path) -> Keys:
 
 def _is_run_of(path: Path, request: Request, swept: Collection[str]) -> bool:
     folder = RunFolder(path).first_stage
-    request = request.into(folder.path)
+    request = first_request(request, RunFolder(path))
     wanted = keys_of(request.config)
     try:
         continued(relocated(read_config(folder.path, named_code(wanted)), folder), request, folder)

@@ -1,6 +1,7 @@
 """Say what speaks against an output, and what chrF to expect of it."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ _REPEAT = regex.compile(r"\b(\w++(?: \w++){0,3}?)(?:\W++\1\b){2}|(\p{L}{2,8}?)\2
 _CAPPED = "the length cap"
 _UNKNOWN_SCRIPT = "an unknown script"
 _FOREIGN_SHARE = 0.2  # of a source's letters
-_FEWEST_EXAMPLES = 10
+FEWEST_EXAMPLES = 10
 _RIDGE = 10.0  # as if so many further examples showed no effect of any feature
 
 
@@ -42,6 +43,12 @@ def _features(source: str, output: Output) -> list[float]:
     ]
 
 
+def _placeholders(text: str) -> Counter[str]:
+    """By their first sign alone, since a translator may reword what is inside."""
+    found = spans.certain_spans(text) if "%" in text or "{" in text else []
+    return Counter(text[start] for start, _ in found if text[start] in "%{")
+
+
 @dataclass(frozen=True)
 class Confidence:
     """A ridge regression. Each feature is held within the range that it was fitted on."""
@@ -55,7 +62,7 @@ class Confidence:
     def fit(cls, examples: Sequence[tuple[str, Output, float]]) -> "Confidence | None":
         """Each example is a source, its output, and the chrF of that."""
         usable = [e for e in examples if e[1].tokens and math.isfinite(e[1].log_prob)]
-        if len(usable) < _FEWEST_EXAMPLES:
+        if len(usable) < FEWEST_EXAMPLES:
             return None
         features = np.array([_features(source, output) for source, output, _ in usable])
         scores = np.array([score for _, _, score in usable])
@@ -103,6 +110,7 @@ class Reviewer:
         reasons = {
             "a forced span or term": output.counts.forced_spans or output.counts.forced_terms,
             "changed digits": numbers_in(output.text) != numbers_in(source),
+            "a made-up placeholder": _placeholders(output.text) - _placeholders(source),
             "a repeat": _REPEAT.search(output.text) and not _REPEAT.search(source),
             _CAPPED: output.capped,
             _UNKNOWN_SCRIPT: self._is_foreign(source),

@@ -44,7 +44,8 @@ class Segmenter:
         acronyms = decoding.terms.acronyms if decoding.terms else ()
         spellings = conventions.spellings | {word: word for word in acronyms}
         source, target = decoding.languages
-        self.capitals = Capitals(casing_of("source", source, vocabulary), spellings)
+        casing = casing_of("source", source, vocabulary)
+        self.capitals = Capitals(casing, conventions.spellings, set(acronyms))
         self._target_casing = casing_of("target", target, vocabulary)
         self._learnt_mark = conventions.accelerator_mark if decoding.protect else ""
         marks = accelerators.MARKS if self._learnt_mark else ""

@@ -9,7 +9,9 @@ import numpy as np
 
 from seqtrain.config.schema import Config
 from seqtrain.data.fields.field_type import FieldSet
-from seqtrain.data.files import Files, Format, expand
+from seqtrain.data.files import Files, Format, Reading, expand
+from seqtrain.data.formats.detection import format_of, looks_like
+from seqtrain.data.formats.source import Source
 from seqtrain.data.selection import Selection, sample_rows
 from seqtrain.data.strings import Fields
 from seqtrain.data.texts import Texts, loose_hash
@@ -54,6 +56,13 @@ def read_monolingual(config: Config, sources: Sources) -> Selection | None:
     (pairs,) = sources.train
     inputs = FieldSet(pairs.fields.inputs, {})
     files = Files(inputs.names, aligned=(expand(config.data.monolingual, "data.monolingual"),))
+    for path in files.paths:
+        source = Source(path, inputs.names, config.data.format(), Reading())
+        if not format_of(source).side and (kind := looks_like(source)):
+            raise UserError(
+                f"data.monolingual: {path} looks like {kind}. Give a file that holds nothing but "
+                "one sentence a line."
+            )
     text = Selection.whole("monolingual", read_texts(files, inputs, config.data), inputs)
     lines = _sample(text, inputs.names[0], _JUDGED)
     if _evaluated(sources).issuperset(map(loose_hash, lines)):
@@ -61,12 +70,13 @@ def read_monolingual(config: Config, sources: Sources) -> Selection | None:
             f"data.monolingual: the lines of {files.paths[0]} are those of the validation or test "
             "data. Give other text."
         )
-    source, target = (commonest_language(_sample(pairs, f, _JUDGED)) for f in pairs.fields.names)
-    if commonest_language(lines) == source != target and "languages" not in config.data.allow:
+    wrong, right = (commonest_language(_sample(pairs, f, _JUDGED)) for f in pairs.fields.names)
+    if commonest_language(lines) == wrong != right and "languages" not in config.data.allow:
         raise UserError(
             f"data.monolingual: {files.paths[0]} looks like the sources, and has to be in the "
             "language of the targets. If it is, set data.allow=[languages]."
         )
+    log.info("data.monolingual: %s, such as %r", count(len(text.texts), "line"), lines[0][:80])
     return text
 
 
@@ -86,8 +96,8 @@ def usable_lines(text: Selection, sources: Sources, most: int, seed: int) -> Ite
     evaluated = _evaluated(sources)
     usable = [line for key, line in sample.items() if key not in evaluated]
     log.info(
-        "data.monolingual: using %s of %s; %s left out for being in validation or the test",
-        f"{len(usable):,}", count(len(text.texts), "line"), f"{len(sample) - len(usable):,}",
+        "data.monolingual: of a sample of %s, %s left out for being in validation or the test",
+        count(len(sample), "line"), f"{len(sample) - len(usable):,}",
     )  # fmt: skip
     return ({field: line} for line in usable)
 

@@ -87,6 +87,8 @@ def _lessons(config: Config, sources: Sources) -> tuple[Sources, list[list[Selec
         inputs = FieldSet(first.fields.inputs, {})
         further = Files(inputs.names, aligned=(expand(keys.source_only, "task.source_only"),))
         texts = read_texts(further, inputs, config.data)
+        for finding in texts.warnings:  # no report has this file
+            log.warning("task.source_only: %s", finding)
         fingerprints["task.source_only"] = texts.fingerprint
         # A teacher with tags writes each of their languages for it.
         by_tag = {corpus[0].tag: corpus for corpus in reversed(corpora)}

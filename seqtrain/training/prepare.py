@@ -23,6 +23,7 @@ from seqtrain.store.layout import CONFIDENCE, GLOSSARY, REPORT
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.tasks.metrics import require_short_for_ter
 from seqtrain.tasks.scoring import split_texts
+from seqtrain.text.review import FEWEST_EXAMPLES
 from seqtrain.training.code import changed_code, code_fingerprints
 from seqtrain.training.conventions import with_conventions
 from seqtrain.training.corpora import Data, open_data, plan_of, training_corpus
@@ -81,6 +82,9 @@ def prepare(config: Config, hardware: Hardware, teach: Teaching = with_teacher) 
     if sources.held_out:
         held = count(len(data.valid[None]), "training example")
         log.info("no validation data is given: %s held out", held)
+    validated = sum(map(len, data.valid.values()))
+    if config.fields("evaluate").is_text_pair and validated < FEWEST_EXAMPLES:
+        log.info("with under %d validation pairs, the model gets no confidence", FEWEST_EXAMPLES)
     _check_plan(config, data)
     _note_repeated_sources(config, data)
     _check_references(config, data)

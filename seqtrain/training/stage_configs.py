@@ -47,8 +47,17 @@ BACK_TRANSLATION = Stage("back-translation", updates=0.5, rate=0.5, dropout=0.5,
 LAST = Stage("real pairs", updates=0.125, rate=0.2, dropout=0.5, minutes=0.25)
 _ONLY = replace(LAST, updates=0.25, minutes=1.0)  # without the other two
 _WRITING_MINUTES = 0.1  # the rest of them
-_LEAST_MINUTES = 0.5  # of the plain model's, for back-translation to be worth starting
 _CONSISTENCY = 1.5
+
+
+def plain_share(config: Config) -> float:
+    """The plain model's share of `train.max_minutes`."""
+    return 0.5 if config.data.monolingual else 0.8
+
+
+def with_minutes_times(config: Config, factor: float) -> Config:
+    minutes = config.train.max_minutes
+    return replace(config, train=replace(config.train, max_minutes=minutes and factor * minutes))
 
 
 @dataclass(frozen=True)
@@ -64,21 +73,17 @@ class StageConfigs:
     @property
     def _minutes_left(self) -> float | None:
         budget = self.plain.train.max_minutes
-        return None if budget is None else budget - self.state.elapsed / 60
-
-    @property
-    def back_translates(self) -> bool:
-        left = self._minutes_left
-        has_time = left is None or left >= _LEAST_MINUTES * self.state.elapsed / 60
-        return bool(self.monolingual) and has_time
+        return (
+            None if budget is None else budget / plain_share(self.plain) - self.state.elapsed / 60
+        )
 
     def reverse(self) -> Config:
         valid = next(iter(self.sources.valid.values()))
-        own = {
+        own: Keys = {
             "data.train.path": self._table("reverse", swapped(rows_of(self.sources.train))),
             "data.valid.path": self._table("reverse.valid", swapped(rows_of(valid))),
-            "task.metrics": ["chrf"],
-            "train.best_by": "chrf",
+            "task.metrics": [],
+            "train.best_by": "loss",  # at first, a copy of the wrong language can have more chrF
             "decode.glossary": None,
             "decode.prefix": None,
             **{f"decode.{name}": "auto" for name in MEASURED},

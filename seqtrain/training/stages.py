@@ -35,7 +35,15 @@ from seqtrain.training.languages import read_in_languages
 from seqtrain.training.named_files import SPLIT_FILES, relocated
 from seqtrain.training.prepare import require_same_data
 from seqtrain.training.resume import BOOKKEEPING, HARDWARE, LIMITS, continued
-from seqtrain.training.stage_configs import BACK_TRANSLATION, LAST, REVERSE, Stage, StageConfigs
+from seqtrain.training.stage_configs import (
+    BACK_TRANSLATION,
+    LAST,
+    REVERSE,
+    Stage,
+    StageConfigs,
+    plain_share,
+    with_minutes_times,
+)
 from seqtrain.training.train_log import log_file
 from seqtrain.training.vocabularies import build_vocabulary
 
@@ -53,14 +61,12 @@ def start(request: Request, hardware: Hardware | None = None) -> RunFolder:
     stages = _Stages(request, folder, hardware)
     with folder.locked():
         configs = stages.train_plain()
-        if configs.back_translates:
+        if configs.monolingual:
             reverse = stages.train(REVERSE, configs.reverse)
             if configs.write_back_translations(reverse):
                 stages.train(BACK_TRANSLATION, configs.back_translation)
             else:
                 log.warning("data.monolingual is not used: the reverse model writes nothing")
-        elif configs.monolingual:
-            log.warning("train.max_minutes leaves too little time to use data.monolingual")
     stages.train(LAST, configs.last)
     with log_file(folder):
         for line in stages.table():
@@ -75,8 +81,16 @@ def check(request: Request) -> None:
         has_text = _Stages(request, folder, None).monolingual
         later = [REVERSE, BACK_TRANSLATION, LAST] if has_text else [LAST]
         print(f"stages: {PLAIN}, {', '.join(s.name for s in later)}. This is the plan of the first")
-        request = request.into(folder.stage(PLAIN).path)
+        request = first_request(request, folder)
     one_run.check(request)
+
+
+def first_request(request: Request, folder: RunFolder) -> Request:
+    """That of the run's first stage, which may be its only one."""
+    if not request.config.train.in_stages:
+        return request.into(folder.path)
+    config = with_minutes_times(request.config, plain_share(request.config))
+    return replace(request, config=config).into(folder.stage(PLAIN).path)
 
 
 def resumption(run: Path, overrides: Sequence[str], trust: bool) -> Request:
@@ -87,6 +101,8 @@ def resumption(run: Path, overrides: Sequence[str], trust: bool) -> Request:
     require_trainable(origin.path)
     stored = relocated(read_config(origin.path, trust), origin)
     config = Request(stored.config).into(origin.last_stage.path).config
+    if config.train.in_stages:
+        config = with_minutes_times(config, 1 / plain_share(config))
     if under_torchrun():
         config = replace(config, parallel=replace(config.parallel, devices="auto"))
     request = override(config, overrides)
@@ -112,7 +128,7 @@ class _Stages:
             raise UserError("train.in_stages starts its own ranks. Run it without torchrun.")
         if _has_begun(folder) and folder.first_stage == folder:
             raise UserError(f"run.dir: {folder.path} holds a run without stages. Choose another.")
-        self._request = request
+        self._request = first_request(request, folder)
         self._hardware = hardware
         self._plain = folder.stage(PLAIN)
         self._later = {stage: folder.stage(stage.name) for stage in (REVERSE, BACK_TRANSLATION)}
@@ -136,15 +152,12 @@ class _Stages:
         return relocated(read_config(folder.path, trusted), folder)
 
     def _plain_config(self) -> Config:
-        request = self._request.into(self._plain.path)
-        return continued(self._stored(self._plain), request, self._plain).config
+        return continued(self._stored(self._plain), self._request, self._plain).config
 
     def train_plain(self) -> StageConfigs:
         if kind_of(self._plain.path) is not Kind.FINISHED or self._has_new_limit():
             log.info("stage: %s", PLAIN)
-            if self.monolingual and self._request.config.train.max_minutes:
-                log.info("data.monolingual is used if this stage leaves a third of the minutes")
-            one_run.start(self._request.into(self._plain.path), self._hardware)
+            one_run.start(self._request, self._hardware)
         self._hold_to_monolingual()
         state = _state(self._plain)
         folder = self._later[LAST]
@@ -196,7 +209,7 @@ class _Stages:
             state = _state(folder)
             seen = state.validations
             if name == REVERSE.name:
-                verdict = f"(chrf {seen.best:.4g} in its own direction)"
+                verdict = f"(loss {seen.best:.4g} in its own direction)"
             elif seen.best_update:
                 verdict = f"{seen.best:.4g}, kept"
             else:

@@ -36,6 +36,7 @@ from seqtrain.store.best_model import BestModel
 from seqtrain.store.files import PARTIAL
 from seqtrain.store.kinds import Kind, kind_of, require_trainable
 from seqtrain.store.run_folder import RunFolder
+from seqtrain.training.code import require_reloaded
 from seqtrain.training.distillation import (
     Teaching,
     rewrites_corpus,
@@ -103,6 +104,7 @@ def folder_of(config: Config) -> RunFolder:
 
 def _require_importable(config: Config, hardware: Hardware) -> None:
     """The launcher's ranks are new processes, which do not run the user's script or notebook."""
+    require_reloaded(config)
     if not hardware.needs_launcher:
         return
     for name in named_code(keys_of(config)):

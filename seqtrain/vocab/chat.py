@@ -155,7 +155,9 @@ class ChatTemplate:
             if is_one_turn and first.get("weight") != second.get("weight"):
                 raise ValueError("of two replies in a row, only one has a weight of 0")
         if log.tools and not self._has_tools:
-            raise ValueError("the model's chat template has no place for tools")
+            raise ValueError(
+                "the chat template has no place for tools, which need another model.name"
+            )
         whole = replace(log, messages=list(map(self._message_for_template, log.messages)))
         for message in whole.messages:
             if lost := self._lost_of_calls(message):

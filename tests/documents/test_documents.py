@@ -368,3 +368,13 @@ def test_weak_units_are_marked_in_the_formats_own_way(name, text, marked, monkey
     source = Source(Path(name), ("source",), Format(), Reading())
     written = format_of(source.path)(Job(source, ("en", "de"), engine, engine.count_as_left, 50))
     assert marked in "".join([written.decode(), *said]) and b"70" not in written
+
+
+def test_signs_that_cling_to_a_placeholder_stay_out_of_the_models_hands():
+    def search(texts):
+        return [Output(re.sub(r"\W", "", text).upper()) for text in texts]
+
+    (found,) = Translator(search, protects=False)([["Try '%s': or -s, --quiet"]])
+    assert (
+        "".join(getattr(part, "text", part) for part in found.parts) == "TRY '%s': OR -s, --quiet"
+    )

@@ -9,7 +9,9 @@ import openai
 import pytest
 
 import seqtrain
-from seqtrain.server.chat import _with_calls_apart
+from seqtrain.server.chat import Chat, _with_calls_apart
+from seqtrain.server.served import Served
+from seqtrain.text.output import Output
 from tests.server.servers import in_this_process
 from tests.tiny_models import tiny_model
 
@@ -116,6 +118,33 @@ def test_a_chat_model_gets_the_whole_conversation(zoo):
     picture = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "a.png"}}]}]
     with pytest.raises(openai.BadRequestError, match="no text"):
         ask(zoo, "chat", picture)
+
+
+@pytest.mark.slow
+def test_with_tools_the_text_before_a_call_streams_and_a_cut_is_told(zoo, monkeypatch):
+    call = json.dumps({"name": "weather", "arguments": {}})
+    text = f"red fox runs <tool_call>{call}</tool_call> {call} {call[:9]}"
+
+    def answers(self, examples, has_left, runner):
+        ids = runner.vocabulary["target"].encode(text)
+        for length in range(len(ids)):
+            examples[0].watcher(np.array(ids[:length]))
+        return [Output(text, capped=True, tokens=len(ids))]
+
+    monkeypatch.setattr(Served, "answers", answers)
+    row = {"source": json.dumps([{"role": "user", "content": "fox"}])}  # its template has no tools
+    monkeypatch.setattr(Chat, "_row", lambda *_: row)
+    options = {"tools": TOOLS, "temperature": 1, "parallel_tool_calls": False}
+    (choice,) = ask(zoo, "chat", "fox", **options).choices
+    assert (choice.finish_reason, len(choice.message.tool_calls)) == ("length", 1)
+    streamed = pieces(ask(zoo, "chat", "fox", stream=True, **options))
+    assert len(streamed) > 2 and "".join(streamed) == choice.message.content
+
+
+@pytest.mark.slow
+def test_a_long_conversation_is_refused_with_its_key(zoo):
+    with pytest.raises(openai.BadRequestError, match=r"messages: .*decode.max_input_length"):
+        ask(zoo, "chat", "fox " * 3000)
 
 
 @pytest.mark.slow

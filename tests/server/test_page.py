@@ -76,6 +76,12 @@ def test_a_dropped_file_comes_back_and_markup_stays_text(browser, server, tmp_pa
     press(browser, Keys.ENTER)
     WebDriverWait(browser, 60, 0.05).until(lambda _: (tmp_path / "page.de.md").exists())
     assert (tmp_path / "page.de.md").read_text() == "# RED FOX\n\n`owl`\n"
+    browser.find_element("id", "marks").click()
+    browser.execute_script(DROP, "marked.md", "red fox 12\n")
+    WebDriverWait(browser, 60, 0.05).until(lambda _: "marked" in text_in(browser, "download"))
+    press(browser, Keys.ENTER)
+    WebDriverWait(browser, 60, 0.05).until(lambda _: (tmp_path / "marked.de.md").exists())
+    assert "changed digits" in (tmp_path / "marked.de.md").read_text()
     browser.execute_script(DROP, "<img src=a>.json", "{")
     assert text_in(browser, "error").startswith("<img src=a>.json")
     assert not browser.find_elements("tag name", "img")

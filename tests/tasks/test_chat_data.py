@@ -206,7 +206,7 @@ def test_what_is_not_used_is_named_or_refused(job, cli, refused, tmp_path):
     assert shown.partition("\u27e7:")[2].count("Hi<end>") == 1
     write_table(Path("chats.jsonl"), [{"messages": HELLO, "tools": TOOLS}])
     plain = [*job, f"model.name={tiny_model(tmp_path, 'chat')}"]
-    assert "line 1: the model's chat template has no place for tools" in refused(*plain)
+    assert "line 1: the chat template has no place for tools" in refused(*plain)
 
 
 @pytest.mark.slow

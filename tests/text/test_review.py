@@ -12,6 +12,8 @@ from seqtrain.text.review import Confidence, Reviewer
         ("Page 12", Output("صفحة ١٢"), ()),
         ("Page 12", Output("Seite 21"), ("changed digits",)),
         ("A man", Output("Ein Mann mit einem mit einem mit einem"), ("a repeat",)),
+        ("No file", Output("Datei »%s« fehlt"), ("a made-up placeholder",)),
+        ("Half of {n}", Output("Die Hälfte von {n} (%)"), ()),
         ("no no no", Output("nein nein nein"), ()),
         ("A man", Output("Ein", capped=True), ("the length cap",)),
         ("A man", Output("Ein", counts=StepCounts(forced_terms=1)), ("a forced span or term",)),

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from seqtrain.data.files import Format
 from seqtrain.errors import UserError
 from seqtrain.text import forcing
+from seqtrain.text.capitals import Capitals
 from seqtrain.text.glossary import Glossary, times_used
 from seqtrain.text.glossary_file import read_glossary
 from seqtrain.text.segments import joined
@@ -180,3 +181,9 @@ def test_unclear_columns_of_a_glossary_are_refused(tmp_path, content):
 @pytest.mark.parametrize("text", ["...", "-", "(%s)"])
 def test_punctuation_alone_does_not_go_to_the_model(text):
     assert not any(segment.needs_model for segment in segments(text))
+
+
+def test_a_glossarys_acronym_changes_nothing_for_a_model_without_spellings():
+    capitals = Capitals(acronyms={"NATO"})
+    assert capitals.are_all_of("TWO PEOPLE MEET NATO")
+    assert capitals.folded("TWO PEOPLE MEET NATO") == "two people meet NATO"

@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from safetensors.torch import load_file
 
 import seqtrain
 from seqtrain.resources import TOOLS
-from tests.support import SCRIPTED, toy_pairs, write_lines, write_split
+from tests.support import SCRIPTED, WORDS, toy_pairs, write_lines, write_split
 
 ALIGNED = ["--source=train.source", "--target=train.target"]
 
@@ -219,3 +220,15 @@ def test_cleaning_judges_lengths_by_the_corpuss_own_ratio(tmp_path, cli):
     write_lines(tmp_path / "pairs", [*pairs, f"{'word ' * 4}\t{'字' * 40}"])
     printed = cli("tool", "clean_corpus", "--path=pairs", "--output=out").out
     assert printed == "kept: 19\nlength ratio: 1\n"
+
+
+def test_cleaning_names_a_slip_the_languages_and_an_empty_result(cli):
+    chance = random.Random(0)
+    texts = [" ".join(chance.choices(WORDS, k=chance.randint(1, 30))) for _ in range(400)]
+    write_lines(Path("a.en"), texts)
+    write_lines(Path("a.de"), [text.upper() for text in [*texts[:150], *texts[151:], "end"]])
+    clean = ["tool", "clean_corpus", "--source=a.en", "--target=a.de"]
+    said = cli(*clean, "--output=one").err
+    assert "slip out of line near pair 15" in said and "data.target_language=de" in said
+    said = cli(*clean, "data.allow=[slips]", "--exclude=a.en", "--output=two").err
+    assert "slip" not in said and "no pair is left" in said

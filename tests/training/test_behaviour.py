@@ -1,5 +1,6 @@
 """A model carries its behaviour, and a run depends on the content of what it uses."""
 
+import importlib
 import json
 import shutil
 import sys
@@ -107,6 +108,18 @@ def test_scoring_a_teacher_does_not_strand_its_student(tmp_path, job, cli):
     cli("resume", "teacher", *write_split(tmp_path, "test", toy_pairs(3, 5)))
     cli("resume", "student", "train.max_updates=3")
     assert rows("student", "train")[-1]["update"] == 3
+
+
+def test_a_module_that_was_edited_after_its_import_is_refused(job, cli, refused, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    code = "import seqtrain\nclass Task(seqtrain.Seq2Seq):\n    def extra(self): return {}"
+    Path("stale.py").write_text(code.format(1))
+    module = importlib.import_module("stale")
+    Path("stale.py").write_text(code.format(222))
+    job = [*job, "task._target_=stale.Task", "train.max_updates=1"]
+    assert "importlib.reload(stale)" in refused(*job)
+    importlib.reload(module)
+    cli(*job)
 
 
 def test_edited_code_is_refused_until_it_is_accepted(job, cli, refused, monkeypatch, tmp_path):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import seqtrain
-from seqtrain.engine.plateau import has_stopped_gaining, was_still_gaining
+from seqtrain.engine.plateau import Hold, has_stopped_gaining, was_still_gaining
 from seqtrain.engine.state import Validations
 from seqtrain.engine.trainer import Trainer
 from tests.support import assert_same_run, prepared, rows
@@ -129,3 +129,13 @@ def test_a_model_loads_without_the_optimizer_that_has_trained_it(job, cli):
 def test_a_run_that_is_below_its_starting_model_is_not_gaining(start, expected):
     history = [[0, start, 1], [50, 61, 1], [100, 63, 1]]
     assert was_still_gaining(Validations(history=history, maximizes=True), 100) == expected
+
+
+def test_a_run_that_has_fallen_from_a_late_peak_is_not_gaining():
+    history = [[50, 60, 1], [80, 70, 1], [100, 60, 1]]
+    assert not was_still_gaining(Validations(history=history, maximizes=True), 100)
+
+
+@pytest.mark.parametrize(("plateau", "share"), [(None, 0.25), (0.25, 0.5)])
+def test_the_bar_moves_while_the_rate_is_held(plateau, share):
+    assert Hold(0.3).share_done(0.25, plateau) == share

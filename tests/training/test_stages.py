@@ -143,16 +143,16 @@ def test_minutes_leave_the_plain_model_its_ceiling(job):
     assert train.until_plateau and train.max_epochs
 
 
-def test_a_budget_that_the_plain_model_uses_up_leaves_the_rest_out(job, cli):
-    said = cli(*job, "train.max_updates=null", "train.max_minutes=0.01", "run.dir=run").err
-    assert "too little time" in said and not Path("run/stages/reverse").exists()
-    assert read_config_file(Path("run"))[0]["train.max_minutes"] < 0.01
+def test_even_a_budget_of_no_time_reaches_every_stage(job, cli):
+    cli(*job, "train.max_updates=null", "train.max_minutes=0.002", "run.dir=run")
+    assert rows("run/stages/reverse", "train") and rows("run", "valid")
 
 
-def test_the_stages_share_the_minutes_that_are_left(job, cli):
-    cli(*job, "train.max_minutes=100", "run.dir=run")
-    minutes = [read_config_file(Path("run", name))[0]["train.max_minutes"] for name in STAGES[1:]]
-    assert 80 < sum(minutes) < 100
+def test_the_stages_share_the_minutes(job, cli, crash):
+    crash(1, *job, "train.max_minutes=100", "run.dir=run")  # before its first checkpoint
+    cli("resume", "run")
+    plain, *later = (read_config_file(Path("run", s))[0]["train.max_minutes"] for s in STAGES)
+    assert plain == 50 and 80 < sum(later) < 100
 
 
 @pytest.mark.parametrize(
@@ -161,6 +161,8 @@ def test_the_stages_share_the_minutes_that_are_left(job, cli):
         (["data.monolingual=missing"], "data.monolingual"),
         (["data.monolingual=blank"], "holds no examples"),
         (["data.monolingual=train.source"], "looks like the sources"),
+        (["data.monolingual=numbered"], "numbered looks like a table"),
+        (["data.monolingual=rows.jsonl"], "looks like JSON Lines"),
         (["data.train.tag=de"], "does not go with tags"),
         (["vocab.shared=false"], "vocab.shared=true"),
         (["vocab.shared=auto", "vocab.target_kind=char"], "vocab.shared=true"),
@@ -170,6 +172,8 @@ def test_the_stages_share_the_minutes_that_are_left(job, cli):
 )
 def test_what_would_fail_later_is_refused_at_once(job, refused, tmp_path, keys, message):
     write_lines(Path("blank"), ["", " "])
+    write_lines(Path("numbered"), [f"{number}\t{text}" for number, text in enumerate(TEXT)])
+    write_lines(Path("rows.jsonl"), [json.dumps({"text": text}) for text in TEXT])
     write_split(tmp_path, "train", [("The dog is in the garden.", "Der Hund ist im Garten.")] * 9)
     assert message in refused(*job, *keys, "run.dir=run")
     assert not Path("run").exists()

@@ -39,7 +39,8 @@ def read_export(folder: Path, trust: bool) -> Export:
     if not (folder / SPECIAL_TOKENS).exists():
         raise UserError(
             f"{folder} is in CTranslate2's format, but is no translator that seqtrain 0.2 or later "
-            "has exported. Give the run, or export that again if it turns one text into another."
+            "has exported. Give the run. A chat or speech model also loads from an export in the "
+            "format huggingface."
         )
     stored = read_config(folder, trust)
     special_tokens = read_json(folder / SPECIAL_TOKENS)

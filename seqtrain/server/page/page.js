@@ -83,6 +83,7 @@ async function sendText() {
 }
 
 async function translateFile(body, name) {
+  if (element("marks").checked) body.append("review_below", 0);
   const answer = await answerOf("translate_file", { body });
   // The server names itself as it sees itself, which behind a proxy may be wrong.
   const token = answer.translatedFileUrl.split("/").pop();
@@ -94,7 +95,7 @@ async function translateFile(body, name) {
   link.textContent = `Download ${link.download}`;
   link.hidden = false;
   link.focus();
-  const reasons = Object.entries(answer.flags).map(([flag, times]) => `${flag}: ${times}`);
+  const reasons = Object.entries(answer.flags).map(([flag, times]) => `${times} × ${flag}`);
   const review = reasons.length ? ` (${reasons.join(", ")})` : "";
   return `${answer.units} translated, ${answer.flagged} to review${review}`;
 }
@@ -129,6 +130,9 @@ function showModel() {
   element("drop").hidden = !formats.length;
   element("file").accept = formats.join();
   element("formats").textContent = formats.join(" ");
+  element("marking").hidden = model.kind !== "translator";
+  element("download").hidden = true;
+  element("summary").textContent = "";
   showOutput("");
   if (model.kind === "translator") sendText();
 }
