@@ -43,9 +43,9 @@ class Stage:
 
 
 REVERSE = Stage("reverse", updates=0.25, rate=0.7, dropout=0.5, minutes=0.2)
-BACK_TRANSLATION = Stage("back-translation", updates=0.5, rate=0.5, dropout=0.5, minutes=0.45)
-LAST = Stage("real pairs", updates=0.125, rate=0.2, dropout=0.5, minutes=0.25)
-_ONLY = replace(LAST, updates=0.25, minutes=1.0)  # without the other two
+BACK_TRANSLATION = Stage("back-translation", updates=0.5, rate=0.5, dropout=0.5, minutes=0.65)
+LAST = Stage("real pairs", updates=1 / 64, rate=0.025, dropout=0.5, minutes=0.05)  # more forgets
+_ONLY = replace(LAST, updates=0.25, rate=0.2, minutes=1.0)  # without the other two, and with R-Drop
 _WRITING_MINUTES = 0.1  # the rest of them
 _CONSISTENCY = 1.5
 

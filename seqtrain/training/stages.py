@@ -3,7 +3,7 @@
     stages/plain              the command's own config
     stages/reverse            from plain, on the swapped pairs
     stages/back-translation   from plain, on the pairs and on what reverse makes of monolingual text
-    the run's folder itself   from the best so far, on the real pairs alone, with R-Drop
+    the run's folder itself   from the best so far, on the real pairs alone
 
 Each later run validates its starting model, and keeps that unless it finds a better one. So the
 last holds the best of them all. Its config follows from what the earlier runs have stored, so

@@ -7,14 +7,15 @@ import tempfile
 from pathlib import Path
 
 import seqtrain
+from seqtrain.cli.main import main
 from seqtrain.store.files import FORMAT
 from tests.jobs import job_of
-from tests.support import rows
+from tests.support import rows, toy_pairs, write_lines
 from tests.tiny_models import tiny_model
 
 KINDS = [
     "transformer", "lstm", "speech", "dialogue", "t5", "joined", "lora", "supervised",
-    "chat", "whisper", "robust", "distilled",
+    "chat", "whisper", "robust", "distilled", "staged",
 ]  # fmt: skip
 
 
@@ -27,16 +28,35 @@ def outputs(run, name):
     return found if isinstance(found, list) else found.tolist()
 
 
+def renamed_job(job, name):
+    arguments = job_of(job, Path(), train=4, valid=2)
+    for table in list(Path().glob(f"{job}.*")):
+        table.rename(table.name.replace(job, name))
+    return [argument.replace(f"{job}.", f"{name}.") for argument in arguments]
+
+
 def student_job():
     """Its teacher stays beside it, and is sure enough to write the same on any machine."""
-    _, *keys = job_of("transformer", Path(), train=4, valid=2)
-    for table in list(Path().glob("transformer.*")):
-        table.rename(table.name.replace("transformer", "distilled"))
-    keys = [key.replace("transformer.", "distilled.") for key in keys]
+    _, *keys = renamed_job("transformer", "distilled")
     small = ["model.dim=16", "model.ffn_dim=16", "optim.lr=0.02", "train.valid_every=null"]
     seqtrain.train("translation", [*keys, *small, "train.max_updates=100", "run.dir=tiny-teacher"])
     shutil.copytree("tiny-teacher/model", "teacher")
     return ["+recipe=distill", "task.teacher=teacher", *(k for k in keys if k != "vocab=word")]
+
+
+def write_staged(destination):
+    """A run in stages whose first has held its rate, and its export."""
+    _, *keys = renamed_job("transformer", "staged")
+    write_lines(Path("mono"), [target for _, target in toy_pairs(8, 9)])
+    keys += ["vocab=sentencepiece", "vocab.size=300", "data.monolingual=mono", "optim.lr=0.02"]
+    keys += ["model.dim=8", "model.heads=2", "model.ffn_dim=8", "train.keep_checkpoints=1"]
+    keys += ["train.max_updates=48", "train.until_plateau=true", "decode.beam_size=1"]
+    seqtrain.train("low_resource", [*keys, "run.dir=run"])
+    main(["resume", "run", "train.max_updates=6"])
+    main(["export", "run", "--format=ctranslate2", "--output=export"])
+    shutil.copytree("run", "longer")
+    main(["resume", "longer", "train.max_updates=8"])
+    store("staged", destination)
 
 
 def write(name, destination):
@@ -56,8 +76,12 @@ def write(name, destination):
     keys += ["train.keep_checkpoints=1"]
     recipe = recipe.removeprefix("+recipe=")
     seqtrain.train(recipe, [*keys, "train.max_updates=6", "run.dir=run"])
-    longer = seqtrain.train(recipe, [*keys, "train.max_updates=8", "run.dir=longer"])
-    losses = [row["loss"] for row in rows(longer, "train")]
+    seqtrain.train(recipe, [*keys, "train.max_updates=8", "run.dir=longer"])
+    store(name, destination)
+
+
+def store(name, destination):
+    losses = [row["loss"] for row in rows("longer", "train")]
     Path("expected.json").write_text(
         json.dumps({"outputs": outputs("run", name), "losses": losses})
     )
@@ -73,4 +97,7 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory(prefix="seqtrain-") as folder:
                 os.chdir(folder)
                 os.environ["SEQTRAIN_CACHE"] = f"{folder}/tiny-cache"
-                write(name, stored / name)
+                if name == "staged":
+                    write_staged(stored / name)
+                else:
+                    write(name, stored / name)

@@ -11,7 +11,7 @@ import yaml
 from seqtrain.config.checks import with_values
 from seqtrain.config.compose import Request
 from seqtrain.config.stored import read_config
-from seqtrain.store.files import FORMAT
+from seqtrain.store.files import FORMAT, remove
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training.resume import continued
 from tests.release import runs
@@ -98,3 +98,15 @@ def test_a_command_that_asked_for_what_had_no_effect_can_be_repeated(tmp_path):
     asked = Request(with_values(config, {"vocab.sampling": 0.1}), frozenset({"vocab.sampling"}))
     run = RunFolder(tmp_path / "transformer")
     assert continued(read_config(run.path), asked, run).config.vocab.sampling is None
+
+
+def test_a_stored_export_predicts_and_stored_stages_go_on(tmp_path, cli):
+    shutil.copytree(Path(__file__).parent / "format-2/staged", tmp_path, dirs_exist_ok=True)
+    expected = json.loads(Path("expected.json").read_text())
+    assert runs.outputs("export", "staged") == expected["outputs"]
+    start = rows("run", "valid")[0]["loss"]
+    for entry in Path("run").iterdir():  # as if it had stopped before its last stage
+        if entry.name != "stages":
+            remove(entry)
+    assert "back-translation" in cli("resume", "run").err
+    assert rows("run", "valid")[0]["loss"] == pytest.approx(start, rel=1e-4)

@@ -65,7 +65,7 @@ def test_a_stage_is_kept_only_if_it_gains(job, cli, scores, given, winner, verdi
     assert "did not help" not in said
     equal = [name for name in STAGES[:-1] if weights(f"run/{name}") == weights("run")]
     assert equal[:1] == ([winner] if winner else [])
-    assert [len(rows(f"run/{name}", "train")) for name in STAGES] == [16, 4, 8, 2]
+    assert [len(rows(f"run/{name}", "train")) for name in STAGES] == [16, 4, 8, 1]
 
 
 def test_held_out_and_test_lines_are_not_back_translated(job, cli, tmp_path):
@@ -85,13 +85,14 @@ def test_held_out_and_test_lines_are_not_back_translated(job, cli, tmp_path):
 
 
 def test_it_resumes_in_every_stage(job, cli, crash, refused):
+    job = [*job, "train.max_updates=68"]
     cli(*job, "run.dir=unbroken")
     crash(9, *job, "run.dir=run")
     assert "Its plain model is" in refused("predict", "run")
     crash(3, "resume", "run")  # in the reverse model
-    assert "train.max_updates cannot change" in refused("resume", "run", "train.max_updates=20")
+    assert "train.max_updates cannot change" in refused("resume", "run", "train.max_updates=80")
     assert "would change the training" in refused(*job, "run.dir=run", "seed=5")
-    crash(5, "resume", "run/stages/reverse")
+    crash(21, "resume", "run/stages/reverse")  # in back-translation
     crash(1, *job, "run.dir=run")
     assert "real pairs" in cli("resume", "run").err
     for name in STAGES:
@@ -111,6 +112,7 @@ def test_each_stage_starts_at_the_best_score_so_far_on_the_same_held_out_pairs(j
 
 def test_what_later_stages_build_on_cannot_change(job, cli, crash, refused):
     cli(*job, "run.dir=run", "data.monolingual=null")
+    assert read_config_file(Path("run"))[0]["task.consistency"] > 0
     assert "data.monolingual is not as it was" in refused(*job, "run.dir=run")
     write_lines(Path("train.target"), [target.lower() for _, target in toy_pairs(60)])
     assert "data.train is not the data" in refused(*job, "run.dir=run", "data.monolingual=null")
