@@ -89,6 +89,7 @@ def command_in(message):
     return shlex.split(re.search(r"seqtrain (resume .*)", message)[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "limit",
     ["train.max_epochs=1", "train.max_updates=2", "train.max_minutes=0.002", "train.patience=1"],
@@ -108,6 +109,7 @@ def test_the_command_for_a_missing_model_brings_it_back(job, cli, refused):
     cli("evaluate", "run")
 
 
+@pytest.mark.slow
 def test_starting_anew_from_a_model_works_wherever_it_is_advised(job, cli, refused):
     job = [*job, "train.max_updates=1"]
     cli(*job, "run.dir=run")
@@ -133,6 +135,7 @@ def test_a_ready_vocabulary_takes_each_remedy(tmp_path, job, cli, refused):
     cli(*job, "data.train.tag=a", "vocab.extend=0")
 
 
+@pytest.mark.slow
 def test_cleaning_mends_what_it_is_advised_for(tmp_path, job, cli, refused):
     assert "clean_corpus" in refused("check", *job, *f"{TABLE}ragged.tsv".split())
     cli("tool", "clean_corpus", "--path=ragged.tsv", "--output=rows")

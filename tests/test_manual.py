@@ -155,6 +155,7 @@ def test_the_data_page(run_commands, tmp_path):
     assert list(compose(["+recipe=recipe.yaml"]).config.data.corpora) == ["german", "french"]
 
 
+@pytest.mark.slow
 def test_the_page_on_using_a_model(run_commands, cli):
     keys = ["train.max_updates=2", "train.save_every=1", "run.dir=runs/en-de"]
     cli("+recipe=translation", "data.train.path=pairs.tsv", *TINY, *keys)

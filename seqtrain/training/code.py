@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
@@ -30,9 +31,11 @@ def require_reloaded(config: Config) -> None:
     started = psutil.Process().create_time()
     for name in named_code(keys_of(config)):
         module = inspect.getmodule(import_object(name, name))
-        file = Path(getattr(module, "__file__", None) or "")
-        is_edited = file.suffix == ".py" and file.stat().st_mtime > started
-        if module and is_edited and not _loaded_functions(module) <= _functions_in(file):
+        loader = getattr(module, "__loader__", None)
+        if not module or module.__name__ == "__main__" or type(loader) is not SourceFileLoader:
+            continue  # a script cannot be reloaded, and another loader may rewrite the code
+        file = Path(loader.path)
+        if file.stat().st_mtime > started and not _loaded_functions(module) <= _functions_in(file):
             raise UserError(
                 f"{file} has changed since it was imported. Run "
                 f"importlib.reload({module.__name__}), or start Python again."

@@ -132,6 +132,7 @@ def test_cfg_job_prints_the_config_and_creates_nothing(tmp_path, cli):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_sweep_splits_values_but_not_lists_or_existing_paths(tmp_path, cli):
     (tmp_path / "a,b").touch()
     keys = ["seed=range(1,3)", "optim=sgd,muon", "task.metrics=[wer,cer]", "data.train.path=a,b"]
@@ -155,6 +156,7 @@ def test_nothing_private_of_hydras_is_imported():
     assert not [text for text in sources if re.search(private, text)]
 
 
+@pytest.mark.slow
 def test_an_edit_in_conf_takes_effect(tmp_path):
     for folder in ("seqtrain", "conf", "recipes"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
@@ -190,6 +192,7 @@ def test_an_option_of_the_users_may_name_its_package(tmp_path, cli, text):
     assert yaml.safe_load(printed)["model"]["dim"] == 48
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", ["optim=adamw", "model=lstm", "schedule=cosine", "vocab=char"])
 def test_a_printed_config_is_a_recipe(tmp_path, cli, choice):
     printed = cli("+recipe=translation", choice, "--cfg", "job").out

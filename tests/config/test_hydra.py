@@ -72,6 +72,7 @@ def test_flags_that_print_create_nothing(tmp_path, cli, flags, expected):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_hydras_help(tmp_path):
     """It closes all logging handlers, so it gets a process of its own."""
     assert "hydra/launcher: basic, joblib" in start("--hydra-help").communicate()[0]
@@ -101,6 +102,7 @@ def test_hydras_run_folder_applies_unless_run_dir_is_set(tmp_path, job, cli):
     assert {path.name for path in set(tmp_path.iterdir()) - before} == {"by-hydra", "typed"}
 
 
+@pytest.mark.slow
 def test_hydras_job_settings_apply(job, cli, monkeypatch):
     job = [*job, "train.max_updates=1", "run.dir=run", "hydra.output_subdir=.hydra"]
     cli(*job)

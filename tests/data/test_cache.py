@@ -22,6 +22,7 @@ def examples(job):
     return [e.ids["source"].tolist() for e in train.examples(range(60))], list(train.texts())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("large", [False, True])
 @pytest.mark.parametrize("damage", [lambda b: bytes(len(b)), lambda b: b[:-1], None])
 def test_any_damaged_entry_is_made_again(tmp_path, job, monkeypatch, damage, large):

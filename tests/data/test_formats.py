@@ -219,6 +219,7 @@ def test_xml_expands_nothing_and_has_limits(before, inside, message):
         read(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [as_tmx, as_xliff1, lambda pairs: as_array(pairs, None)])
 def test_memory_is_flat_at_ten_times_the_size(write, monkeypatch):
     monkeypatch.setattr(lines, "_CHUNK", 4096)

@@ -33,6 +33,7 @@ class Alone(Parallel):
         return types.SimpleNamespace(wait=lambda: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["transformer", "speech", "supervised"])
 def test_after_the_trial_each_bucket_goes_as_soon_as_its_gradients_have_arrived(
     tmp_path, monkeypatch, name

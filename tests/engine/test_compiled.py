@@ -191,6 +191,7 @@ def too_hungry(_):
     return call
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [

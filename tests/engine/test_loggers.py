@@ -59,6 +59,7 @@ def test_wandb_has_one_run_across_a_resume(job):
         assert expected in logs[-1].read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["__init__", "row", "samples", "close"])
 def test_a_logger_that_fails_warns_once_and_changes_nothing(job, cli, monkeypatch, where):
     def fail(*_):

@@ -51,6 +51,7 @@ def test_a_failure_leaves_the_old_output(tmp_path, trained, refused, monkeypatch
     assert (tmp_path / "out").read_text() == "old\n"
 
 
+@pytest.mark.slow
 def test_it_answers_line_by_line_and_leaves_quietly_when_its_reader_does(trained):
     process = start("predict", trained, stdin=subprocess.PIPE)
     for source in ("red fox", "owl"):

@@ -85,6 +85,7 @@ def test_evaluate_gives_the_scores_of_the_run(trained, exported, cli):
     assert compared["p_value"]["bleu"] == 1
 
 
+@pytest.mark.slow
 def test_no_use_of_it_imports_torch(exported):
     write_lines(Path("a.txt"), ["red fox"])
     write_lines(Path("b.txt"), ["RED FOX"])
@@ -132,4 +133,4 @@ def test_a_damaged_or_older_export_is_refused(exported, refused):
     (folder / "model.bin").write_bytes((folder / "model.bin").read_bytes()[:100])
     assert "model.bin" in refused("predict", folder)
     (folder / "special-tokens.json").unlink()
-    assert "export that again" in refused("predict", folder)
+    assert "Give the run" in refused("predict", folder)

@@ -19,6 +19,7 @@ from tests.support import TINY, rows, toy_pairs, write_lines, write_split
 SOURCES, TARGETS = zip(*toy_pairs(24, 5), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vocab", ["sentencepiece", "char", "word"])
 def test_whatever_an_untrained_model_writes_is_read_back(job, cli, vocab):
     cli(*job, f"vocab={vocab}", "optim.lr=0", "train.max_updates=1", "run.dir=run")

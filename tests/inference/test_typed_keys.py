@@ -41,6 +41,7 @@ def test_an_exact_search_goes_on_for_longer(trained, cli, monkeypatch):
     assert len(steps) - early_steps > early_steps
 
 
+@pytest.mark.slow
 def test_the_weights_of_ctc_in_the_loss_and_in_the_search(tmp_path, cli, refused, monkeypatch):
     job = [*job_of("speech", tmp_path, train=10, valid=2), "train.max_updates=1"]
     losses = []

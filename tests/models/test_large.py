@@ -128,6 +128,7 @@ def test_experts_compute_in_the_runs_precision(tmp_path):
     assert seen == {torch.bfloat16}
 
 
+@pytest.mark.slow
 def test_a_frozen_base_stays_in_bfloat16_on_any_hardware(tmp_path, cli, crash, refused):
     job = [*job_of("lora", tmp_path), *SHORT, *HALF, "train.valid_every=1"]
     crash(2, *job, "run.dir=run")

@@ -1,5 +1,6 @@
 import random
 
+import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 
@@ -22,6 +23,7 @@ def test_the_encoder_equals_torchs_bidirectional_lstm_on_packed_sequences(tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_unk_becomes_the_most_attended_source_word(tmp_path, cli, refused):
     job, chance = job_of("lstm", tmp_path), random.Random(0)
     texts = [" ".join(chance.sample([*chance.sample(WORDS, 3), f"name{n}"], 4)) for n in range(600)]

@@ -99,6 +99,7 @@ def test_code_in_a_list_needs_trust_too():
     assert named_code({"model.parts": [{"a": {"_target_": "os.getcwd"}}]}) == ["os.getcwd"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Stock", "Masked"])
 def test_a_plain_module_learns_the_same_in_any_micro_batches(job, cli, name):
     keys = [key for key in job if not key.startswith("model.")]

@@ -101,6 +101,7 @@ def test_it_trains_saves_resumes_predicts_and_exports(case, workshop, ranks, cli
         assert export.predict(inputs, beam_size=1) == itself.predict(inputs, beam_size=1)
 
 
+@pytest.mark.slow
 def test_two_ranks_then_three_sharded_ones_give_the_losses_of_one(workshop, ranks):
     case = PLAIN | {"optimizer": "muon", "ranks": "2", "interruption": "signal"}
     check_training(case, workshop, ranks)

@@ -26,6 +26,7 @@ def test_torchs_adamw_gives_the_run_of_ours(job, cli):
     assert_same_run("torchs", "ours", 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["torch.optim.Adafactor", f"{OWN}.Sign"])
 def test_all_states_resume_exactly(job, cli, crash, optimizer):
     keys = [*job, *THAW, f"optim._target_={optimizer}", "optim.lr_factors=[decoder:0.5]"]
@@ -76,6 +77,7 @@ def test_a_factor_scales_the_steps_of_its_part_alone(job, cli):
         torch.testing.assert_close(scaled[name] - before, factor * (plain[name] - before))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
 def test_a_callback_unfreezes_logs_and_stops(job, cli, optimizer):
     keys = [*job, *THAW, f"optim={optimizer}", "train.callbacks.thaw.stop=4", "run.dir=run"]
@@ -168,6 +170,7 @@ def test_torchs_dropout_in_a_replaced_part_ignores_the_micro_batches(job, cli):
     assert_same_run("small", "whole", 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "without"),
     [

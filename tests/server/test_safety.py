@@ -156,6 +156,7 @@ def test_an_unforeseen_error_is_logged_without_the_text(server, monkeypatch, cap
     assert "red fox" not in caplog.text + answer.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["server", "zoo"])
 def test_requests_from_the_description_get_no_500(request, name):
     server = request.getfixturevalue(name)
@@ -168,6 +169,7 @@ def test_requests_from_the_description_get_no_500(request, name):
     assert statuses >= {200, 400, 404}
 
 
+@pytest.mark.slow
 def test_the_command_keeps_its_key_logs_no_text_and_finishes_on_sigterm(exported):
     bearer = {"Authorization": "Bearer sesame"}
     with as_a_command(exported, *LANGUAGES, env={"SEQTRAIN_API_KEY": "sesame"}) as server:

@@ -27,6 +27,7 @@ def finished(job, cli):
     cli(*job, "run.dir=run")
 
 
+@pytest.mark.slow
 def test_each_kind_is_told_apart(job, cli, crash):
     Path("data").mkdir()
     Path("data/notes.txt").touch()
@@ -91,6 +92,7 @@ def test_a_run_goes_on_when_a_part_is_taken_away_under_it(job, cli, gone, update
     assert seqtrain.load("run").predict("fox")
 
 
+@pytest.mark.slow
 def test_a_run_that_is_moved_while_it_trains_stops_and_resumes_at_its_new_place(job, cli):
     with after_update(3, lambda: os.rename("run", "moved")):
         assert "has been moved" in cli(*job, "run.dir=run", status=1).err
@@ -116,6 +118,7 @@ def test_other_weights_in_the_model_folder_are_set_aside(finished, cli):
     assert Path("run/model.kept-1/model.safetensors").read_bytes() == mean != WEIGHTS.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("link", [os.symlink, os.link])
 def test_nothing_outside_the_run_changes_through_a_link(tmp_path, job, cli, crash, refused, link):
     crash(3, *job, "run.dir=run")

@@ -88,6 +88,7 @@ def test_other_recipes_name_this_one(tmp_path, cli, refused):
     assert "no chat template" in refused(*job_of("chat", tmp_path), job[1])
 
 
+@pytest.mark.slow
 def test_every_layout_gives_the_same_example(tmp_path):
     system, question, answer = (message["content"] for message in MESSAGES[:3])
     turns = [{"from": "Human", "value": question}, {"from": "gpt", "value": answer}]
@@ -136,6 +137,7 @@ def test_a_bad_message_is_refused_with_its_line(tmp_path, refused, message, caus
     assert "log.jsonl, line 2" in error and cause in error
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_plain_transformers_gives_the_same_replies_from_the_export(tmp_path, cli):
     keys = ["train.max_updates=60", "optim.lr=1e-2", "decode.beam_size=1", "run.dir=run"]

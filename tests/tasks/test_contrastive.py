@@ -60,6 +60,7 @@ def test_spearman_with_ties_equals_scipys():
     assert spearman(x, x + y) == pytest.approx(100 * spearmanr(x, x + y).statistic)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pooling", ["mean", "first"])
 def test_python_predict_and_sentence_transformers_give_the_same_vectors(tmp_path, cli, pooling):
     from sentence_transformers import SentenceTransformer

@@ -36,6 +36,7 @@ def test_a_later_reference_token_cannot_change_an_earlier_ones_probability(tmp_p
         assert abs(scores(other)[3] - plain[3]) > 1e-3
 
 
+@pytest.mark.slow
 def test_every_turn_and_passage_counts_however_many_there_are(tmp_path, cli):
     cli(*job_of("dialogue", tmp_path), "train.max_updates=1", "run.dir=run")
     model, talk = seqtrain.load("run"), {"turns": WORDS[:4], "passages": WORDS[4:9]}

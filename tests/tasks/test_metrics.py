@@ -55,6 +55,7 @@ def examples_of(alphabet, references=3):
     return st.lists(example, min_size=1, max_size=6).map(lambda e: list(zip(*e, strict=True)))
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(examples_of("abA.é") | examples_of("天气好a") | examples_of("いい天"), st.integers(1, 3))
 def test_bleu_chrf_and_ter_equal_sacrebleus_command(tmp_path_factory, examples, number):

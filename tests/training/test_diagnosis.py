@@ -38,6 +38,7 @@ def test_a_run_that_has_learnt_gets_no_such_warning(trained):
     assert not re.search("floor|warm-up|length cap|got worse", (trained / "train.log").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "metric",
     [

@@ -23,6 +23,7 @@ def training_pairs(arguments):
     return [(t["source"], t["target"]) for t in prepared(arguments).data.train.texts()]
 
 
+@pytest.mark.slow
 def test_one_command_takes_the_teachers_data_and_vocabulary(tmp_path, trained, cli):
     job = ["+recipe=distill", f"task.teacher=[{trained},{trained}]", *SMALL, "data.train.limit=40"]
     assert "train: 40 lines read" in cli(*job, "run.dir=run").err
@@ -41,11 +42,11 @@ def test_the_targets_are_the_teachers_outputs_and_an_interruption_loses_one_chun
     lesson.append(f"task.source_only={write_lines(tmp_path / 'more.txt', more)}")
     written, write = [], teaching._outputs
 
-    def counted(task, corpus):
+    def counted(tasks, corpus, places):
         written.append(len(corpus))
         if len(written) == 2:
             raise Interrupted(2)
-        return write(task, corpus)
+        return write(tasks, corpus, places)
 
     monkeypatch.setattr(teaching, "_CHUNK", 13)
     monkeypatch.setattr(teaching, "_outputs", counted)
@@ -57,6 +58,7 @@ def test_the_targets_are_the_teachers_outputs_and_an_interruption_loses_one_chun
     assert written == [13, 13, 13, 4, 2]
 
 
+@pytest.mark.slow
 def test_a_student_resumes_exactly_and_only_with_its_teacher(trained, lesson, cli, crash, refused):
     shutil.copytree(trained / "model", "teacher")
     job = [*lesson, "task.teacher=teacher", "task.consistency=1", "train.save_every=2"]
@@ -84,9 +86,9 @@ def test_a_mistake_is_refused_and_a_check_ends_before_the_teacher_writes_the_cor
 ):
     written, write = [], teaching._outputs
 
-    def counted(task, corpus):
+    def counted(tasks, corpus, places):
         written.append(len(corpus))
-        return write(task, corpus)
+        return write(tasks, corpus, places)
 
     monkeypatch.setenv("SEQTRAIN_CACHE", "empty")
     monkeypatch.setattr(teaching, "_outputs", counted)
@@ -98,6 +100,7 @@ def test_a_mistake_is_refused_and_a_check_ends_before_the_teacher_writes_the_cor
     assert written[-1] == 30
 
 
+@pytest.mark.slow
 def test_another_host_takes_the_teachers_outputs_from_the_run(lesson, cli, crash, monkeypatch):
     crash(3, *lesson, "train.save_every=2", "run.dir=run")
     monkeypatch.setenv("SEQTRAIN_CACHE", "elsewhere")

@@ -33,6 +33,7 @@ def test_automatic_values_are_gentle_and_the_last_lines_compare(tmp_path, adapti
     assert not (tmp_path / "run/checkpoints/update-00000000").exists()
 
 
+@pytest.mark.slow
 def test_the_starting_model_wins_if_training_only_harms(tmp_path, trained, adapting, cli, crash):
     job = [*adapting, "optim.lr=3e-2", "train.max_updates=12", "train.valid_every=4"]
     log = cli(*job, "run.dir=run").err

@@ -51,6 +51,7 @@ def test_a_gain_in_the_score_or_in_the_loss_counts(scores, losses, expected):
     assert has_stopped_gaining(Validations(history=history, maximizes=True)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gains", "held", "end"), [(4, 12, 24), (12, 20, 40), (99, 30, 60)])
 def test_it_anneals_for_as_long_as_it_has_gained(job, cli, gains_until, gains, held, end):
     gains_until(gains)
@@ -63,6 +64,7 @@ def test_it_anneals_for_as_long_as_it_has_gained(job, cli, gains_until, gains, h
     assert ("was still improving" in said) == (end == 60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("update", [11, 12, 17])
 def test_a_resume_decides_as_the_unbroken_run_does(job, cli, crash, gains_until, update):
     gains_until(4)
@@ -72,6 +74,7 @@ def test_a_resume_decides_as_the_unbroken_run_does(job, cli, crash, gains_until,
     assert_same_run("run", "unbroken")
 
 
+@pytest.mark.slow
 def test_an_annealed_run_is_finished_and_says_how_to_go_on(job, cli, gains_until):
     gains_until(4)
     cli(*job, *CEILING, "run.dir=run")
@@ -81,6 +84,7 @@ def test_an_annealed_run_is_finished_and_says_how_to_go_on(job, cli, gains_until
     assert len(rows("run", "train")) == 48
 
 
+@pytest.mark.slow
 def test_a_limit_that_cuts_the_gains_short_comes_with_the_command_to_go_on(job, cli, gains_until):
     gains_until(9)
     said = cli(*job, "train.max_updates=8", "train.valid_every=2", "run.dir=run").err

@@ -45,6 +45,7 @@ def test_a_run_that_stops_after_every_update_is_bit_identical(job, cli, crash, k
     assert_same_run("run", "unbroken")
 
 
+@pytest.mark.slow
 def test_rows_after_the_checkpoint_are_written_once(job, cli, crash):
     job = [*job, "train.save_every=null"]
     cli(*job, "run.dir=unbroken")
@@ -85,6 +86,7 @@ def test_the_clock_saves_too(tmp_path, job, crash):
     assert list(RunFolder(tmp_path / "run").checkpoints()) == [2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "key", ["optim.lr=0.5", "seed=2", "batch.tokens=61", "train.max_updates=4", "optim=sgd"]
 )
@@ -101,11 +103,13 @@ def test_a_folder_with_other_peoples_files_is_refused(tmp_path, job, refused):
     assert "not a run's" in refused(*job, "run.dir=run")
 
 
+@pytest.mark.slow
 def test_a_start_that_was_refused_does_not_block_the_corrected_one(job, cli, refused):
     refused(*job, "run.dir=run", "train.best_by=blue")
     cli(*job, "run.dir=run", "train.best_by=bleu")
 
 
+@pytest.mark.slow
 def test_changed_data_is_refused_but_moved_data_is_not(tmp_path, job, cli, crash, refused):
     crash(5, *job, "run.dir=run")
     shutil.copy(tmp_path / "train.source", tmp_path / "moved")
@@ -114,6 +118,7 @@ def test_changed_data_is_refused_but_moved_data_is_not(tmp_path, job, cli, crash
     cli("resume", "run", "data.train.source=moved")
 
 
+@pytest.mark.slow
 def test_a_finished_run_says_so_and_can_be_made_longer_from_anywhere(
     tmp_path, job, cli, monkeypatch
 ):
@@ -141,6 +146,7 @@ def test_a_finished_run_says_so_and_can_be_made_longer_from_anywhere(
     ]
 
 
+@pytest.mark.slow
 def test_corpora_and_validation_sets_keep_their_stored_order(tmp_path, job, cli, crash, refused):
     job = [key for key in job if not key.startswith("data.")]
     named = [
@@ -158,6 +164,7 @@ def test_corpora_and_validation_sets_keep_their_stored_order(tmp_path, job, cli,
     assert_same_run("run", "unbroken")
 
 
+@pytest.mark.slow
 def test_a_retuned_shipped_recipe_yields_but_the_users_own_does_not(
     tmp_path, job, cli, crash, refused, monkeypatch
 ):
@@ -178,6 +185,7 @@ def test_a_retuned_shipped_recipe_yields_but_the_users_own_does_not(
     assert_same_run("run", "unbroken")
 
 
+@pytest.mark.slow
 def test_sampling_stays_on_without_dropout_be_that_chosen_or_typed(job, cli, crash, monkeypatch):
     monkeypatch.setattr(sizes, "SIZES", [replace(sizes.SIZES[0], dropout=0.0)])
     job = [key for key in job if not key.startswith("model.dropout")]
@@ -193,6 +201,7 @@ def test_sampling_stays_on_without_dropout_be_that_chosen_or_typed(job, cli, cra
     assert_same_run("typed", "unbroken")
 
 
+@pytest.mark.slow
 def test_a_limit_changes_to_anything_not_yet_passed_and_one_kind_replaces_another(
     job, cli, crash, refused
 ):
@@ -211,6 +220,7 @@ def test_a_limit_changes_to_anything_not_yet_passed_and_one_kind_replaces_anothe
     assert last()["update"] == 23
 
 
+@pytest.mark.slow
 def test_new_test_data_is_scored_once_and_an_early_stop_says_why_nothing_trains(tmp_path, job, cli):
     job = [*job, "optim.lr=0", "train.patience=1", "run.dir=run"]
     cli(*job)
@@ -224,6 +234,7 @@ def test_new_test_data_is_scored_once_and_an_early_stop_says_why_nothing_trains(
     assert rows("run") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["repeated", "resume"])
 def test_a_project_that_has_moved_resumes(tmp_path, job, cli, crash, monkeypatch, command):
     cli(*job, "train.max_updates=1", "run.dir=old/parent")

@@ -81,6 +81,7 @@ def test_every_example_is_trained_on_once_an_epoch(job, cli):
     assert (last["epoch"], last["examples"], last["target_tokens"]) == (2, 120, 2 * tokens)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vocab", ["sentencepiece", "char", "word"])
 def test_odd_text_in_validation_is_counted_and_stays_text(tmp_path, job, cli, vocab):
     valid = write_split(tmp_path, "valid", [("😀 <img src=x> **a** \x1b[2J", "😀"), ("", "a")])
@@ -153,12 +154,14 @@ def test_a_terminal_gets_a_bar_with_the_time_left(job):
     assert re.search(r"\rtraining +\d+% \|.*left", shown.decode())
 
 
+@pytest.mark.slow
 def test_a_timed_run_anneals_towards_its_end(job, cli):
     cli(*job, "run.dir=run", "train.max_minutes=0.02")
     rates = [row["lr"] for row in rows("run", "train")]
     assert 0 < rates[-1] < max(rates)
 
 
+@pytest.mark.slow
 def test_best_and_newest_checkpoints_survive_and_patience_stops_the_run(tmp_path, job, cli):
     keys = ["task.scores=[5,1,2,3,4,6,7,8,9]", "train.best_by=scripted", "train.valid_every=1"]
     test = write_split(tmp_path, "test", toy_pairs(7, 1))
@@ -189,6 +192,7 @@ def test_clipping_bounds_the_step_and_the_logged_norm_is_the_raw_one(job, cli):
     assert rows("after", "train")[0]["grad_norm"] > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_half_precision_skips_nothing_and_follows_float32(job, cli, precision):
     job = [*job, "train.max_updates=4"]
@@ -241,6 +245,7 @@ def test_a_signal_while_the_vocabulary_is_built_is_not_blamed_on_the_text(job, c
     )
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_each_job_a_folder(tmp_path, job, cli):
     cli("--multirun", *job, "train.max_updates=1", "optim=sgd,adamw", "run.dir=sweep")
     kinds = [
@@ -263,6 +268,7 @@ def loss_scale(run):
     return json.loads((newest / "state.json").read_text())["state"]["loss_scale"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["task.nan=[20]", f"task.poison={list(range(20, 37))}"])
 def test_one_bad_batch_leaves_the_float16_scale_alone(tmp_path, job, cli, fault):
     job = [*job, "parallel.precision=float16", "train.max_updates=22", SCRIPTED]

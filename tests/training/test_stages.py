@@ -50,6 +50,7 @@ def table(name):
     return list(map(json.loads, Path(f"run/stages/corpora/{name}.jsonl").read_text().splitlines()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "winner", "verdicts"),
     [
@@ -68,6 +69,7 @@ def test_a_stage_is_kept_only_if_it_gains(job, cli, scores, given, winner, verdi
     assert [len(rows(f"run/{name}", "train")) for name in STAGES] == [16, 4, 8, 1]
 
 
+@pytest.mark.slow
 def test_held_out_and_test_lines_are_not_back_translated(job, cli, tmp_path):
     own = [key for key in job if not key.startswith("data.valid")]
     test = write_split(tmp_path, "test", [("owl", TEXT[0].title())])
@@ -84,6 +86,7 @@ def test_held_out_and_test_lines_are_not_back_translated(job, cli, tmp_path):
     assert len(seqtrain.load("run").predict(["red fox"])) == 1
 
 
+@pytest.mark.slow
 def test_it_resumes_in_every_stage(job, cli, crash, refused):
     job = [*job, "train.max_updates=68"]
     cli(*job, "run.dir=unbroken")
@@ -102,6 +105,7 @@ def test_it_resumes_in_every_stage(job, cli, crash, refused):
     assert len(rows("run", "train")) == 3
 
 
+@pytest.mark.slow
 def test_each_stage_starts_at_the_best_score_so_far_on_the_same_held_out_pairs(job, cli, crash):
     own = [key for key in job if not key.startswith("data.valid")] + ["train.best_by=loss"]
     crash(15, *own, "seed=5", "run.dir=run")
@@ -110,6 +114,7 @@ def test_each_stage_starts_at_the_best_score_so_far_on_the_same_held_out_pairs(j
     assert (mixed[0], last[0]) == pytest.approx((min(plain), min(mixed)))
 
 
+@pytest.mark.slow
 def test_what_later_stages_build_on_cannot_change(job, cli, crash, refused):
     cli(*job, "run.dir=run", "data.monolingual=null")
     assert read_config_file(Path("run"))[0]["task.consistency"] > 0
@@ -123,6 +128,7 @@ def test_an_ordinary_run_keeps_out_of_the_folder(job, crash, refused):
     assert "holds a run in stages" in refused("+recipe=translation", *job[1:-1], "run.dir=run")
 
 
+@pytest.mark.slow
 def test_later_stages_get_a_fitting_schedule_and_what_a_resume_types(job, cli, crash):
     crash(9, *job, "schedule.min_lr=0.015", "schedule.warmup_updates=8", "run.dir=run")
     crash(3, "resume", "run")
@@ -133,6 +139,7 @@ def test_later_stages_get_a_fitting_schedule_and_what_a_resume_types(job, cli, c
         assert keys["schedule.warmup_updates"] <= keys["train.max_updates"]
 
 
+@pytest.mark.slow
 def test_a_line_that_the_reverse_model_cannot_read_is_left_out(job, cli):
     write_lines(Path("mono"), ["FOX " * 2000, *TEXT[:20]])
     cli(*job, "decode.split_sentences=true", "run.dir=run")
@@ -145,11 +152,13 @@ def test_minutes_leave_the_plain_model_its_ceiling(job):
     assert train.until_plateau and train.max_epochs
 
 
+@pytest.mark.slow
 def test_even_a_budget_of_no_time_reaches_every_stage(job, cli):
     cli(*job, "train.max_updates=null", "train.max_minutes=0.002", "run.dir=run")
     assert rows("run/stages/reverse", "train") and rows("run", "valid")
 
 
+@pytest.mark.slow
 def test_the_stages_share_the_minutes(job, cli, crash):
     crash(1, *job, "train.max_minutes=100", "run.dir=run")  # before its first checkpoint
     cli("resume", "run")

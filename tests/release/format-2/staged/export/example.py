@@ -1,8 +1,10 @@
 # Unlike in seqtrain predict, the steps around the model are left out: decode.split_sentences.
-import math, unicodedata
-import ctranslate2, sentencepiece
+import unicodedata
 
-folder = 'export'
+import ctranslate2
+import sentencepiece
+
+folder = "export"
 source = sentencepiece.SentencePieceProcessor(folder + "/source.spm")
 target = sentencepiece.SentencePieceProcessor(folder + "/target.spm")
 translator = ctranslate2.Translator(folder)
@@ -22,7 +24,46 @@ def translate(text):
         max_input_length=0,
         min_decoding_length=1,
         max_decoding_length=6,
-        suppress_sequences=[[target.id_to_piece(id)] for id in [0, 1, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 130]],
+        suppress_sequences=[
+            [target.id_to_piece(id)]
+            for id in [
+                0,
+                1,
+                3,
+                4,
+                5,
+                6,
+                7,
+                8,
+                9,
+                10,
+                11,
+                12,
+                13,
+                14,
+                15,
+                16,
+                17,
+                18,
+                19,
+                20,
+                21,
+                22,
+                23,
+                24,
+                25,
+                26,
+                27,
+                28,
+                29,
+                30,
+                31,
+                32,
+                33,
+                34,
+                130,
+            ]
+        ],
     )
     return target.decode(result[0].hypotheses[0])
 
