@@ -29,13 +29,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def environment(tmp_path_factory):
+def environment(tmp_path_factory, closed_port):
     os.environ.pop("SEQTRAIN_DATA_MIRROR", None)
     os.environ.update(
         SEQTRAIN_CACHE=str(tmp_path_factory.mktemp("cache")),
         PYTHONPATH=str(ROOT),
         OMP_NUM_THREADS="1",
         GLOO_SOCKET_IFNAME="lo",
+        https_proxy=f"http://127.0.0.1:{closed_port}",  # so that no download leaves the machine
     )
     torch.set_num_threads(1)
 
@@ -75,7 +76,7 @@ def job(tmp_path):
     return toy_job(tmp_path)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def closed_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
