@@ -64,6 +64,7 @@ def train(
     """
     from seqtrain.config.compose import compose
     from seqtrain.config.overrides import as_arguments
+    from seqtrain.training.code import require_reloaded
     from seqtrain.training.stages import start
 
     if isinstance(overrides, Mapping):
@@ -77,7 +78,9 @@ def train(
             files = {"source": None, "target": None, "path": table_of(data, split)}
             arguments = [*as_arguments({"data": {split: files}}), *arguments]
     with console() if verbose else quietly_but_for_warnings(with_bar=is_watched()):
-        return Run(start(compose([f"+recipe={os.fspath(recipe)}", *arguments])).path)
+        request = compose([f"+recipe={os.fspath(recipe)}", *arguments])
+        require_reloaded(request.config)
+        return Run(start(request).path)
 
 
 def load(

@@ -60,6 +60,18 @@ class Config:
     decode: DecodeConfig
 
     @property
+    def share_of_minutes(self) -> float:
+        """Of `train.max_minutes`. The first of several stages leaves the rest to the others."""
+        if not self.train.in_stages:
+            return 1.0
+        return 0.5 if self.data.monolingual else 0.8
+
+    @property
+    def own_minutes(self) -> float | None:
+        budget = self.train.max_minutes
+        return None if budget is None else budget * self.share_of_minutes
+
+    @property
     def sections(self) -> list[Section]:
         return [getattr(self, field.name) for field in fields(self) if field.name != "seed"]
 

@@ -143,8 +143,12 @@ def _convert_section(hint: Any, values: Any, key: str, rules: Mapping[str, Any])
     if not isinstance(values, dict):
         example = _settable(hint)[0] if is_dataclass(hint) and _settable(hint) else "NAME"
         raise UserError(
-            f"{key}={shown(values)}: {key} is a section. Set a key in it, such as {key}.{example}. "
-            "A recipe chooses an option under defaults, as in `override /optim: sgd`."
+            f"{key}={shown(values)}: {key} is a section. Set a key in it, such as {key}.{example}."
+            + (
+                f" A recipe chooses an option in its defaults: override /{key}: {values}."
+                if key in KINDS
+                else ""
+            )
         )
     if get_origin(hint) is dict:
         given = {name: value for name, value in values.items() if value is not None}

@@ -89,6 +89,6 @@ class OnDemand:
         rows = buffer.view(weight.dtype).view(-1, *weight.shape[1:])
         own = rows[local_rows(weight)]
         own[: len(local(weight))] = local(weight)
-        gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)  # new since 2.11
+        gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor  # in 2.11
         gather(rows, own)
         return rows[: len(weight)]

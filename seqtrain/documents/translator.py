@@ -23,8 +23,8 @@ _AT_ONCE = 1000  # units
 _STAND_IN = "\ufffc"
 _TAG = regex.compile(r"(</?g\d+>|\{\d+\})")
 _SPACE = regex.compile(r"(\s+)")
-_AFTER_A_MARK = regex.compile(r"\p{P}++(?=\s|$)")
-_BEFORE_A_MARK = regex.compile(r"""(?<!\S)['"\p{Pi}\p{Ps}]++$""")
+_AFTER_A_MARK = regex.compile(r"\p{P}++(?=\s|$)|\p{Pe}++")
+_BEFORE_A_MARK = regex.compile(r"""(?<!\S)['"\p{Pi}\p{Pf}]++$|\p{Ps}++$""")
 
 
 @dataclass

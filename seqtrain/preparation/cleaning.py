@@ -188,8 +188,9 @@ def clean(
                     fates["kept"] += 1
                     kept.add(row)
     reading.log_findings()
+    languages = languages_of(files, format, list(reading.languages))
     if not fates["kept"]:
         log.warning("no pair is left. %s has the reasons", folder / "rejects.jsonl")
-    for source, target in filter(all, languages_of(files, format, list(reading.languages))[:1]):
-        log.info("to train, add data.source_language=%s data.target_language=%s", source, target)
+    elif len(languages) == 1 and all(languages[0]):
+        log.info("to train, add data.source_language=%s data.target_language=%s", *languages[0])
     return fates

@@ -15,7 +15,6 @@ from seqtrain.store.kinds import Kind, kind_of
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training.named_files import relocated
 from seqtrain.training.resume import continued
-from seqtrain.training.stages import first_request
 
 
 def folder_of_job(
@@ -28,7 +27,7 @@ def folder_of_job(
     """
     names = itertools.chain([numbered], (Path(f"{numbered}_{n}") for n in itertools.count(2)))
     taken = []
-    while kind_of(free := next(names)) is not Kind.EMPTY:
+    while kind_of(RunFolder(free := next(names)).first_stage.path) is not Kind.EMPTY:
         taken.append(free)
     runs = [*taken, *(run for run in earlier if run.parent == numbered.parent)]
     return next((run for run in runs if _is_run_of(run, request, swept)), free)
@@ -48,7 +47,7 @@ def _as_asked(run: Path) -> Keys:
 
 def _is_run_of(path: Path, request: Request, swept: Collection[str]) -> bool:
     folder = RunFolder(path).first_stage
-    request = first_request(request, RunFolder(path))
+    request = request.into(folder.path)
     wanted = keys_of(request.config)
     try:
         continued(relocated(read_config(folder.path, named_code(wanted)), folder), request, folder)

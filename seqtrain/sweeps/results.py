@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from seqtrain.keys import Keys
 from seqtrain.store.config_file import Record, read_config_file
 from seqtrain.store.files import DamagedError, read_json
 from seqtrain.store.kinds import Kind, find_run, kind_of
-from seqtrain.store.layout import BEST, METRICS
+from seqtrain.store.layout import BEST, METRICS, STAGES
 from seqtrain.store.run_folder import RunFolder, read_record
 from seqtrain.tasks.metrics import HIGHER_IS_BETTER
 
@@ -37,7 +37,8 @@ class Result:
 
 def runs_inside(folder: Path) -> list[Path]:
     children = folder.iterdir() if folder.is_dir() else ()
-    return sorted((path for path in children if kind_of(path) in RUN_KINDS), key=natural_order)
+    runs = (path for path in children if kind_of(RunFolder(path).first_stage.path) in RUN_KINDS)
+    return sorted(runs, key=natural_order)
 
 
 def runs_in(folder: Path) -> list[Path]:
@@ -49,6 +50,26 @@ def runs_in(folder: Path) -> list[Path]:
 
 
 def read_result(folder: Path) -> Result:
+    """A run in stages has the keys of its first, the scores of its last, and the cost of all."""
+    whole = RunFolder(folder)
+    if whole.first_stage == whole:
+        return _of_one_run(folder)
+    stages = [_of_one_run(path) for path in runs_inside(whole / STAGES)]
+    first = _of_one_run(whole.first_stage.path)
+    last = replace(first, folder=folder, finished=False)
+    if kind_of(folder) in RUN_KINDS:
+        last = _of_one_run(folder)
+        stages.append(last)
+    return replace(
+        last,
+        keys=first.keys | {k: v for k, v in last.keys.items() if k.startswith("data.test.")},
+        record=replace(first.record, fingerprints=last.record.fingerprints),
+        updates=sum(stage.updates for stage in stages),
+        minutes=sum(stage.minutes for stage in stages),
+    )
+
+
+def _of_one_run(folder: Path) -> Result:
     run = RunFolder(folder)
     keys, record = read_config_file(folder)
     rows = _rows(run)

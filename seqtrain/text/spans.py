@@ -62,7 +62,9 @@ GUESSED = {
         r"(?:/|(?<!\.))|[A-Z]:\\[A-Za-z0-9_.\\-]+(?<!\.))",
         "dotted name": r"(?<![\w.])[A-Z][A-Za-z]{2,}+(?:\.[A-Z][A-Za-z]{2,}+)++(?!\w)",
         "named argument": r"(?<!\S):[a-z][a-z_]+",
-        "option": r"(?<![\w-])--[a-z][a-z0-9-]+|(?<![^\s\[('\"])-[A-Za-z](?![\w-]|['\u2019]\w)",
+        "option": r"(?<![\w-])--[a-z][a-z0-9-]+",
+        # Not the dash before a line of dialogue, as in `-I think so`.
+        "short option": r"(?<![^\s\[('\"])-(?:[a-z](?![\w-]|['\u2019]\w)|[A-Z](?=, --|\]))",
         "constant": rf"(?<!{_SPACED})[A-Z]{{2,}}+(?:_[A-Z0-9]++)++(?!{_SPACED})",
     }.items()
 }

@@ -255,7 +255,7 @@ def _settings(stored: Stored) -> LoopSettings:
     train = config.train
     assert train.max_epochs != "auto" and train.valid_every != "auto"
     return LoopSettings(
-        limits=Limits(train.max_updates, train.max_epochs, train.max_minutes),
+        limits=Limits(train.max_updates, train.max_epochs, config.own_minutes),
         hold=hold_of(config),
         schedule=config.schedule,
         peak_lr=float(config.optim.lr),

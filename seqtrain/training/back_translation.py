@@ -57,8 +57,8 @@ def read_monolingual(config: Config, sources: Sources) -> Selection | None:
     inputs = FieldSet(pairs.fields.inputs, {})
     files = Files(inputs.names, aligned=(expand(config.data.monolingual, "data.monolingual"),))
     for path in files.paths:
-        source = Source(path, inputs.names, config.data.format(), Reading())
-        if not format_of(source).side and (kind := looks_like(source)):
+        file = Source(path, inputs.names, config.data.format(), Reading())
+        if not format_of(file).side and (kind := looks_like(file)):
             raise UserError(
                 f"data.monolingual: {path} looks like {kind}. Give a file that holds nothing but "
                 "one sentence a line."
@@ -70,8 +70,9 @@ def read_monolingual(config: Config, sources: Sources) -> Selection | None:
             f"data.monolingual: the lines of {files.paths[0]} are those of the validation or test "
             "data. Give other text."
         )
-    wrong, right = (commonest_language(_sample(pairs, f, _JUDGED)) for f in pairs.fields.names)
-    if commonest_language(lines) == wrong != right and "languages" not in config.data.allow:
+    source, target = (commonest_language(_sample(pairs, f, _JUDGED)) for f in pairs.fields.names)
+    is_like_sources = source != target and commonest_language(lines) == source
+    if is_like_sources and "languages" not in config.data.allow:
         raise UserError(
             f"data.monolingual: {files.paths[0]} looks like the sources, and has to be in the "
             "language of the targets. If it is, set data.allow=[languages]."
@@ -99,6 +100,7 @@ def usable_lines(text: Selection, sources: Sources, most: int, seed: int) -> Ite
         "data.monolingual: of a sample of %s, %s left out for being in validation or the test",
         count(len(sample), "line"), f"{len(sample) - len(usable):,}",
     )  # fmt: skip
+    np.random.default_rng(seed).shuffle(usable)  # since time may run out before the last
     return ({field: line} for line in usable)
 
 

@@ -34,9 +34,10 @@ class Position:
     plateau: float | None
 
     @classmethod
-    def of(cls, state: State, plan: Plan) -> "Position":
+    def of(cls, config: Config, state: State, plan: Plan) -> "Position":
         epochs = state.epoch - 1 + state.step / len(plan.epoch(state.epoch))
-        amounts = state.update, epochs, state.elapsed / 60, state.validations.without_gain
+        minutes = state.elapsed / 60 / config.share_of_minutes
+        amounts = state.update, epochs, minutes, state.validations.without_gain
         return cls(dict(zip((*LIMITS, _PATIENCE), amounts, strict=True)), state.plateau)
 
     def reached(self, config: Config) -> dict[str, float]:
@@ -101,7 +102,7 @@ def describe_end(config: Config, earlier: Config, position: Position, folder: Ru
 
 def advice_to_go_on(config: Config, state: State, plan: Plan, folder: RunFolder) -> str | None:
     """For a run that has just ended, if a limit has cut its gains short."""
-    position = Position.of(state, plan)
+    position = Position.of(config, state, plan)
     reached = [key for key in position.reached(config) if key in LIMITS]
     has_met_plateau = config.train.until_plateau and state.plateau
     if not reached or has_met_plateau or not was_still_gaining(state.validations, state.update):

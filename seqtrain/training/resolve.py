@@ -66,7 +66,7 @@ def resolve(
 def for_corpus(config: Config, corpus: Corpus, hardware: Hardware) -> Keys:
     """The model and its training. What the model's own config asks for comes first."""
     tokens = int(corpus.sizes.sum())
-    minutes = config.train.max_minutes
+    minutes = config.own_minutes
     scale = Scale(
         corpus.parts[0].vocabulary,
         tokens,

@@ -44,20 +44,11 @@ class Stage:
 
 REVERSE = Stage("reverse", updates=0.25, rate=0.7, dropout=0.5, minutes=0.2)
 BACK_TRANSLATION = Stage("back-translation", updates=0.5, rate=0.5, dropout=0.5, minutes=0.65)
-LAST = Stage("real pairs", updates=1 / 64, rate=0.025, dropout=0.5, minutes=0.05)  # more forgets
+# More updates would undo a part of what back-translation has gained.
+LAST = Stage("real pairs", updates=1 / 64, rate=0.025, dropout=0.5, minutes=0.05)
 _ONLY = replace(LAST, updates=0.25, rate=0.2, minutes=1.0)  # without the other two, and with R-Drop
 _WRITING_MINUTES = 0.1  # the rest of them
 _CONSISTENCY = 1.5
-
-
-def plain_share(config: Config) -> float:
-    """The plain model's share of `train.max_minutes`."""
-    return 0.5 if config.data.monolingual else 0.8
-
-
-def with_minutes_times(config: Config, factor: float) -> Config:
-    minutes = config.train.max_minutes
-    return replace(config, train=replace(config.train, max_minutes=minutes and factor * minutes))
 
 
 @dataclass(frozen=True)
@@ -73,9 +64,7 @@ class StageConfigs:
     @property
     def _minutes_left(self) -> float | None:
         budget = self.plain.train.max_minutes
-        return (
-            None if budget is None else budget / plain_share(self.plain) - self.state.elapsed / 60
-        )
+        return None if budget is None else budget - self.state.elapsed / 60
 
     def reverse(self) -> Config:
         valid = next(iter(self.sources.valid.values()))

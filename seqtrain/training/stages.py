@@ -5,9 +5,9 @@
     stages/back-translation   from plain, on the pairs and on what reverse makes of monolingual text
     the run's folder itself   from the best so far, on the real pairs alone
 
-Each later run validates its starting model, and keeps that unless it finds a better one. So the
-last holds the best of them all. Its config follows from what the earlier runs have stored, so
-repeating the command finds the stage to go on with.
+Each later run validates its starting model, and keeps that unless it finds one as good or better.
+So the last holds the best of them all. Its config follows from what the earlier runs have stored,
+so repeating the command finds the stage to go on with.
 """
 
 import os
@@ -18,7 +18,7 @@ from pathlib import Path
 from seqtrain.config.compose import Request, override
 from seqtrain.config.plugins import named_code
 from seqtrain.config.schema import Config
-from seqtrain.config.stored import Stored, read_config
+from seqtrain.config.stored import Stored, read_config, write_config
 from seqtrain.config.tree import keys_of, to_config
 from seqtrain.distributed.devices import Hardware, under_torchrun
 from seqtrain.engine.state import State, read_state
@@ -32,17 +32,16 @@ from seqtrain.store.run_folder import RunFolder
 from seqtrain.training import start as one_run
 from seqtrain.training.back_translation import read_monolingual
 from seqtrain.training.languages import read_in_languages
-from seqtrain.training.named_files import SPLIT_FILES, relocated
+from seqtrain.training.named_files import INPUTS, SPLIT_FILES, relocated
 from seqtrain.training.prepare import require_same_data
 from seqtrain.training.resume import BOOKKEEPING, HARDWARE, LIMITS, continued
+from seqtrain.training.sources import Sources
 from seqtrain.training.stage_configs import (
     BACK_TRANSLATION,
     LAST,
     REVERSE,
     Stage,
     StageConfigs,
-    plain_share,
-    with_minutes_times,
 )
 from seqtrain.training.train_log import log_file
 from seqtrain.training.vocabularies import build_vocabulary
@@ -81,16 +80,8 @@ def check(request: Request) -> None:
         has_text = _Stages(request, folder, None).monolingual
         later = [REVERSE, BACK_TRANSLATION, LAST] if has_text else [LAST]
         print(f"stages: {PLAIN}, {', '.join(s.name for s in later)}. This is the plan of the first")
-        request = first_request(request, folder)
+        request = request.into(folder.stage(PLAIN).path)
     one_run.check(request)
-
-
-def first_request(request: Request, folder: RunFolder) -> Request:
-    """That of the run's first stage, which may be its only one."""
-    if not request.config.train.in_stages:
-        return request.into(folder.path)
-    config = with_minutes_times(request.config, plain_share(request.config))
-    return replace(request, config=config).into(folder.stage(PLAIN).path)
 
 
 def resumption(run: Path, overrides: Sequence[str], trust: bool) -> Request:
@@ -101,8 +92,6 @@ def resumption(run: Path, overrides: Sequence[str], trust: bool) -> Request:
     require_trainable(origin.path)
     stored = relocated(read_config(origin.path, trust), origin)
     config = Request(stored.config).into(origin.last_stage.path).config
-    if config.train.in_stages:
-        config = with_minutes_times(config, 1 / plain_share(config))
     if under_torchrun():
         config = replace(config, parallel=replace(config.parallel, devices="auto"))
     request = override(config, overrides)
@@ -121,6 +110,14 @@ def _has_begun(folder: RunFolder) -> bool:
     return require_trainable(folder.path) is not Kind.EMPTY
 
 
+def _require_one_vocabulary(config: Config, sources: Sources) -> None:
+    if not build_vocabulary(config, sources.train, sources.tags).shared:
+        raise UserError(
+            "data.monolingual needs one vocabulary for both sides (vocab.shared=true), for the "
+            "reverse model."
+        )
+
+
 class _Stages:
     def __init__(self, request: Request, folder: RunFolder, hardware: Hardware | None) -> None:
         """It finds all that would otherwise fail only after the first stage."""
@@ -128,7 +125,8 @@ class _Stages:
             raise UserError("train.in_stages starts its own ranks. Run it without torchrun.")
         if _has_begun(folder) and folder.first_stage == folder:
             raise UserError(f"run.dir: {folder.path} holds a run without stages. Choose another.")
-        self._request = first_request(request, folder)
+        self._request = request.into(folder.stage(PLAIN).path)
+        self._folder = folder
         self._hardware = hardware
         self._plain = folder.stage(PLAIN)
         self._later = {stage: folder.stage(stage.name) for stage in (REVERSE, BACK_TRANSLATION)}
@@ -138,13 +136,8 @@ class _Stages:
         self._sources, _ = read_in_languages(config)
         if has_begun:
             require_same_data(self._stored(self._plain).record, self._sources, self._plain)
-        elif (
-            config.data.monolingual and not build_vocabulary(config, self._sources.train, []).shared
-        ):
-            raise UserError(
-                "data.monolingual needs one vocabulary for both sides (vocab.shared=true), for "
-                "the reverse model."
-            )
+        elif config.data.monolingual:
+            _require_one_vocabulary(config, self._sources)
         self.monolingual = read_monolingual(config, self._sources)
 
     def _stored(self, folder: RunFolder) -> Stored:
@@ -159,14 +152,23 @@ class _Stages:
             log.info("stage: %s", PLAIN)
             one_run.start(self._request, self._hardware)
         self._hold_to_monolingual()
+        config = self._plain_config()
+        self._remember_files(config)
         state = _state(self._plain)
-        folder = self._later[LAST]
-        return StageConfigs(folder, self._plain_config(), state, self._sources, self.monolingual)
+        return StageConfigs(self._folder, config, state, self._sources, self.monolingual)
+
+    def _remember_files(self, config: Config) -> None:
+        """The next resume starts from the plain run's config, though that run has finished."""
+        stored = self._stored(self._plain)
+        files = {k: v for k, v in keys_of(config).items() if matches(k, (*INPUTS, "data.test.*"))}
+        with_files = to_config(keys_of(stored.config) | files)
+        if with_files != stored.config:
+            write_config(self._plain.path, replace(stored, config=with_files))
 
     def _hold_to_monolingual(self) -> None:
         """It may change until a later stage has begun."""
-        record = self._later[LAST] / STAGES / "monolingual.json"
-        now = {"fingerprint": self.monolingual and self.monolingual.texts.fingerprint}
+        record = self._folder / STAGES / "monolingual.json"
+        now = {"fingerprint": self.monolingual.texts.fingerprint if self.monolingual else None}
         if not any(map(_has_begun, self._later.values())):
             write_json(record, now)
         elif read_json(record)["fingerprint"] != now["fingerprint"]:

@@ -36,7 +36,6 @@ from seqtrain.store.best_model import BestModel
 from seqtrain.store.files import PARTIAL
 from seqtrain.store.kinds import Kind, kind_of, require_trainable
 from seqtrain.store.run_folder import RunFolder
-from seqtrain.training.code import require_reloaded
 from seqtrain.training.distillation import (
     Teaching,
     rewrites_corpus,
@@ -104,7 +103,6 @@ def folder_of(config: Config) -> RunFolder:
 
 def _require_importable(config: Config, hardware: Hardware) -> None:
     """The launcher's ranks are new processes, which do not run the user's script or notebook."""
-    require_reloaded(config)
     if not hardware.needs_launcher:
         return
     for name in named_code(keys_of(config)):
@@ -230,7 +228,7 @@ def _prepare(request: Request, folder: RunFolder, hardware: Hardware, teach: Tea
     if newest is None:
         return _Outlook(prepared)
     state = read_state(*newest)
-    position = Position.of(state, prepared.data.plan)
+    position = Position.of(prepared.stored.config, state, prepared.data.plan)
     stored = with_new_limits(prepared.stored, earlier.config, request.given, position, folder)
     prepared = replace(prepared, stored=stored)
     if not position.has_ended(stored.config):

@@ -56,7 +56,7 @@ def describe_plan(stored: Stored, data: Data, trainer: Trainer) -> Iterator[str]
             passes = share.drawn / share.examples
             yield f"  {part.name}: {share.drawn:,} examples per epoch, {passes:.2f} passes"
 
-    minutes = config.train.max_minutes
+    minutes = config.own_minutes
     updates = planned_updates(config.train.max_updates, config.train.max_epochs, plan)
     ends = []
     if updates:

@@ -374,7 +374,7 @@ def test_signs_that_cling_to_a_placeholder_stay_out_of_the_models_hands():
     def search(texts):
         return [Output(re.sub(r"\W", "", text).upper()) for text in texts]
 
-    (found,) = Translator(search, protects=False)([["Try '%s': or -s, --quiet"]])
-    assert (
-        "".join(getattr(part, "text", part) for part in found.parts) == "TRY '%s': OR -s, --quiet"
-    )
+    units = [["Try '%s': or -s, --quiet"], ["Datei »%s« fehlt"], ["-I think"]]
+    found = Translator(search, protects=False)(units)
+    texts = ["".join(getattr(part, "text", part) for part in each.parts) for each in found]
+    assert texts == ["TRY '%s': OR -s, --quiet", "DATEI »%s« FEHLT", "ITHINK"]

@@ -110,16 +110,20 @@ def test_scoring_a_teacher_does_not_strand_its_student(tmp_path, job, cli):
     assert rows("student", "train")[-1]["update"] == 3
 
 
-def test_a_module_that_was_edited_after_its_import_is_refused(job, cli, refused, monkeypatch):
+def test_a_module_that_was_edited_and_not_reloaded_is_refused(job, monkeypatch):
+    def train():
+        seqtrain.train("translation", [*job[1:], "task._target_=stale.Task", "train.max_updates=1"])
+
     monkeypatch.syspath_prepend(Path.cwd())
-    code = "import seqtrain\nclass Task(seqtrain.Seq2Seq):\n    def extra(self): return {}"
+    code = "import seqtrain\nSCALE = {}\nclass Task(seqtrain.Seq2Seq): pass"
     Path("stale.py").write_text(code.format(1))
     module = importlib.import_module("stale")
+    train()
     Path("stale.py").write_text(code.format(222))
-    job = [*job, "task._target_=stale.Task", "train.max_updates=1"]
-    assert "importlib.reload(stale)" in refused(*job)
+    with pytest.raises(seqtrain.UserError, match=r"importlib.reload\(stale\)"):
+        train()
     importlib.reload(module)
-    cli(*job)
+    train()
 
 
 def test_edited_code_is_refused_until_it_is_accepted(job, cli, refused, monkeypatch, tmp_path):

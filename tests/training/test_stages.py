@@ -163,7 +163,8 @@ def test_the_stages_share_the_minutes(job, cli, crash):
     crash(1, *job, "train.max_minutes=100", "run.dir=run")  # before its first checkpoint
     cli("resume", "run")
     plain, *later = (read_config_file(Path("run", s))[0]["train.max_minutes"] for s in STAGES)
-    assert plain == 50 and 80 < sum(later) < 100
+    assert plain == 100 and 80 < sum(later) < 100
+    assert "or 50 minutes" in Path("run/stages/plain/train.log").read_text()
 
 
 @pytest.mark.parametrize(
@@ -211,3 +212,27 @@ def test_a_sweep_finds_its_runs_again(job, cli):
     sweep = [*job, "data.monolingual=null", "--multirun", "seed=1,2", "run.dir=sweep"]
     assert cli(*sweep).out == cli(*sweep).out
     assert len(list(Path("sweep").glob("*/stages/plain"))) == 2
+    (row,) = json.loads(cli("compare", "sweep", "--over=seed", "--format=json").out)
+    assert row["runs"] == 2
+    assert [row["updates"] for row in json.loads(cli("compare", "sweep", "--format=json").out)] == [
+        20,
+        20,
+    ]
+
+
+@pytest.mark.slow
+def test_a_sweep_leaves_an_interrupted_job_its_folder(job, cli, crash):
+    sweep = [*job, "data.monolingual=null", "--multirun", "run.dir=sweep"]
+    crash(9, *job, "data.monolingual=null", "seed=1", "run.dir=sweep/0")
+    cli(*sweep, "seed=2,1")
+    assert len(list(Path("sweep").glob("*/stages/plain"))) == 2
+    assert "resuming" in Path("sweep/0/stages/plain/train.log").read_text()
+
+
+@pytest.mark.slow
+def test_test_data_that_a_resume_names_is_remembered(job, cli, crash, tmp_path):
+    crash(9, *job, "run.dir=run")
+    crash(3, "resume", "run")
+    crash(5, "resume", "run", *write_split(tmp_path, "test", toy_pairs(3, 7)))
+    cli("resume", "run")
+    assert len(rows("run", "test")) == 1
