@@ -3,7 +3,8 @@ defaults:
   - override /data: sigmorphon2022
   - override /vocab: char
 augment:
-  stems: 0.5
+  stems: 0.25
+  shuffle: 1.0
 vocab:
   decompose: true # Hangul syllables and accents come apart
 model:
@@ -12,7 +13,7 @@ model:
   ffn_dim: 256
   encoder_layers: 3
   decoder_layers: 2
-  dropout: 0.1
+  dropout: 0.2
 task:
   metrics: [sequence_error]
 batch:

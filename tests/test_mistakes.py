@@ -19,6 +19,7 @@ KEYS = {
         "vocab.extend=5": "needs a vocabulary to extend",
         "decode.copy_unknown=true vocab=sentencepiece": "needs vocab=char or vocab=word",
         "decode.replace_unk=true vocab=sentencepiece": "decode.replace_unk needs",
+        "augment.shuffle=1": "augment.shuffle needs data.features",
         "decode.protect=true": "trained with augment.copy above 0",
         "optim=lion": "unknown option optim=lion",
         "optim.kind=sgd": "Write optim=sgd",

@@ -1,6 +1,6 @@
 # None of the built-in transforms.
 # Choosing this option sets these keys even where a recipe has them.
-_wins_: [join, punctuation, lower, title, upper, typos, copy, hints, stems]
+_wins_: [join, punctuation, lower, title, upper, typos, copy, hints, stems, shuffle]
 
 # The share of examples that get another example appended.
 join: 0.0
@@ -20,5 +20,7 @@ copy: 0.0
 hints: 0.0
 # The share of examples with a made-up start of the stem that both sides share.
 stems: 0.0
+# The share of examples with their `data.features` in another order.
+shuffle: 0.0
 # Your own transforms by name, in order: each one's `_target_` and its arguments.
 transforms: {}

@@ -89,6 +89,8 @@ def _check_augment(config: Config) -> None:
             f"augment.{rates[0]} needs examples of one source text and one target text. Choose "
             "augment=none."
         )
+    if config.augment.shuffle and not config.data.features:
+        raise UserError("augment.shuffle needs data.features. Set augment.shuffle=0.")
     if config.augment.transforms and not fields.inputs:
         raise UserError("augment.transforms does not go with data.block_size. Remove it.")
 

@@ -36,10 +36,10 @@ def training_corpus(config: Config, train: Sequence[Selection], vocabulary: Voca
     variation = Variation(config.vocab.sampling_exponent, config.data.speeds if has_audio else ())
     drop_long = config.data.too_long == "drop"
     policy = Policy(limits, drop_long=drop_long, drop_unusable=True, variation=variation)
-    parts = [
-        part_of(chosen, vocabulary, replace(policy, transforms=config.augment.build(chosen)))
-        for chosen in train
-    ]
+    parts = []
+    for chosen in train:
+        transforms = config.augment.build(chosen, config.data.features)
+        parts.append(part_of(chosen, vocabulary, replace(policy, transforms=transforms)))
     for part in parts:
         if not len(part.rows):
             causes = ", ".join(f"{why} {len(r):,}" for why, r in part.dropped.items() if len(r))

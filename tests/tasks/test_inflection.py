@@ -1,10 +1,13 @@
 import random
+from itertools import permutations
 
+import numpy as np
 import pytest
 
 import seqtrain
+from seqtrain.data.transforms.features import ShuffleFeatures
 from tests.jobs import write_table
-from tests.support import prepared
+from tests.support import assert_same_run, finish, prepared, start
 
 ENDINGS = {"N;PL": "ek", "N;SG;ACC(3,PL)": "ot", "V;PST": "ta"}
 
@@ -21,6 +24,37 @@ def test_features_are_whole_tokens(tmp_path):
     data = prepared(["+recipe=inflection", f"data.train.path={table}"]).data
     lengths = {len(example.ids["features"]) for example in data.train.examples(range(50))}
     assert lengths == {2, 6}  # N SG ACC( 3 PL )
+
+
+@pytest.mark.parametrize("separator", [";", ",", " ", "; "])
+def test_shuffling_keeps_brackets_whole(separator):
+    groups = ["N", "DAT(PL;PSS(1,SG))", "NEG"]
+    texts = {"source": "a;b", "features": separator.join(groups), "target": "c;d"}
+    shuffle = ShuffleFeatures(1.0, ["features"])
+    drawn = [shuffle(texts, np.random.default_rng(seed), dict) for seed in range(60)]
+    assert {(row["source"], row["target"]) for row in drawn} == {("a;b", "c;d")}
+    assert {row["features"] for row in drawn} == set(map(";".join, permutations(groups)))
+
+
+def test_each_update_has_its_own_order_of_the_same_features(tmp_path):
+    table = write_table(tmp_path / "a.jsonl", inflections(200, 0))
+    corpus = prepared(["+recipe=inflection", f"data.train.path={table}"]).data.train
+    as_read, first, second = (
+        [example.ids["features"].tolist() for example in corpus.examples(range(50), seed)]
+        for seed in ((), (1, 1, 0), (1, 2, 0))
+    )
+    assert as_read != first != second
+    assert list(map(sorted, first)) == list(map(sorted, as_read))
+
+
+@pytest.mark.slow
+def test_two_ranks_shuffle_as_one_does(tmp_path, cli):
+    table = write_table(tmp_path / "a.jsonl", inflections(200, 0))
+    job = ["+recipe=inflection", f"data.train.path={table}", "model.dim=16", "batch.tokens=200"]
+    job += ["train.max_updates=4", "optim=sgd"]
+    cli(*job, f"run.dir={tmp_path / 'one'}")
+    finish(start(*job, f"run.dir={tmp_path / 'two'}", "parallel.devices=2"))
+    assert_same_run(tmp_path / "two", tmp_path / "one", 1e-4)
 
 
 @pytest.mark.slow

@@ -1,10 +1,12 @@
 """The `augment.*` keys."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from seqtrain.components import factory_of, require_target
 from seqtrain.data.selection import Selection
+from seqtrain.data.transforms.features import ShuffleFeatures
 from seqtrain.data.transforms.lexicon import lexicon_of
 from seqtrain.data.transforms.markers import HINT_MARKERS, PLACEHOLDERS
 from seqtrain.data.transforms.transform import Transform
@@ -34,12 +36,13 @@ class AugmentConfig(Section):
     copy: float = rules(least=0, most=1)
     hints: float = rules(least=0, most=1)
     stems: float = rules(least=0, most=1)
+    shuffle: float = field(default=0.0, metadata={"least": 0, "most": 1})
     transforms: dict[str, dict[str, Any]]
 
     @property
     def rates(self) -> dict[str, float]:
-        """The built-in transforms that are switched on, in the order in which they apply."""
-        return {k: rate for k, rate in self.arguments().items() if k != "transforms" and rate}
+        """The transforms of source and target that are on, in the order in which they apply."""
+        return {name: getattr(self, name) for name in _BUILT_IN if getattr(self, name)}
 
     @property
     def markers(self) -> str:
@@ -50,11 +53,14 @@ class AugmentConfig(Section):
         for name, keys in self.transforms.items():
             require_target(keys, f"augment.transforms.{name}")
 
-    def build(self, corpus: Selection) -> list[Transform]:
+    def build(self, corpus: Selection, features: Sequence[str]) -> list[Transform]:
         """The user's own come first, so that they see the texts as they were read."""
         described = dict(self.transforms)
         lexicon = lexicon_of(corpus) if self.markers else {}
         for name, rate in self.rates.items():
             target = f"seqtrain.data.transforms.{_BUILT_IN[name]}"
             described[target] = {"_target_": target, "rate": rate, "lexicon": lexicon}
-        return [factory_of(keys, f"augment.transforms.{n}")() for n, keys in described.items()]
+        built = [factory_of(keys, f"augment.transforms.{n}")() for n, keys in described.items()]
+        if self.shuffle:
+            built.append(ShuffleFeatures(self.shuffle, features))
+        return built
