@@ -39,7 +39,7 @@ train:
   # Hold the learning rate while validation gains, then anneal, with the limit as a ceiling. `auto`
   # does so for a new model on a small corpus, if no limit is set.
   until_plateau: auto
-  # After the plain model, go on with back-translation and R-Drop, and keep what validation prefers.
+  # After the plain model, go on with back-translation, and keep what validation prefers.
   in_stages: false
   # Updates between rows of training metrics.
   log_every: 100

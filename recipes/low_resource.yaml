@@ -1,4 +1,4 @@
-# Few pairs: the plain model, then back-translation of data.monolingual, or else R-Drop.
+# Few pairs: the plain model, then back-translation of data.monolingual.
 defaults:
   - translation
 vocab:

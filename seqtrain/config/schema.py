@@ -64,7 +64,7 @@ class Config:
         """Of `train.max_minutes`. The first of several stages leaves the rest to the others."""
         if not self.train.in_stages:
             return 1.0
-        return 0.5 if self.data.monolingual else 0.8
+        return 0.5 if self.data.monolingual else 0.95
 
     @property
     def own_minutes(self) -> float | None:

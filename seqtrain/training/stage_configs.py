@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from seqtrain.config.checks import with_values
@@ -46,9 +46,7 @@ REVERSE = Stage("reverse", updates=0.25, rate=0.7, dropout=0.5, minutes=0.2)
 BACK_TRANSLATION = Stage("back-translation", updates=0.5, rate=0.5, dropout=0.5, minutes=0.65)
 # More updates would undo a part of what back-translation has gained.
 LAST = Stage("real pairs", updates=1 / 64, rate=0.025, dropout=0.5, minutes=0.05)
-_ONLY = replace(LAST, updates=0.25, rate=0.2, minutes=1.0)  # without the other two, and with R-Drop
 _WRITING_MINUTES = 0.1  # the rest of them
-_CONSISTENCY = 1.5
 
 
 @dataclass(frozen=True)
@@ -103,12 +101,8 @@ class StageConfigs:
         return to_config(self._on_tables(BACK_TRANSLATION) | own)
 
     def last(self) -> Config:
-        if kind_of(self.folder.stage(BACK_TRANSLATION.name).path) is Kind.FINISHED:
-            return to_config(self._keys(LAST, BACK_TRANSLATION.name))
-        keys = self._keys(_ONLY, PLAIN)
-        if keys.get("model.dropout") and self.plain.model.has_plain_loss:
-            keys["task.consistency"] = keys["task.consistency"] or _CONSISTENCY
-        return to_config(keys)
+        has_text = kind_of(self.folder.stage(BACK_TRANSLATION.name).path) is Kind.FINISHED
+        return to_config(self._keys(LAST, BACK_TRANSLATION.name if has_text else PLAIN))
 
     def _keys(self, stage: Stage, start: str) -> Keys:
         keys = keys_of(self.plain)

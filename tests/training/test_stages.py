@@ -117,7 +117,7 @@ def test_each_stage_starts_at_the_best_score_so_far_on_the_same_held_out_pairs(j
 @pytest.mark.slow
 def test_what_later_stages_build_on_cannot_change(job, cli, crash, refused):
     cli(*job, "run.dir=run", "data.monolingual=null")
-    assert read_config_file(Path("run"))[0]["task.consistency"] > 0
+    assert read_config_file(Path("run"))[0]["train.init_from"].endswith("stages/plain")
     assert "data.monolingual is not as it was" in refused(*job, "run.dir=run")
     write_lines(Path("train.target"), [target.lower() for _, target in toy_pairs(60)])
     assert "data.train is not the data" in refused(*job, "run.dir=run", "data.monolingual=null")
