@@ -214,10 +214,8 @@ def test_a_sweep_finds_its_runs_again(job, cli):
     assert len(list(Path("sweep").glob("*/stages/plain"))) == 2
     (row,) = json.loads(cli("compare", "sweep", "--over=seed", "--format=json").out)
     assert row["runs"] == 2
-    assert [row["updates"] for row in json.loads(cli("compare", "sweep", "--format=json").out)] == [
-        20,
-        20,
-    ]
+    runs = json.loads(cli("compare", "sweep", "--format=json").out)
+    assert [run["updates"] for run in runs] == [16 + 1] * 2  # of both stages
 
 
 @pytest.mark.slow
