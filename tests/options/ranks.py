@@ -7,8 +7,8 @@ import multiprocessing
 import os
 import signal
 import tempfile
-import time
 import types
+from concurrent import futures
 from dataclasses import asdict
 from unittest import mock
 
@@ -24,28 +24,33 @@ from tests.options.workshop import train
 from tests.support import traced_only
 
 INTERRUPTED_AFTER = 3  # one update after a save
-_SECONDS = 300
+_SECONDS = 900  # tracing on three ranks takes minutes on a busy machine
 
 
 class Ranks:
     def __init__(self):
-        self._pools = []
+        self._workers = {}  # by their process ids
 
     def close(self):
-        while self._pools:
-            self._pools.pop().terminate()
+        """A rank that is training would outlive SIGTERM."""
+        while self._workers:
+            process_id, worker = self._workers.popitem()
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process_id, signal.SIGKILL)
+            worker.shutdown()
 
     def train(self, arguments, ranks, interruption="no"):
         """Return what each rank has held after each update."""
-        while len(self._pools) < ranks:
-            self._pools.append(multiprocessing.get_context("spawn").Pool(1))
+        while len(self._workers) < ranks:
+            worker = futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+            self._workers[worker.submit(os.getpid).result()] = worker
         with tempfile.TemporaryDirectory() as folder:
             shared = {**os.environ, "WORLD_SIZE": str(ranks), STORE_VARIABLE: f"{folder}/store"}
             own = [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)]
             environments = own if ranks > 1 else [dict(os.environ)]
             results = [
-                pool.apply_async(_as_rank, (arguments, environment, interruption))
-                for pool, environment in zip(self._pools, environments, strict=False)
+                worker.submit(_as_rank, arguments, environment, interruption)
+                for worker, environment in zip(self._workers.values(), environments, strict=False)
             ]
             try:
                 return _all_of(results)
@@ -55,24 +60,17 @@ class Ranks:
 
 
 def _all_of(results):
-    deadline = time.monotonic() + _SECONDS
-    while not all(result.ready() and result.successful() for result in results):
-        if any(result.ready() and not result.successful() for result in results):
-            raise _cause(results)
-        assert time.monotonic() < deadline, "the ranks hang"
-        time.sleep(0.01)
-    return [result.get() for result in results]
+    done, waiting = futures.wait(results, _SECONDS, futures.FIRST_EXCEPTION)
+    if any(result.exception() for result in done):
+        raise _cause(results)
+    assert not waiting, "the ranks hang"
+    return [result.result() for result in results]
 
 
 def _cause(results):
     """When one rank fails, the others lose their connection to it."""
-    errors = []
-    for result in results:
-        try:
-            result.get(5)
-        except Exception as error:
-            errors.append(error)
-    return min(errors, key=lambda e: lost_contact(e) or isinstance(e, multiprocessing.TimeoutError))
+    done, _ = futures.wait(results, 5)
+    return min(filter(None, (result.exception() for result in done)), key=lost_contact)
 
 
 def _clock(rank):
