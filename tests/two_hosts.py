@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
 
 ADDRESSES = ("192.0.2.1", "192.0.2.2")  # set aside for examples, and routed nowhere else
 
@@ -19,7 +22,9 @@ def why_unavailable():
 
 class Hosts:
     def __init__(self, pids, folder):
-        self._pids, self._folder = pids, folder
+        self._pids = pids
+        self._folder = folder
+        self._nodes = {}
 
     def _on(self, host, *command):
         return ["nsenter", f"--net=/proc/{self._pids[host]}/ns/net", *map(str, command)]
@@ -42,7 +47,8 @@ class Hosts:
 
     def torchrun(self, host, arguments):
         """Start a node with one rank and a cache of its own. Nobody tells gloo the interface."""
-        environment = {**os.environ, "SEQTRAIN_CACHE": str(self._folder / f"cache-{host}")}
+        cache = self._folder / f"cache-{host}"
+        environment = {**os.environ, "SEQTRAIN_CACHE": str(cache), "PYTHONFAULTHANDLER": "1"}
         environment.pop("GLOO_SOCKET_IFNAME", None)
         options = [
             "--nnodes=2", "--nproc-per-node=1", "--max-restarts=3", "--monitor-interval=0.2",
@@ -51,9 +57,25 @@ class Hosts:
             f"--rdzv-conf=is_host={int(not host)},last_call_timeout=1",
         ]  # fmt: skip
         program = [sys.executable, "-m", "torch.distributed.run", *options, "-m", "seqtrain"]
-        with (self._folder / f"host-{host}.log").open("w") as log:
+        with self._log(host).open("w") as log:
             command = self._on(host, *program, *arguments)
-            return subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+            self._nodes[host] = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        return self._nodes[host]
+
+    def _log(self, host):
+        return self._folder / f"host-{host}.log"
+
+    def shut_down(self):
+        """Abort what still runs, so that it logs where it is stuck, and print how the logs end."""
+        running = [psutil.Process(node.pid) for node in self._nodes.values() if node.poll() is None]
+        ranks = [rank for node in running for rank in node.children()]
+        for process in (*running, *ranks):
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.SIGABRT)
+        psutil.wait_procs([*running, *ranks], timeout=10)
+        for host in self._nodes:
+            lines = self._log(host).read_text().splitlines()
+            print(f"host {host}:", *(line[-160:] for line in lines[-60:]), sep="\n")
 
 
 @contextmanager
@@ -66,5 +88,6 @@ def two_hosts(folder):
         for process in holders:
             process.stdout.readline()
         hosts = Hosts([process.pid for process in holders], folder)
+        stack.callback(hosts.shut_down)
         hosts.connect()
         yield hosts
