@@ -20,8 +20,8 @@ class TrainConfig(Section):
     max_updates: int | None = rules(least=1)
     max_epochs: int | Auto | None = rules(least=1)
     max_minutes: float | None = rules(above=0)
-    until_plateau: bool | Auto = False
-    in_stages: bool = False
+    until_plateau: bool | Auto
+    in_stages: bool
     log_every: int = rules(least=1)
     valid_every: int | Auto | None = rules(least=1)
     save_every: int | None = rules(least=1)

@@ -13,7 +13,7 @@ from seqtrain.keys import Keys, flatten, inside
 from seqtrain.store.cache import digest
 from seqtrain.store.files import FORMAT, damaged, read_versioned, write_text
 from seqtrain.store.layout import CONFIG
-from seqtrain.store.migration import config_from_format_1
+from seqtrain.store.migration import complete_format_2, config_from_format_1
 
 _PACKAGES = (
     "seqtrain", "torch", "hydra-core", "omegaconf", "sentencepiece", "sacrebleu", "safetensors",
@@ -63,6 +63,7 @@ def read_config_file(folder: Path) -> tuple[Keys, Record]:
     try:
         if format == 1:
             config_from_format_1(tree, folder)
+        complete_format_2(tree)
         del tree["versions"]
         usual_length = int(tree.pop("usual_length") or 0) or None
         record = Record(

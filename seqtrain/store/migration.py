@@ -1,7 +1,8 @@
-"""Bring what was stored in format 1 into today's format, as it is read.
+"""Bring what was stored earlier into today's format, as it is read.
 
-Format 1 has two layouts, of which the later added keys. Each key that a file lacks gets the value
-that says what its run did, whatever the default is today. Weights and vocabularies are unchanged.
+Each format has two layouts, of which the later added keys. Each key that a file lacks gets the
+value that says what its run did, whatever the default is today. Weights and vocabularies are
+unchanged.
 """
 
 from collections.abc import Sequence
@@ -59,6 +60,11 @@ _ADDED: dict[str, dict[str, Any]] = {  # by section, or by kind
     "whisper": {"revision": None, "dtype": "float32", "learn_silence": False},
     "seq2seq": {"consistency": 0.0, **_TEACHER},
 }
+_ADDED_IN_FORMAT_2: dict[str, dict[str, Any]] = {
+    "data": {"monolingual": None},
+    "augment": {"shuffle": 0.0},
+    "train": {"in_stages": False, "until_plateau": False},
+}
 _SECTIONS = ("run", "data", "augment", "decode", "model", "task", "optim", "schedule", "parallel")
 _OF_VALIDATIONS = (
     "best", "best_update", "maximizes", "before", "after", "lowest_loss", "last_loss",
@@ -103,6 +109,11 @@ def config_from_format_1(tree: dict[str, Any], folder: Path) -> None:
     tree.pop("has_baseline", None)
     tree.update(code={}, header=None)
     tree["usual_length"] = tree.get("usual_length") or _usual_length(tree, folder)
+
+
+def complete_format_2(tree: dict[str, Any]) -> None:
+    for name, added in _ADDED_IN_FORMAT_2.items():
+        tree[name] = added | tree[name]
 
 
 def _usual_length(tree: dict[str, Any], folder: Path) -> int | None:

@@ -11,6 +11,8 @@ import yaml
 from seqtrain.config.checks import with_values
 from seqtrain.config.compose import Request
 from seqtrain.config.stored import read_config
+from seqtrain.config.tree import keys_of
+from seqtrain.store.config_file import read_config_file
 from seqtrain.store.files import FORMAT, remove
 from seqtrain.store.run_folder import RunFolder
 from seqtrain.training.resume import continued
@@ -42,6 +44,12 @@ def test_a_stored_run_predicts_and_resumes_as_it_did(tmp_path, cli, stored):
     assert [row["loss"] for row in rows("run", "train")] == pytest.approx(
         expected["losses"], rel=1e-2, abs=1e-4
     )
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_stored_run_has_todays_keys_so_that_it_compares_with_new_ones(stored):
+    keys, _ = read_config_file(stored / "run")
+    assert keys.keys() >= keys_of(read_config(stored / "run").config).keys()
 
 
 def migrated(tmp_path, name, change=lambda tree: None):

@@ -1,7 +1,7 @@
 """The `augment.*` keys."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from seqtrain.components import factory_of, require_target
@@ -36,7 +36,7 @@ class AugmentConfig(Section):
     copy: float = rules(least=0, most=1)
     hints: float = rules(least=0, most=1)
     stems: float = rules(least=0, most=1)
-    shuffle: float = field(default=0.0, metadata={"least": 0, "most": 1})
+    shuffle: float = rules(least=0, most=1)
     transforms: dict[str, dict[str, Any]]
 
     @property
