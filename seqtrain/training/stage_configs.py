@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from seqtrain.config.checks import with_values
@@ -101,8 +101,9 @@ class StageConfigs:
         return to_config(self._on_tables(BACK_TRANSLATION) | own)
 
     def last(self) -> Config:
-        has_text = kind_of(self.folder.stage(BACK_TRANSLATION.name).path) is Kind.FINISHED
-        return to_config(self._keys(LAST, BACK_TRANSLATION.name if has_text else PLAIN))
+        if kind_of(self.folder.stage(BACK_TRANSLATION.name).path) is Kind.FINISHED:
+            return to_config(self._keys(LAST, BACK_TRANSLATION.name))
+        return to_config(self._keys(replace(LAST, minutes=1.0), PLAIN))
 
     def _keys(self, stage: Stage, start: str) -> Keys:
         keys = keys_of(self.plain)

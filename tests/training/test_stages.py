@@ -234,3 +234,9 @@ def test_test_data_that_a_resume_names_is_remembered(job, cli, crash, tmp_path):
     crash(5, "resume", "run", *write_split(tmp_path, "test", toy_pairs(3, 7)))
     cli("resume", "run")
     assert len(rows("run", "test")) == 1
+
+
+@pytest.mark.slow
+def test_without_further_text_the_last_stage_has_all_the_minutes_that_are_left(job, cli):
+    cli(*job, "data.monolingual=null", "train.max_minutes=100", "run.dir=run")
+    assert 95 < read_config_file(Path("run"))[0]["train.max_minutes"] < 100
