@@ -10,7 +10,7 @@ model:
   encoder_layers: 4
   decoder_layers: 2
   dropout: 0.2
-  init: mimetic # embeddings from the corpus gain nothing in so long a run on these captions
+  init: mimetic # embeddings from the corpus do worse in so long a run on these captions
 task:
   bleu_tokenizer: none
 batch:

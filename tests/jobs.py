@@ -23,6 +23,14 @@ def post_edits(folder, number, seed):
     return [{"source": a, "draft": b, "target": f"{a} {b}".upper()} for a, b in pairs]
 
 
+def inflections(folder, number, seed):
+    endings = {"N;PL": "ek", "N;SG;ACC(3,PL)": "ot", "V;PST": "ta"}
+    chance = random.Random(seed)
+    lemmas = ("".join(chance.choices("bdilmnru", k=chance.randint(2, 4))) for _ in range(number))
+    rows = ((lemma, chance.choice(list(endings))) for lemma in lemmas)
+    return [{"source": lemma, "features": f, "target": lemma + endings[f]} for lemma, f in rows]
+
+
 def labelled(folder, number, seed):
     chance = random.Random(seed)
     texts = ["".join(chance.choices("acgt", k=chance.randint(2, 30))) for _ in range(number)]
@@ -146,6 +154,7 @@ ALL_JOBS = JOBS | {
     "variant": (translations, _own("translation", "vocab=word", *_VARIANT)),
     "language": (translations, _pretrained("finetune_seq2seq", "nllb", *_NEW_LANGUAGE)),
     "module": (translations, lambda folder: _MODULE),
+    "inflection": (inflections, _own("inflection")),
 }
 
 

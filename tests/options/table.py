@@ -95,7 +95,7 @@ class Refusal:
 _TEXT_HUB = "t5 bart joined lm lora language"
 _CONTRASTIVE = "unsupervised supervised"
 _HUB = f"{_TEXT_HUB} chat blocks {_CONTRASTIVE}"  # but for Whisper
-_OWN = "transformer variant module robust sources lstm classifier speech dialogue"
+_OWN = "transformer variant module robust sources lstm classifier speech dialogue inflection"
 _TEACHER = "outputs scores"
 REFUSED = [
     Refusal(
@@ -105,7 +105,7 @@ REFUSED = [
     Refusal("a tag does not go with audio", job="whisper speech", corpora="tagged"),
     Refusal(
         "needs examples of one source text and one target text",
-        job=f"sources chat whisper blocks {_CONTRASTIVE} speech dialogue",
+        job=f"sources chat whisper blocks {_CONTRASTIVE} speech dialogue inflection",
         augment="yes",
     ),
     Refusal(
@@ -120,10 +120,11 @@ REFUSED = [
     Refusal("does not apply to model=|argument '", job=_OWN, lora="yes narrow"),
     Refusal("needs schedule=linear", limit="plateau", schedule="cosine constant inverse_sqrt own"),
     Refusal("cannot hold the markers", job="robust", vocabulary="plug_in"),
+    Refusal("needs vocab=char", job="inflection", vocabulary="bpe sampled regex plug_in"),
 ]
 # A run in stages is several runs, which start their own ranks. It meets every value but these.
 NOT_IN_STAGES = {
-    "job": f"{_HUB} whisper sources speech dialogue",
+    "job": f"{_HUB} whisper sources speech dialogue inflection",
     "corpora": "two tagged",
     "teacher": _TEACHER,
     "init_from": "yes",

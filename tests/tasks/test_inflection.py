@@ -1,4 +1,3 @@
-import random
 from itertools import permutations
 
 import numpy as np
@@ -6,29 +5,20 @@ import pytest
 
 import seqtrain
 from seqtrain.data.transforms.features import ShuffleFeatures
-from tests.jobs import write_table
+from tests.jobs import inflections, write_table
 from tests.support import assert_same_run, finish, prepared, start
-
-ENDINGS = {"N;PL": "ek", "N;SG;ACC(3,PL)": "ot", "V;PST": "ta"}
-
-
-def inflections(number, seed):
-    chance = random.Random(seed)
-    lemmas = ("".join(chance.choices("bdilmnru", k=chance.randint(2, 4))) for _ in range(number))
-    rows = ((lemma, chance.choice(list(ENDINGS))) for lemma in lemmas)
-    return [{"source": lemma, "features": f, "target": lemma + ENDINGS[f]} for lemma, f in rows]
 
 
 def test_features_are_whole_tokens(tmp_path):
-    table = write_table(tmp_path / "a.jsonl", inflections(200, 0))
+    table = write_table(tmp_path / "a.jsonl", inflections(tmp_path, 200, 0))
     data = prepared(["+recipe=inflection", f"data.train.path={table}"]).data
     lengths = {len(example.ids["features"]) for example in data.train.examples(range(50))}
     assert lengths == {2, 6}  # N SG ACC( 3 PL )
 
 
-@pytest.mark.parametrize("separator", [";", ",", " ", "; "])
+@pytest.mark.parametrize("separator", [";", ",", " ", "; ", "\t", "\xa0"])
 def test_shuffling_keeps_brackets_whole(separator):
-    groups = ["N", "DAT(PL;PSS(1,SG))", "NEG"]
+    groups = ["N", "DAT(PL;PSS(1,SG))", "ACC (3, PL)"]
     texts = {"source": "a;b", "features": separator.join(groups), "target": "c;d"}
     shuffle = ShuffleFeatures(1.0, ["features"])
     drawn = [shuffle(texts, np.random.default_rng(seed), dict) for seed in range(60)]
@@ -37,7 +27,7 @@ def test_shuffling_keeps_brackets_whole(separator):
 
 
 def test_each_update_has_its_own_order_of_the_same_features(tmp_path):
-    table = write_table(tmp_path / "a.jsonl", inflections(200, 0))
+    table = write_table(tmp_path / "a.jsonl", inflections(tmp_path, 200, 0))
     corpus = prepared(["+recipe=inflection", f"data.train.path={table}"]).data.train
     as_read, first, second = (
         [example.ids["features"].tolist() for example in corpus.examples(range(50), seed)]
@@ -49,7 +39,7 @@ def test_each_update_has_its_own_order_of_the_same_features(tmp_path):
 
 @pytest.mark.slow
 def test_two_ranks_shuffle_as_one_does(tmp_path, cli):
-    table = write_table(tmp_path / "a.jsonl", inflections(200, 0))
+    table = write_table(tmp_path / "a.jsonl", inflections(tmp_path, 200, 0))
     job = ["+recipe=inflection", f"data.train.path={table}", "model.dim=16", "batch.tokens=200"]
     job += ["train.max_updates=4", "optim=sgd"]
     cli(*job, f"run.dir={tmp_path / 'one'}")
@@ -61,7 +51,7 @@ def test_two_ranks_shuffle_as_one_does(tmp_path, cli):
 def test_new_characters_are_copied(tmp_path, cli):
     job = [
         "+recipe=inflection",
-        f"data.train.path={write_table(tmp_path / 'a.jsonl', inflections(600, 0))}",
+        f"data.train.path={write_table(tmp_path / 'a.jsonl', inflections(tmp_path, 600, 0))}",
     ]
     job += ["model.dim=48", "model.encoder_layers=1", "model.decoder_layers=1", "model.dropout=0"]
     cli(*job, "batch.tokens=400", "train.max_updates=400", "train.max_epochs=null", "run.dir=run")

@@ -19,6 +19,21 @@ def _as_symbols(text: str) -> str:
     return "".join(map(as_one_symbol, _FEATURE.findall(text)))
 
 
+def feature_groups(text: str) -> list[str]:
+    """What brackets hold stays with the feature before them, as in `DAT(PL;PSS(1,SG))`."""
+    groups: list[str] = []
+    start = depth = 0
+    for match in _FEATURE.finditer(text):
+        feature = match[0]
+        if groups and (depth or feature == "("):
+            groups[-1] = text[start : match.end()]
+        else:
+            groups.append(feature)
+            start = match.start()
+        depth = max(0, depth + feature.count("(") - feature.count(")"))
+    return groups
+
+
 @dataclass(frozen=True)
 class Features(Text):
     is_plain_text: ClassVar[bool] = False

@@ -1,9 +1,11 @@
 """Shuffle features, so that a model learns what each one does and can combine them anew."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from numpy.random import Generator
+
+from seqtrain.data.fields.features import feature_groups
 
 
 @dataclass(frozen=True)
@@ -20,15 +22,4 @@ class ShuffleFeatures:
 
 
 def _shuffled(features: str, random: Generator) -> str:
-    return ";".join(random.permutation([group for group in _groups(features) if group]))
-
-
-def _groups(features: str) -> Iterator[str]:
-    """What brackets hold stays together and in order, as in `DAT(PL;PSS(1,SG))`."""
-    start = depth = 0
-    for place, character in enumerate(features):
-        depth += (character == "(") - (character == ")")
-        if character in ";, " and not depth:
-            yield features[start:place]
-            start = place + 1
-    yield features[start:]
+    return ";".join(random.permutation(feature_groups(features)))
