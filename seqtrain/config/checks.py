@@ -87,7 +87,7 @@ def _check_augment(config: Config) -> None:
     if rates and not fields.is_text_pair:
         raise UserError(
             f"augment.{rates[0]} needs examples of one source text and one target text. Choose "
-            "augment=none."
+            "augment=none, or change data.sources and data.features."
         )
     if config.augment.shuffle and not config.data.features:
         raise UserError("augment.shuffle needs data.features. Set augment.shuffle=0.")

@@ -20,6 +20,11 @@ def as_one_symbol(text: str) -> str:
     return _OPEN + text + _CLOSE
 
 
+def text_of(symbol: str) -> str:
+    """Undo `as_one_symbol`. Any other symbol is its own text."""
+    return symbol[1:-1] if symbol[1:] and symbol[0] == _OPEN else symbol
+
+
 class Symbols(Tokenizer):
     suffix = ".json"
     unk_id, bos_id, eos_id = range(3)
@@ -81,9 +86,7 @@ class Symbols(Tokenizer):
     def join(self, symbols: Sequence[str]) -> str:
         if self.kind == "word":
             return " ".join(symbols)
-        text = "".join(
-            symbol[1:-1] if symbol[1:] and symbol[0] == _OPEN else symbol for symbol in symbols
-        )
+        text = "".join(map(text_of, symbols))
         return unicodedata.normalize("NFC", text) if self.decompose else text
 
     def token_bytes(self) -> list[bytes] | None:

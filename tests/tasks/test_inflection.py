@@ -16,6 +16,14 @@ def test_features_are_whole_tokens(tmp_path):
     assert lengths == {2, 6}  # N SG ACC( 3 PL )
 
 
+def test_an_unknown_feature_is_named_as_it_was_written(tmp_path):
+    rows = inflections(tmp_path, 200, 0)
+    train = write_table(tmp_path / "a.jsonl", rows)
+    valid = write_table(tmp_path / "b.jsonl", [*rows, rows[0] | {"features": "V;FUT"}])
+    job = ["+recipe=inflection", f"data.train.path={train}", f"data.valid.path={valid}"]
+    assert prepared(job).report["valid"]["fields"]["features"]["commonest_unknown"] == [("FUT", 1)]
+
+
 @pytest.mark.parametrize("separator", [";", ",", " ", "; ", "\t", "\xa0"])
 def test_shuffling_keeps_brackets_whole(separator):
     groups = ["N", "DAT(PL;PSS(1,SG))", "ACC (3, PL)"]

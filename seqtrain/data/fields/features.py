@@ -9,7 +9,7 @@ from seqtrain.data.fields.field_type import Column, Origin, Variation
 from seqtrain.data.fields.text import Text, Tokens
 from seqtrain.data.ragged import Array
 from seqtrain.data.texts import Texts
-from seqtrain.vocab.symbols import as_one_symbol
+from seqtrain.vocab.symbols import as_one_symbol, text_of
 from seqtrain.vocab.tokenizer import Tokenizer
 
 _FEATURE = re.compile(r"[^;,()\s]+\(?|[()]")  # brackets group features, as in `NOM(3,SG)`
@@ -57,3 +57,7 @@ class _FeatureTokens(Tokens):
 
     def _items(self, texts: Iterable[str]) -> Iterable[str]:
         return map(_as_symbols, texts)
+
+    def unknowns(self, rows: Array) -> tuple[int, list[tuple[str, int]]]:
+        total, commonest = super().unknowns(rows)
+        return total, [(text_of(symbol), count) for symbol, count in commonest]
