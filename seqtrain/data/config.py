@@ -55,7 +55,7 @@ class DataConfig(Section):
     train: Split
     valid: Split
     test: Split
-    monolingual: Paths = optional(path=True)
+    monolingual: Paths = rules(path=True)
     corpora: dict[str, TrainingCorpus]
     temperature: float = rules(above=0)
     valid_sets: dict[str, Split]

@@ -21,17 +21,16 @@ def _as_symbols(text: str) -> str:
 
 def feature_groups(text: str) -> list[str]:
     """What brackets hold stays with the feature before them, as in `DAT(PL;PSS(1,SG))`."""
-    groups: list[str] = []
-    start = depth = 0
+    spans: list[list[int]] = []
+    depth = 0
     for match in _FEATURE.finditer(text):
         feature = match[0]
-        if groups and (depth or feature == "("):
-            groups[-1] = text[start : match.end()]
+        if spans and (depth or feature == "("):
+            spans[-1][1] = match.end()
         else:
-            groups.append(feature)
-            start = match.start()
+            spans.append([match.start(), match.end()])
         depth = max(0, depth + feature.count("(") - feature.count(")"))
-    return groups
+    return [text[start:end] for start, end in spans]
 
 
 @dataclass(frozen=True)
