@@ -25,6 +25,7 @@ def test_a_run_survives_a_killed_rank_and_a_cut_link_with_the_losses_of_one(tmp_
         rank.kill()
         # The first attempt may have got far before the kill, so its updates prove no restart.
         wait_until(lambda: "train, update" in after_resume(log), nodes[0])
+        wait_until(lambda: logged_updates("run") > 60, nodes[0])
         with hosts.link_cut():
             time.sleep(10)
             assert logged_updates("run") < 150

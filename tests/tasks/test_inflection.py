@@ -26,10 +26,10 @@ def test_an_unknown_feature_is_named_as_it_was_written(tmp_path):
 
 @pytest.mark.parametrize("separator", [";", ",", " ", "; ", "\t", "\xa0"])
 def test_shuffling_keeps_brackets_whole(separator):
-    groups = ["N", "DAT(PL;PSS(1,SG))", "ACC (3, PL)"]
+    groups = ["N", "DAT(PL;PSS(1,SG))", "ACC (3, PL)", "NEG"]
     texts = {"source": "a;b", "features": separator.join(groups), "target": "c;d"}
     shuffle = ShuffleFeatures(1.0, ["features"])
-    drawn = [shuffle(texts, np.random.default_rng(seed), dict) for seed in range(60)]
+    drawn = [shuffle(texts, np.random.default_rng(seed), dict) for seed in range(300)]
     assert {(row["source"], row["target"]) for row in drawn} == {("a;b", "c;d")}
     assert {row["features"] for row in drawn} == set(map(";".join, permutations(groups)))
 
